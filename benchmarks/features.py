@@ -19,7 +19,7 @@ from benchmarks.data import Study, as_pandas
 from benchmarks.errors import Unmeasured
 from benchmarks.measure import Plan, Trial, alternately, run, timed
 from benchmarks.tables import Row, Table, figure, seconds
-from fedglm.site_agent.location import Source
+from fedglm.common.tables.source import Source
 
 TABLE = Table(
     "Other features",

@@ -14,8 +14,8 @@ from benchmarks.errors import Unmeasured
 from benchmarks.measure import Plan
 from benchmarks.peers.scalar_admm import GraphProblem, Run
 from benchmarks.tables import Row, Table, figure, size
+from fedglm.display.markup import Markup, tag
 from fedglm.report.axes import HEIGHT, WIDTH, Axis, Chart, Point
-from fedglm.report.markup import Markup, tag
 from fedglm.testing import Peers
 
 GOAL = 1e-6

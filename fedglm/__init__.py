@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedglm.analyst.connection import Connection, connect
     from fedglm.common.errors import FedglmError
-    from fedglm.connection import Connection, connect
+    from fedglm.common.tables.source import Source
+    from fedglm.local.simulation import describe, simulate
     from fedglm.results.description import Description
     from fedglm.results.result import Result, load
-    from fedglm.simulation import describe, simulate
-    from fedglm.site_agent.location import Source
 
 __all__ = [
     "Connection",
@@ -29,15 +29,15 @@ __all__ = [
 
 # Every site process imports this package, so nothing is loaded until it is asked for.
 _HOMES = {
-    "Connection": "connection",
+    "Connection": "analyst.connection",
     "Description": "results.description",
     "FedglmError": "common.errors",
     "Result": "results.result",
-    "Source": "site_agent.location",
-    "connect": "connection",
-    "describe": "simulation",
+    "Source": "common.tables.source",
+    "connect": "analyst.connection",
+    "describe": "local.simulation",
     "load": "results.result",
-    "simulate": "simulation",
+    "simulate": "local.simulation",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

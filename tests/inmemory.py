@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fedglm.common.crypto.signing import fingerprint, new_key, public_bytes
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import linked_in_memory
 from fedglm.common.protocol.rules import Rules
-from fedglm.common.protocol.signing import fingerprint, new_key, public_bytes
-from fedglm.coordinator import tasks as coordinator
+from fedglm.common.tables.source import Source
+from fedglm.coordinator.tasks import dispatch as coordinator
 from fedglm.formula.parser import parse_model
 from fedglm.protos.job_pb2 import Fit, Job
-from fedglm.site_agent import tasks as site
-from fedglm.site_agent.context import Context
+from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.policy import Study
-from fedglm.site_agent.location import Source
+from fedglm.site_agent.tasks import dispatch as site
 
 DEFAULT_RULES = Rules()
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from inmemory import fit_job
 
+from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.masks import RandomStream
+from fedglm.common.tables.readers import read_table
+from fedglm.common.tables.source import Source
 from fedglm.site_agent.control.policy import Study
-from fedglm.site_agent.location import Source
 from fedglm.site_agent.rows.reading import open_table
-from fedglm.site_agent.tables import read_table
 
 
 def test_a_job_serialises_to_the_same_bytes_under_every_protobuf():

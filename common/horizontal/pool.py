@@ -9,13 +9,13 @@ from typing import Protocol
 import numpy as np
 
 from fedglm.common.arrays import Floats, packed_size, unpack
+from fedglm.common.crypto.masks import STANDARD, WIDE, Ring
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import Family, family_named
 from fedglm.common.protocol.census import Census, counted_with, pooled_rules
-from fedglm.common.protocol.masks import STANDARD, WIDE, Ring
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Question, Subset, Verdict
 from fedglm.protos.model_pb2 import Layout

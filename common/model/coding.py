@@ -68,6 +68,10 @@ def band_names(variable: Variable) -> list[str]:
     return [f"<{edges[0]}", *between, f">={edges[-1]}"] if edges else []
 
 
+def merged(variable: Variable) -> dict[str, str]:
+    return {value: merge.level for merge in variable.merges for value in merge.values}
+
+
 def cells(term: CodedTerm) -> int:
     """How many combinations of levels the term's factors have."""
     return math.prod(len(coded.levels) for coded in term if coded.levels is not None)

@@ -1,9 +1,6 @@
 """What both sides read from the sites' hellos, and which method a job gets."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterable
-from types import ModuleType
 
 import msgspec
 
@@ -72,22 +69,3 @@ def choose_method(fit: Fit, model: Model, hellos: list[Hello]) -> str:
         return "gram" if model.l2 and granted else "sealed"
     wide = model.l2 and len(model.terms) > WIDEST_HESSIAN
     return "admm" if model.l1 or wide else "newton"
-
-
-def method_module(package: ModuleType, method: str, vertical: bool) -> ModuleType:
-    """One side's half of a method: the module of that name in its `methods` package."""
-    known = sorted(module.name for module in pkgutil.iter_modules(package.__path__))
-    if method not in known:
-        raise FedglmError(
-            "unsupported",
-            f"A coordinator runs {', '.join(known)}. For a fit among peers, run `fedglm peer` "
-            "at each site.",
-        )
-    module = importlib.import_module(f"{package.__name__}.{method}")
-    if vertical != module.VERTICAL:
-        holds = "different columns, linked with --id" if module.VERTICAL else "different rows"
-        raise FedglmError(
-            "unsupported",
-            f"The method {method} is for sites that hold {holds}. Leave the method at auto.",
-        )
-    return module

@@ -12,9 +12,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedglm.common.crypto.signing import PrivateKey, fingerprint, public_bytes, sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import read_bytes, write_private
-from fedglm.common.protocol.signing import PrivateKey, fingerprint, public_bytes, sha256
 
 Role = Literal["coordinator", "site", "analyst", "invitation"]
 

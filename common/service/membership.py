@@ -10,9 +10,9 @@ from typing import Literal
 import grpc
 import msgspec
 
+from fedglm.common.crypto.signing import new_key, sign
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import parse_toml, read_bytes, write_private
-from fedglm.common.protocol.signing import new_key, sign
 from fedglm.common.service.credentials import (
     AUTHORITY_FILE,
     CERTIFICATE_FILE,

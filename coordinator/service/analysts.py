@@ -5,10 +5,10 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from fedglm.common.crypto.signing import verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import is_id
 from fedglm.common.limits import LARGEST_JOB, LONGEST_JOB
-from fedglm.common.protocol.signing import verify
 from fedglm.common.service.transport import Context, caller, refusals
 from fedglm.coordinator.service.attempts import Lobby
 from fedglm.coordinator.service.scheduler import Scheduler, site_revoked

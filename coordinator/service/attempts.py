@@ -10,7 +10,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
 from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import FINISHED, Frames, site_lost
-from fedglm.coordinator import tasks
+from fedglm.coordinator.tasks import dispatch
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.protos.result_pb2 import Outcome
 from fedglm.protos.site_pb2 import Assignment, Ending, Order
@@ -129,7 +129,7 @@ class Attempt:
         streams = {site: self._streams[site] for site in self._sites}
         links = {site: Link(site, frames.read, frames.write) for site, frames in streams.items()}
         try:
-            outcome = await tasks.run(job, links, progress)
+            outcome = await dispatch.run(job, links, progress)
             # The job is done only once every site has stored its share.
             for link in links.values():
                 await link.send(FINISHED)

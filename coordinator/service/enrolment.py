@@ -8,8 +8,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
+from fedglm.common.crypto.signing import fingerprint, public_bytes, verify
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.signing import fingerprint, public_bytes, verify
 from fedglm.common.service.transport import Context, caller, refusals
 from fedglm.coordinator.storage.members import Members
 from fedglm.protos import enrolment_pb2 as wire

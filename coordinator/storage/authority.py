@@ -14,9 +14,9 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from fedglm.common.crypto.signing import PrivateKey, new_key
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import read_bytes, write_private
-from fedglm.common.protocol.signing import PrivateKey, new_key
 from fedglm.common.service.credentials import (
     AUTHORITY_FILE,
     BACKDATING,

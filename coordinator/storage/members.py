@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
+from fedglm.common.crypto.signing import fingerprint, public_bytes
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import COORDINATOR, check_name
-from fedglm.common.protocol.signing import fingerprint, public_bytes
 from fedglm.common.service.credentials import Identity, Role, identity_in, key_pem
 from fedglm.common.service.membership import Invitation
 from fedglm.coordinator.storage.authority import Authority

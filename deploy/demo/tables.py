@@ -1,6 +1,6 @@
 """Writes each site's own part of the generated patients into /sites/NAME/STUDY.csv."""
 
-from fedglm import example
+from fedglm.local import example
 
 PEERS = ["peer1", "peer2", "peer3", "peer4"]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fedglm.cli import options
 
 if TYPE_CHECKING:
-    from fedglm.connection import Connection
+    from fedglm.analyst.connection import Connection
 
 _JOB_HELP = "a job's id, or its first few characters"
 
@@ -64,7 +64,7 @@ def register(commands: options.Commands) -> None:
 
 def studies(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
-    from fedglm.text import Grid, joined
+    from fedglm.display.text import Grid, joined
 
     with _connect(args) as connection:
         found = connection.studies()
@@ -91,7 +91,7 @@ def describe(args: argparse.Namespace) -> None:
             with _connect(args) as connection:
                 found = connection.describe(args.names[0], timeout=args.timeout, progress=progress)
         else:
-            from fedglm import simulation
+            from fedglm.local import simulation
 
             if len(args.names) == 1 and not Path(args.names[0]).exists():
                 args.usage_error(f"there is no file {args.names[0]!r}. For a study, give --dir")
@@ -103,7 +103,7 @@ def describe(args: argparse.Namespace) -> None:
 
 def fit(args: argparse.Namespace) -> int:
     from fedglm.cli.output import refuse_overwriting, show_json
-    from fedglm.notes import pointing_into
+    from fedglm.display.notes import pointing_into
 
     if args.topology:
         args.usage_error("--topology applies only to peers, which fit without a coordinator")
@@ -125,7 +125,7 @@ def fit(args: argparse.Namespace) -> int:
 
 def jobs(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
-    from fedglm.text import Grid, shorten
+    from fedglm.display.text import Grid, shorten
 
     with _connect(args) as connection:
         found = connection.jobs()
@@ -172,7 +172,7 @@ def result(args: argparse.Namespace) -> int:
 
 def cancel(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
-    from fedglm.text import printable
+    from fedglm.display.text import printable
 
     with _connect(args) as connection:
         job = connection.cancel(args.job)
@@ -194,7 +194,7 @@ def score(args: argparse.Namespace) -> None:
 
 
 def _connect(args: argparse.Namespace) -> Connection:
-    from fedglm.connection import connect
+    from fedglm.analyst.connection import connect
 
     return connect(args.dir)
 

@@ -9,10 +9,10 @@ from google.protobuf.json_format import ParseDict, ParseError
 from fedglm.cli.output import show_json
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.settings import load_settings
+from fedglm.display.text import count, counted, joined, printable, shorten, size
 from fedglm.formula.parser import write_formula
 from fedglm.protos.job_pb2 import Job
 from fedglm.site_agent.control.audit import Audit, Entry
-from fedglm.text import count, counted, joined, printable, shorten, size
 
 
 @dataclass

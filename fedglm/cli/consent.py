@@ -8,8 +8,8 @@ import msgspec
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
+from fedglm.display.text import printable
 from fedglm.site_agent.control.policy import Study
-from fedglm.text import printable
 
 _COLUMNS = (
     "The names and kinds of the allowed columns, the levels of a factor that are common enough "

@@ -89,7 +89,7 @@ def invite(args: argparse.Namespace) -> None:
 
 def join(args: argparse.Namespace) -> None:
     from fedglm.common.service import membership
-    from fedglm.text import printable
+    from fedglm.display.text import printable
 
     identity = membership.join(args.dir, args.file, args.proxy, args.new_key).identity
     print(printable(f"Joined as the {identity.role} '{identity.name}'. Your key's fingerprint:"))
@@ -102,7 +102,7 @@ def members(args: argparse.Namespace) -> None:
     from fedglm.common.service.credentials import format_time
     from fedglm.common.service.daemon import is_running
     from fedglm.coordinator.storage.state import State
-    from fedglm.text import Grid
+    from fedglm.display.text import Grid
 
     rows = []
     with State(args.dir) as state:

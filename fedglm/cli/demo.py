@@ -31,11 +31,11 @@ def register(commands: options.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedglm import example
     from fedglm.cli.output import progress_line
+    from fedglm.display.text import Grid, figure
+    from fedglm.local import example
+    from fedglm.local.simulation import simulate
     from fedglm.results import summary
-    from fedglm.simulation import simulate
-    from fedglm.text import Grid, figure
 
     patients = example.patients()
     by_columns, by_rows = example.by_columns(patients), example.by_rows(patients)

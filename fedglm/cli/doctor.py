@@ -27,7 +27,7 @@ def register(commands: options.Commands) -> None:
 
 def doctor(args: argparse.Namespace) -> int:
     from fedglm.cli.output import show_json
-    from fedglm.text import printable
+    from fedglm.display.text import printable
 
     findings = []
     for found in _examine(args.dir):
@@ -42,7 +42,7 @@ def doctor(args: argparse.Namespace) -> int:
 
 def status(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
-    from fedglm.text import printable
+    from fedglm.display.text import printable
 
     facts = _coordinator_facts(args.dir) if _is_coordinator(args.dir) else _member_facts(args.dir)
     if args.json:

@@ -17,10 +17,10 @@ def run(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
     from fedglm.common.errors import FedglmError
     from fedglm.common.service.settings import load_settings
+    from fedglm.display.text import printable, shorten
     from fedglm.results import summary
     from fedglm.results.result import Result
-    from fedglm.site_agent.models import list_models
-    from fedglm.text import printable, shorten
+    from fedglm.site_agent.control.models import list_models
 
     load_settings(args.dir)  # a mistyped folder must not pass for a site with no fits
     shares = [Result(fit) for fit in list_models(args.dir) if fit.job_id.startswith(args.job or "")]

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 if TYPE_CHECKING:
-    from fedglm.request import FitOptions
-    from fedglm.site_agent.location import Source
+    from fedglm.analyst.request import FitOptions
+    from fedglm.common.tables.source import Source
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
@@ -77,7 +77,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def fit_options(args: argparse.Namespace) -> FitOptions:
-    from fedglm.request import FitOptions
+    from fedglm.analyst.request import FitOptions
 
     return cast(FitOptions, {name: getattr(args, name) for name in FitOptions.__annotations__})
 
@@ -112,7 +112,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 
 def source(location: str, args: argparse.Namespace) -> Source:
-    from fedglm.site_agent.location import Source
+    from fedglm.common.tables.source import Source
 
     return Source(location, encoding=args.encoding, decimal=args.decimal, sheet=args.sheet)
 
@@ -151,11 +151,9 @@ def _family(name: str) -> str:
 
 
 def _method(name: str) -> str:
-    from pkgutil import iter_modules
+    from fedglm.common.protocol.methods import METHODS
 
-    from fedglm.coordinator import methods
-
-    return _one_of(["auto", "peer", *(each.name for each in iter_modules(methods.__path__))], name)
+    return _one_of(["auto", "peer", *METHODS], name)
 
 
 def _one_of(known: Collection[str], name: str) -> str:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedglm.common.errors import FedglmError
-from fedglm.text import printable, printable_lines, shorten
+from fedglm.display.text import printable, printable_lines, shorten
 
 if TYPE_CHECKING:
-    from fedglm.connection import Scores
+    from fedglm.analyst.connection import Scores
     from fedglm.results.description import Description
     from fedglm.results.result import Result
 

@@ -20,12 +20,12 @@ def run(args: argparse.Namespace) -> int:
         args.usage_error(f"--method {args.method} needs a coordinator: use `fedglm fit`")
     if args.topology:
         args.usage_error("--topology is for `simulate`; list neighbours in settings.toml")
+    from fedglm.analyst.request import build_fit
     from fedglm.cli import output
     from fedglm.common.errors import FedglmError
     from fedglm.common.service.daemon import log_to_standard_error, run_until_stopped
-    from fedglm.notes import pointing_into
+    from fedglm.display.notes import pointing_into
     from fedglm.protos.result_pb2 import FitResult
-    from fedglm.request import build_fit
     from fedglm.results.result import Result
     from fedglm.site_agent.peer.connections import take_part
 

@@ -35,14 +35,14 @@ def register(commands: options.Commands) -> None:
 def compare(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
     from fedglm.common.errors import FedglmError
+    from fedglm.display.text import Grid, count, decimals, shorten
     from fedglm.results.inference import rank
     from fedglm.results.result import Result, load
-    from fedglm.text import Grid, count, decimals, shorten
 
     def find(name: str) -> Result:
         if args.dir is None or Path(name).exists():
             return load(name)
-        from fedglm.connection import connect
+        from fedglm.analyst.connection import connect
 
         with connect(args.dir) as connection:
             found = connection.result(name)
@@ -64,12 +64,12 @@ def compare(args: argparse.Namespace) -> None:
 
 def predict(args: argparse.Namespace) -> None:
     from fedglm.cli.output import refuse_overwriting, say
+    from fedglm.common.tables.export import write_csv
+    from fedglm.display.text import counted
     from fedglm.results.model_file import write_whole
     from fedglm.results.prediction import predictions
     from fedglm.results.result import load
     from fedglm.results.summary import cut_short
-    from fedglm.site_agent.scoring import write_csv
-    from fedglm.text import counted
 
     refuse_overwriting([args.model, args.data], args.out)
     model = load(args.model)
@@ -88,8 +88,8 @@ def predict(args: argparse.Namespace) -> None:
 
 def report(args: argparse.Namespace) -> None:
     from fedglm.cli.output import refuse_overwriting
+    from fedglm.display.text import printable
     from fedglm.results.result import load
-    from fedglm.text import printable
 
     model = load(args.model)
     path = args.out or args.model.with_suffix(".html")

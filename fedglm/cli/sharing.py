@@ -16,15 +16,15 @@ from fedglm.common.identifiers import check_name
 from fedglm.common.limits import MOST_STUDIES
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.service.membership import dial, look_up
+from fedglm.common.tables.database import SQLITE_URL, is_postgres
+from fedglm.common.tables.readers import check_source
+from fedglm.common.tables.source import Source
+from fedglm.display.text import joined, printable
 from fedglm.protos.site_pb2_grpc import SitesStub
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
-from fedglm.site_agent.location import Source
 from fedglm.site_agent.rows.reading import open_table
 from fedglm.site_agent.service.site import Site
-from fedglm.site_agent.tables import check_source
-from fedglm.site_agent.tables.database import SQLITE_URL, is_postgres
-from fedglm.text import joined, printable
 
 
 def share(args: argparse.Namespace) -> None:

@@ -19,7 +19,7 @@ def register(commands: options.Commands) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fedglm.cli import output
-    from fedglm.simulation import simulate
+    from fedglm.local.simulation import simulate
 
     output.refuse_overwriting(args.files, args.save, args.report)
     with output.progress_line() as progress:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
-from fedglm.report.markup import Markup, join, paragraphs, table, tag
+from fedglm.display.markup import Markup, join, paragraphs, table, tag
+from fedglm.display.text import Grid, count, shorten
 from fedglm.results import summary
-from fedglm.text import Grid, count, shorten
 
 if TYPE_CHECKING:
     from fedglm.results.result import Result

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from fedglm.report.markup import Markup, join, tag
+from fedglm.display.markup import Markup, join, tag
 
 WIDTH, HEIGHT = 320, 270
 LEFT, RIGHT, TOP, BOTTOM = 54, 306, 12, 226

@@ -5,13 +5,13 @@ from itertools import accumulate
 
 from fedglm.common.model.coding import INTERCEPT
 from fedglm.common.model.families import FAMILIES
+from fedglm.display.markup import Markup, tag
+from fedglm.display.text import shorten
 from fedglm.protos.result_pb2 import ScoreBin
 from fedglm.report.axes import Axis, Chart, picture
-from fedglm.report.markup import Markup, tag
 from fedglm.results import summary
 from fedglm.results.inference import Estimate, finite
 from fedglm.results.result import Result
-from fedglm.text import shorten
 
 MOST_FOREST_ROWS = 40
 CALIBRATION_GROUPS = 10

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from fedglm import text
 from fedglm.common.identifiers import COORDINATOR
+from fedglm.display import text
+from fedglm.display.text import Grid
 from fedglm.protos.result_pb2 import Traffic
 from fedglm.results.result import Result
-from fedglm.text import Grid
 
 _EACH_PERSON = "for each person, without ids"
 _TOTAL = "only the total over sites"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fedglm import text
+from fedglm.display import text
+from fedglm.display.text import Grid, Text
 from fedglm.protos import result_pb2
 from fedglm.results.inference import optional
 from fedglm.results.summary import SPLITS
-from fedglm.text import Grid, Text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +55,7 @@ class Description:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from fedglm.report.markup import paragraphs, table
+        from fedglm.display.markup import paragraphs, table
 
         return paragraphs([self._heading()]) + table(self._grid()) + paragraphs(self._notes())
 

@@ -11,14 +11,15 @@ import polars as pl
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.families import FAMILIES
+from fedglm.common.model.scoring import linear_predictor
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import Names, fold
-from fedglm.notes import showing_private
+from fedglm.common.tables.frames import TableLike, as_source
+from fedglm.common.tables.readers import read_table
+from fedglm.common.tables.source import Source
+from fedglm.common.tables.table import Table
+from fedglm.display.notes import showing_private
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.scoring import linear_predictor
-from fedglm.site_agent.tables import Table, read_table
-from fedglm.sources import TableLike, as_source
 
 
 def predictions(

@@ -12,18 +12,18 @@ import numpy as np
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.families import FAMILIES
+from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.results import inference, summary
 from fedglm.results.comparison import Comparison, compare
 from fedglm.results.inference import Estimate, finite, optional
 from fedglm.results.model_file import read_model, write_model, write_whole
-from fedglm.text import Text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fedglm.sources import TableLike
+    from fedglm.common.tables.frames import TableLike
 
 
 class Result:

@@ -6,11 +6,11 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
-from fedglm import text
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import label
+from fedglm.display import text
+from fedglm.display.text import Grid, counted, decimals, figure
 from fedglm.results.inference import Estimate, optional, ratio
-from fedglm.text import Grid, counted, decimals, figure
 
 if TYPE_CHECKING:
     from fedglm.results.result import Result

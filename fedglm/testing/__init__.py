@@ -1,6 +1,6 @@
 """A real consortium on this machine, for tests, benchmarks and `simulate`. See docs/testing.md."""
 
-from fedglm.testing.consortium import Consortium
-from fedglm.testing.peers import Peers
+from fedglm.local.consortium import Consortium
+from fedglm.local.peers import Peers
 
 __all__ = ["Consortium", "Peers"]

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
+from fedglm.common.crypto.signing import fingerprint, unverified, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import is_id, is_name
 from fedglm.common.limits import LARGEST_JOB, LONGEST_JOB
-from fedglm.common.protocol.signing import fingerprint, unverified, verify
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.site_agent.control.policy import Study, load_study
 

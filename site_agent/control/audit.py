@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, must_last
-from fedglm.common.protocol.signing import sha256
 
 AUDIT_FILE = "audit.jsonl"
 _VERSION = 1

@@ -6,14 +6,14 @@ from typing import Literal
 
 import msgspec
 
+from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
 from fedglm.common.identifiers import check_name, is_name
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.protocol.rules import Rules
-from fedglm.common.protocol.signing import sha256
+from fedglm.common.tables.source import Source
 from fedglm.protos.site_pb2 import Offer, StudyOffer
-from fedglm.site_agent.location import Source
 
 Grant = Literal["gram", "scores"]
 

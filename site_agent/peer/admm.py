@@ -19,10 +19,10 @@ from fedglm.common.fitting.estimation import Start
 from fedglm.common.fitting.solver import Penalty
 from fedglm.common.horizontal.admm import cushion
 from fedglm.common.horizontal.fit import HorizontalFit
-from fedglm.site_agent.horizontal.local_update import LocalUpdate
 from fedglm.site_agent.peer.graph import Graph
 from fedglm.site_agent.peer.mixing import MEMORY, Cycle, RidingSum
 from fedglm.site_agent.peer.network import Network
+from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
 
 RELAXATION = 1.7
 # Of the residual, as a change in a typical row's linear predictor. It is read some rounds late,

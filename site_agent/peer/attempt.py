@@ -23,15 +23,15 @@ from fedglm.protos.attempt_pb2 import Header, Question, Verdict
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.peer_pb2 import Tally
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.site_agent.horizontal.answers import Answers
-from fedglm.site_agent.horizontal.local_update import LocalUpdate
-from fedglm.site_agent.horizontal.shard import CompleteCases, Shard
-from fedglm.site_agent.horizontal.steps import cluster_for
 from fedglm.site_agent.peer.admm import Admm, first_step, patience
 from fedglm.site_agent.peer.meeting import Meeting
 from fedglm.site_agent.peer.network import BudgetSpent, Network
 from fedglm.site_agent.peer.run import Run
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.tasks.horizontal.answers import Answers
+from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
+from fedglm.site_agent.tasks.horizontal.shard import CompleteCases, Shard
+from fedglm.site_agent.tasks.horizontal.steps import cluster_for
 
 # However little of the allowance is left, an attempt may give the Hessian at the minimum again.
 _MOST_REPEATS = 4

@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 import grpc
 
 from fedglm.common.concurrency import first_of
+from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.fit import Progress
 from fedglm.common.names import listed
 from fedglm.common.protocol.link import Link
-from fedglm.common.protocol.signing import sign, verify
 from fedglm.common.service.credentials import site_host_name
 from fedglm.common.service.settings import SETTINGS_FILE, PeerSettings
 from fedglm.common.service.transport import (

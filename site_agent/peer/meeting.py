@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import listed
 from fedglm.common.protocol.link import Link
-from fedglm.common.protocol.signing import sign, verify
 from fedglm.protos.attempt_pb2 import Hello
 from fedglm.protos.peer_pb2 import Bundle, Card
 from fedglm.site_agent.peer.graph import Graph, disconnected
 from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.run import Run
-from fedglm.site_agent.session import check_hellos, hello
+from fedglm.site_agent.tasks.session import check_hellos, hello
 
 
 @dataclass(frozen=True)

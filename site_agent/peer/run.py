@@ -10,15 +10,15 @@ from typing import Literal
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
+from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
-from fedglm.common.protocol.signing import sha256
 from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.protos.peer_pb2 import Conclusion
-from fedglm.site_agent.context import Context
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.control.models import save_model
 from fedglm.site_agent.control.policy import Study, load_study
-from fedglm.site_agent.models import save_model
 from fedglm.site_agent.peer.network import Ledger, decoded
 
 

@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
+from fedglm.common.model.design import Rows
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.census import Census, counted_with
+from fedglm.common.tables.chunks import Chunks
 from fedglm.protos.attempt_pb2 import Subset
-from fedglm.site_agent.rows.chunks import Chunks
-from fedglm.site_agent.rows.design import Rows
 
 # How often each value of a column occurs, or None once enough rows differ from the commonest.
 Tally = Counter[float] | None

@@ -7,14 +7,16 @@ from functools import partial
 import polars as pl
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.coding import merged
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
 from fedglm.common.names import level_text
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.chunks import Chunks
+from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Survey, Values
 from fedglm.protos.model_pb2 import Model, Variable
-from fedglm.site_agent.rows.chunks import Chunks
-from fedglm.site_agent.rows.reading import Records, StudyTable
+from fedglm.site_agent.rows.reading import StudyTable
 
 MOST_DISTINCT = 100_000  # values of one column that are told apart
 
@@ -78,10 +80,6 @@ def tally(column: pl.Series) -> Counter[str]:
     for value, count in counts.iter_rows():
         result[level_text(value)] += count
     return result
-
-
-def merged(variable: Variable) -> dict[str, str]:
-    return {value: merge.level for merge in variable.merges for value in merge.values}
 
 
 def nameable(counts: Mapping[str, int], rules: Rules) -> list[str]:

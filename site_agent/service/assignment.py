@@ -15,9 +15,9 @@ from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import ATTEMPT_KEY, FINISHED, Frames
 from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.site_pb2 import Assignment, Ending, Report
-from fedglm.site_agent import tasks
 from fedglm.site_agent.control.approval import Approval, approve, describe_request
 from fedglm.site_agent.service.site import Site
+from fedglm.site_agent.tasks import dispatch
 
 log = logging.getLogger(__name__)
 POLICY_SECONDS = 0.5  # between looks at the policy files
@@ -89,7 +89,7 @@ class Attempt:
             self._site.audit.record("sent", False, **self._ids, label=label, bytes=size)
 
         link = Link(COORDINATOR, frames.read, frames.write, before_send)
-        await tasks.run(approval.job, link, self._site.context(approval.study))
+        await dispatch.run(approval.job, link, self._site.context(approval.study))
         await frames.write(Frame(label=FINISHED))
         await self._over.wait()
 

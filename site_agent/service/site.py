@@ -8,8 +8,8 @@ import msgspec
 
 from fedglm.common.service.credentials import Credentials
 from fedglm.common.service.settings import Settings, load_settings
-from fedglm.site_agent.context import Context
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.policy import Study
 
 

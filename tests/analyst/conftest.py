@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import fedglm
-from fedglm import example
 from fedglm.cli import main
+from fedglm.local import example
 from fedglm.testing import Consortium
 
 

@@ -4,9 +4,9 @@ import patsy
 import pytest
 
 from fedglm import FedglmError
+from fedglm.analyst.request import build_fit
 from fedglm.formula.parser import parse_model, write_formula
 from fedglm.protos.model_pb2 import Merge, Variable
-from fedglm.request import build_fit
 
 
 def terms(formula):

@@ -1,9 +1,9 @@
 import pandas as pd
 import pytest
 
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import read_table
-from fedglm.sources import as_source
+from fedglm.common.tables.frames import as_source
+from fedglm.common.tables.readers import read_table
+from fedglm.common.tables.source import Source
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy.optimize import root
 
-from fedglm import example
+from fedglm.local import example
 
 PATIENTS = example.patients()
 

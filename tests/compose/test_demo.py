@@ -11,7 +11,7 @@ from compose.checks import PATIENTS, assert_estimates, assert_printed, pooled, w
 from compose.engine import ROOT, Container, docker, project
 from service.support import eventually
 
-from fedglm import example
+from fedglm.local import example
 
 pytestmark = [pytest.mark.compose, pytest.mark.timeout(1200)]
 

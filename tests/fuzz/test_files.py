@@ -19,12 +19,12 @@ from samples import by_rows, people
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.service import membership, settings
+from fedglm.common.tables.source import Source
 from fedglm.coordinator.storage import settings as coordinator_settings
 from fedglm.coordinator.storage.state import State
 from fedglm.results.model_file import write_model
 from fedglm.results.result import load
 from fedglm.site_agent.control import policy
-from fedglm.site_agent.location import Source
 from fedglm.site_agent.rows.reading import open_table
 
 TABLE = people(n=300)

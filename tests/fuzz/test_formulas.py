@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import expand, label
+from fedglm.display.text import caret
 from fedglm.formula.parser import parse_model, write_formula
-from fedglm.text import caret
 
 COLUMNS = ["y", "a", "b", "c", "d e"]
 ANY_TEXT = st.text(st.characters(), max_size=3) | st.just("\udcff")

@@ -11,8 +11,8 @@ from inmemory import contexts, fit_job, run_job
 from msgspec.structs import replace
 from samples import by_columns, by_rows, people
 
+from fedglm.common.crypto.signing import fingerprint, new_key, public_bytes, sign
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.signing import fingerprint, new_key, public_bytes, sign
 from fedglm.protos.job_pb2 import Describe, Job, Score, Tuning
 from fedglm.results.result import Result
 from fedglm.site_agent.control.approval import approve, describe_request

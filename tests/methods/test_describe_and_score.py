@@ -4,8 +4,8 @@ import pytest
 from inmemory import contexts, estimates, fit_job, run_job
 from samples import by_columns, by_rows, people, refusal
 
+from fedglm.common.tables.export import write_csv
 from fedglm.protos.job_pb2 import Describe, Job, Score
-from fedglm.site_agent.scoring import write_csv
 
 ROW = pl.int_range(pl.len())
 

@@ -10,10 +10,10 @@ from samples import by_columns, people, refusal
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from fedglm.coordinator.vertical.dual import Dual
-from fedglm.coordinator.vertical.kernel import DenseKernel, FactoredKernel
-from fedglm.site_agent.methods.gram import principal_axes
-from fedglm.site_agent.models import list_models
+from fedglm.coordinator.tasks.gram.dual import Dual
+from fedglm.coordinator.tasks.gram.kernel import DenseKernel, FactoredKernel
+from fedglm.site_agent.control.models import list_models
+from fedglm.site_agent.tasks.gram.fit import principal_axes
 
 VERTIGO = {name: Path(__file__).parent / "seed_vertigo" / f"{name}.csv" for name in "abc"}
 PUBLISHED = [0.4405501, 0.4567835, -0.1042528, -0.1972774, -0.5927040]

@@ -11,7 +11,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from fedglm.common.protocol.rules import NO_RULES
-from fedglm.coordinator.methods import admm
+from fedglm.coordinator.tasks.admm import fit as admm
 from fedglm.site_agent.rows import reading
 
 both_methods = pytest.mark.parametrize("method", ["newton", "admm"])

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import refusal
 
+from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
 from fedglm.common.fitting.lasso import minimise_quadratic
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.solver import Penalty, Settings, minimise
@@ -17,8 +18,7 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand
 from fedglm.common.protocol.link import CHUNK_BYTES, linked_in_memory
-from fedglm.common.protocol.masks import STANDARD, WIDE, PairMasks
-from fedglm.coordinator.vertical.linking import intersect
+from fedglm.coordinator.tasks.vertical.linking import intersect
 from fedglm.formula.parser import parse_model
 from fedglm.protos.model_pb2 import Layout
 from fedglm.site_agent.rows.counting import differing, tally_columns

@@ -12,8 +12,8 @@ from samples import by_columns, by_rows, people, refusal
 from fedglm.common.horizontal.pool import ALL, SAMPLE, Pool
 from fedglm.common.protocol.link import linked_in_memory
 from fedglm.common.protocol.rules import NO_RULES, Rules
-from fedglm.coordinator.horizontal import prepare
-from fedglm.coordinator.methods import newton
+from fedglm.coordinator.tasks.horizontal import prepare
+from fedglm.coordinator.tasks.newton import fit as newton
 
 ROW = pl.int_range(pl.len())
 BEFORE_MOMENTS = {"hello", "column_names", "levels", "ready", "counts"}

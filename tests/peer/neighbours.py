@@ -8,12 +8,12 @@ import polars as pl
 import pytest
 from inmemory import DEFAULT_RULES, contexts
 
+from fedglm.analyst.request import build_fit
 from fedglm.common.errors import FedglmError
-from fedglm.request import build_fit
+from fedglm.local.topology import neighbours_in
 from fedglm.site_agent.control.policy import save_study
 from fedglm.site_agent.peer.node import Node
 from fedglm.site_agent.peer.run import Run
-from fedglm.testing.topology import neighbours_in
 
 
 def unequal_sites(seed=0, sites=8, rows=4000, columns=6):

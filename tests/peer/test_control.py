@@ -14,8 +14,8 @@ from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.report import disclosure
 from fedglm.results.result import Result
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.models import list_models
 from fedglm.site_agent.control.policy import save_study, study_path
-from fedglm.site_agent.models import list_models
 from fedglm.site_agent.peer.mixing import MEMORY
 
 FORMULA = "y ~ age + sex"

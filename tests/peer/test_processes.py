@@ -15,7 +15,7 @@ from samples import assert_same_fit, by_rows, people, pooled, refusal
 
 import fedglm
 from fedglm.cli import main
-from fedglm.common.protocol.signing import new_key
+from fedglm.common.crypto.signing import new_key
 from fedglm.common.service.credentials import Credentials
 from fedglm.common.service.settings import PeerSettings, load_settings, save_settings
 from fedglm.coordinator.storage.state import State

@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import NO_RULES
-from fedglm.coordinator.methods import sealed
-from fedglm.coordinator.vertical.sealed_rows import SealedRows
+from fedglm.coordinator.tasks.sealed import fit as sealed
+from fedglm.coordinator.tasks.sealed.rows import SealedRows
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.job_pb2 import Tuning
 
@@ -182,7 +182,7 @@ def test_complete_separation_across_sites():
 
 
 def test_separation_by_a_gap_too_narrow_to_prove(monkeypatch):
-    monkeypatch.setattr("fedglm.coordinator.vertical.sealed_rows.LARGEST_BOUND", 256)
+    monkeypatch.setattr("fedglm.coordinator.tasks.sealed.rows.LARGEST_BOUND", 256)
     table, _ = people(600)
     table["y"] = (table.x2 > 0).astype(int)
     table.loc[:5, ["x2", "y"]] = [[1e-6, 1], [-1e-6, 0]] * 3
@@ -190,7 +190,7 @@ def test_separation_by_a_gap_too_narrow_to_prove(monkeypatch):
 
 
 def test_a_predictor_past_the_range_is_a_named_error(monkeypatch):
-    monkeypatch.setattr("fedglm.coordinator.vertical.sealed_rows.LARGEST_BOUND", 256)
+    monkeypatch.setattr("fedglm.coordinator.tasks.sealed.rows.LARGEST_BOUND", 256)
     table, rng = people(300)
     table["x3"] = np.r_[1e5, rng.normal(size=299)]
     table["y"] = rng.binomial(1, expit(table.x3))

@@ -5,9 +5,9 @@ import pytest
 from scipy.special import expit
 from sealed.wired import Wired
 
+from fedglm.common.crypto.shares import blocks
+from fedglm.common.crypto.shares.series import LARGEST_BOUND
 from fedglm.common.errors import FedglmError
-from fedglm.common.shares import blocks
-from fedglm.common.shares.series import LARGEST_BOUND
 
 
 def check(columns, widths, outcome, beta, offset=None):

@@ -13,8 +13,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from statsmodels.api import Logit, add_constant
 
+from fedglm.analyst.request import build_fit
 from fedglm.protos.job_pb2 import Job
-from fedglm.request import build_fit
 from fedglm.testing import Consortium
 
 pytestmark = [

@@ -8,13 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from fedglm.common.errors import FedglmError
-from fedglm.common.limits import MOST_LINKED_ROWS
-from fedglm.common.shares import arithmetic as ops
-from fedglm.common.shares.blocks import blocks, schedule
-from fedglm.common.shares.logistic import Scales
-from fedglm.common.shares.parties import Dealer, Holder, Seat
-from fedglm.common.shares.series import (
+from fedglm.common.crypto.shares import arithmetic as ops
+from fedglm.common.crypto.shares.blocks import blocks, schedule
+from fedglm.common.crypto.shares.logistic import Scales
+from fedglm.common.crypto.shares.parties import Dealer, Holder, Seat
+from fedglm.common.crypto.shares.series import (
     LARGEST_BOUND,
     SERIES_BITS,
     Sigmoid,
@@ -22,6 +20,8 @@ from fedglm.common.shares.series import (
     series_rounding,
     sum_series,
 )
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_LINKED_ROWS
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 site_counts = st.integers(2, 5)

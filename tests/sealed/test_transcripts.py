@@ -6,11 +6,12 @@ import inmemory
 import numpy as np
 import pytest
 
+from fedglm.common.crypto.shares.arithmetic import to_floats
+from fedglm.common.crypto.shares.parties import Dealer, Holder
 from fedglm.common.protocol.link import as_bytes, linked_in_memory
-from fedglm.common.shares.arithmetic import to_floats
-from fedglm.common.shares.parties import Dealer, Holder
 from fedglm.protos.job_pb2 import Tuning
-from fedglm.site_agent.methods import gram, sealed
+from fedglm.site_agent.tasks.gram import fit as gram
+from fedglm.site_agent.tasks.sealed import fit as sealed
 
 ROWS, BINARY, WIDTH = 211, 3, 5
 

@@ -11,8 +11,8 @@ import pytest
 from sealed.wired import COORDINATOR, Secrets, Wired
 
 from fedglm.common.arrays import unpack
-from fedglm.common.protocol.masks import PairMasks
-from fedglm.common.shares import parties
+from fedglm.common.crypto.masks import PairMasks
+from fedglm.common.crypto.shares import parties
 
 ROWS = 601
 ROW_SIZED = {"sealed_padded", "sealed_opened", "sealed_dealt"}

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedglm.common.crypto.masks import PairMasks
+from fedglm.common.crypto.shares.parties import Seat
 from fedglm.common.protocol.link import as_bytes, linked_in_memory
-from fedglm.common.protocol.masks import PairMasks
-from fedglm.common.shares.parties import Seat
-from fedglm.coordinator.vertical import sealed_rows as at_coordinator
-from fedglm.coordinator.vertical import sharing as dealing
+from fedglm.coordinator.tasks.sealed import passes as dealing
+from fedglm.coordinator.tasks.sealed import rows as at_coordinator
 from fedglm.protos.sealed_pb2 import SealedQuery
-from fedglm.site_agent.vertical import sealed_rows as at_site
-from fedglm.site_agent.vertical import sharing as holding
+from fedglm.site_agent.tasks.sealed import passes as holding
+from fedglm.site_agent.tasks.sealed import rows as at_site
 
 COORDINATOR = "coordinator"
 

@@ -8,11 +8,11 @@ import asyncio
 import numpy as np
 
 from fedglm.common.errors import FedglmError
-from fedglm.coordinator import tasks as coordinator_tasks
+from fedglm.coordinator.tasks import dispatch as coordinator_tasks
 from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.job_pb2 import Failure
 from fedglm.protos.result_pb2 import FitResult, Outcome
-from fedglm.site_agent import tasks as site_tasks
+from fedglm.site_agent.tasks import dispatch as site_tasks
 
 real_coordinator, real_site = coordinator_tasks.run, site_tasks.run
 BIG = 8 << 20  # words: more than every buffer between two parties holds

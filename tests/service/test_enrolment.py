@@ -25,8 +25,8 @@ from service.support import (
 )
 
 from fedglm.client import Client
+from fedglm.common.crypto.signing import new_key, sign
 from fedglm.common.files import parse_toml
-from fedglm.common.protocol.signing import new_key, sign
 from fedglm.common.service import membership
 from fedglm.common.service.credentials import Credentials, parse_key, site_host_name
 from fedglm.common.service.settings import load_settings

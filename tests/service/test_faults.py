@@ -27,10 +27,10 @@ from service.support import (
 )
 from sklearn.linear_model import LogisticRegression
 
+from fedglm.analyst.request import build_fit
 from fedglm.protos.job_pb2 import Job
-from fedglm.request import build_fit
 from fedglm.site_agent.control.audit import Audit
-from fedglm.site_agent.models import load_model
+from fedglm.site_agent.control.models import load_model
 from fedglm.testing import Consortium, Peers
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from service.support import COUNT, consortium, eventually, refused, run
 
-from fedglm.site_agent.location import Source
-from fedglm.sources import as_source
-from fedglm.testing.tables import by_site
+from fedglm.common.tables.frames import as_source
+from fedglm.common.tables.source import Source
+from fedglm.local.tables import by_site
 
 # With no __main__ guard.
 CALLER = """

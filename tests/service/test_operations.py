@@ -27,13 +27,13 @@ from service.support import (
     table,
 )
 
+from fedglm.analyst.request import build_fit
 from fedglm.client import Client
 from fedglm.common.service.settings import load_settings, proxy_for, save_settings
 from fedglm.coordinator.storage.authority import Authority
 from fedglm.coordinator.storage.settings import default_listen
 from fedglm.coordinator.storage.state import State
 from fedglm.protos.job_pb2 import Job
-from fedglm.request import build_fit
 
 
 @contextmanager

@@ -20,18 +20,18 @@ from service.support import (
     table,
 )
 
+from fedglm.analyst.request import build_fit
 from fedglm.client import Client
+from fedglm.common.crypto.signing import new_key, sign
 from fedglm.common.protocol.rules import Rules
-from fedglm.common.protocol.signing import new_key, sign
 from fedglm.common.service.credentials import Credentials, key_fingerprint
+from fedglm.common.tables.source import Source
 from fedglm.coordinator.storage.state import State
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.site_pb2 import StudyOffer
-from fedglm.request import build_fit
 from fedglm.site_agent.control.approval import approve
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import Study, load_study, save_study, study_path
-from fedglm.site_agent.location import Source
 
 
 def change(running, site, study, **terms):

@@ -22,8 +22,8 @@ from service.support import (
     table,
 )
 
+from fedglm.analyst.request import build_fit
 from fedglm.protos.job_pb2 import Job
-from fedglm.request import build_fit
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import psutil
 import pytest
 from service.support import table
 
+from fedglm.analyst.request import build_fit
 from fedglm.protos.job_pb2 import Job
-from fedglm.request import build_fit
 from fedglm.testing import Consortium
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]

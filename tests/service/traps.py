@@ -8,12 +8,12 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from fedglm.coordinator import tasks
+from fedglm.coordinator.tasks import dispatch
 from fedglm.site_agent.peer.network import Network
 
 FOLDER = Path(__file__).parent
 TRAP, SPRUNG = FOLDER / "trap", FOLDER / "sprung"
-real_run, real_network = tasks.run, Network.__init__
+real_run, real_network = dispatch.run, Network.__init__
 
 
 def armed():
@@ -63,4 +63,4 @@ def network(self, name, graph, links, *more):
     real_network(self, name, graph, links, *more)
 
 
-tasks.run, Network.__init__ = run, network
+dispatch.run, Network.__init__ = run, network

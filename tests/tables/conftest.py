@@ -1,7 +1,7 @@
 import pytest
 
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import read_table
+from fedglm.common.tables.readers import read_table
+from fedglm.common.tables.source import Source
 
 
 @pytest.fixture

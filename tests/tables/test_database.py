@@ -10,8 +10,10 @@ import psycopg
 import pytest
 
 from fedglm.common.errors import FedglmError
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import check_source, database, fingerprint, read_table, source
+from fedglm.common.tables import database
+from fedglm.common.tables import table as source
+from fedglm.common.tables.readers import check_source, fingerprint, read_table
+from fedglm.common.tables.source import Source
 
 PASSWORD = "correct-horse"
 

@@ -3,8 +3,9 @@ import gzip
 import pytest
 
 from fedglm.common.errors import FedglmError
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import fingerprint, read_table, source
+from fedglm.common.tables import table as source
+from fedglm.common.tables.readers import fingerprint, read_table
+from fedglm.common.tables.source import Source
 
 CLEAN = "age,town,bmi\n35,Zürich,26.3\n90,New York,\n26,Zürich,-36.5\n"
 VALUES = {"age": [35, 90, 26], "town": ["Zürich", "New York", "Zürich"], "bmi": [26.3, None, -36.5]}

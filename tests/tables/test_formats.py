@@ -11,8 +11,11 @@ import pytest
 import xlsxwriter
 
 from fedglm.common.errors import FedglmError
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import columns, fingerprint, read_table, source, survey
+from fedglm.common.tables import columns
+from fedglm.common.tables import forms as survey
+from fedglm.common.tables import table as source
+from fedglm.common.tables.readers import fingerprint, read_table
+from fedglm.common.tables.source import Source
 
 DAY = datetime.date(2024, 1, 31)
 

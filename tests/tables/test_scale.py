@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fedglm.site_agent.location import Source
-from fedglm.site_agent.tables import read_table
+from fedglm.common.tables.readers import read_table
+from fedglm.common.tables.source import Source
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,1 @@
+"""Signatures, masked sums and secret shares."""

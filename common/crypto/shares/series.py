@@ -1,0 +1,138 @@
+"""Fourier series of a shared angle, and the ones that give the logistic function."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedglm.common.arrays import Floats, Words
+from fedglm.common.crypto.shares.arithmetic import to_floats, to_words
+from fedglm.common.crypto.shares.blocks import tiles
+from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
+
+SERIES_BITS = 61
+LARGEST_BOUND = 16_384
+TOLERANCE = 1e-8
+_MARGIN = 20  # half a period beyond the bound: the next period intrudes by e^-20
+
+
+@dataclass(frozen=True)
+class Series:
+    """The sum of coefficient times sine or cosine, over 1, 3, 5... times an angle."""
+
+    coefficients: Floats
+    sine: bool
+
+
+def sum_series(holder: Holder, angle: Words, series: Sequence[Series]) -> Steps[Words]:
+    """Shares of each series, with SERIES_BITS fractional bits. A full turn of `angle` is 2^64.
+
+    Range: any angle; coefficients and sums under 4 in size.
+    1 round, 2m + 2 x terms words a row, however many series there are.
+    """
+    rows, terms = len(angle), len(series[0].coefficients)
+    opened = yield from holder.open(angle - holder.random(rows))
+    of_mask = holder.dealt(2, terms, rows)
+    # The angle is opened + mask, so by the angle-sum rules a series is linear in the dealt shares.
+    unit = 2.0 ** (SERIES_BITS - _dealt_bits(terms))
+    factors = [np.outer([unit, unit if one.sine else -unit], one.coefficients) for one in series]
+    sums = np.empty((len(series), rows), np.uint64)
+    for tile in tiles(rows, 2 * terms):
+        of_opened = _harmonics(opened[tile], terms)
+        for one, factor, total in zip(series, factors, sums, strict=True):
+            public = to_words(factor[..., None] * (of_opened[::-1] if one.sine else of_opened))
+            total[tile] = np.einsum("ktr,ktr->r", public, of_mask[..., tile])
+    return sums
+
+
+def deal_sum_series(dealer: Dealer, terms: int, rows: int) -> None:
+    mask = dealer.random(rows)
+    dealer.open(rows)
+    of_mask = np.empty((2, terms, rows), np.uint64)
+    for tile in tiles(rows, 2 * terms):
+        of_mask[..., tile] = to_words(_harmonics(mask[tile], terms) * 2.0 ** _dealt_bits(terms))
+    dealer.deal(of_mask)
+
+
+def series_rounding(terms: int) -> float:
+    """About the error in a series of size 1 that comes of rounding its factors."""
+    return math.hypot(2.0 ** -_dealt_bits(terms), terms**0.5 / 2 ** (62 - _dealt_bits(terms)))
+
+
+def _dealt_bits(terms: int) -> int:
+    """Coefficients get the other bits. A long series has many small ones, which need more."""
+    return 30 - terms.bit_length() // 4
+
+
+def _harmonics(angle: Words, terms: int) -> Floats:
+    """The cosines, then the sines, of the odd multiples of `angle`."""
+    powers = np.empty((terms, len(angle)), np.complex128)
+    powers[0] = stride = np.exp(to_floats(angle) * (2j * math.pi / 2.0**64))
+    known = 1
+    while known < terms:
+        stride = stride * stride
+        more = min(known, terms - known)
+        np.multiply(powers[:more], stride, out=powers[known : known + more])
+        known += more
+    return np.stack([powers.real, powers.imag])
+
+
+def power_of_two_above(size: float) -> int:
+    """Any size that is far past LARGEST_BOUND gives the same answer."""
+    return 1 << math.ceil(math.log2(min(2 * LARGEST_BOUND, max(size, 1))))
+
+
+@dataclass(frozen=True)
+class Sigmoid:
+    """The logistic function and its relatives for |eta| <= bound, as series within [-1, 1]."""
+
+    bound: int
+
+    @property
+    def period(self) -> int:
+        return 2 * (self.bound + _MARGIN)
+
+    @property
+    def terms(self) -> int:
+        return math.ceil(self.period * math.log(1 / TOLERANCE) / (4 * math.pi**2))
+
+    def angle(self, eta: Floats) -> Words:
+        """A site's part of eta is its share of the angle, and the ring's wrap is the period.
+
+        So only the total need be within the bound.
+        """
+        turns = eta / self.period
+        return to_words((turns - np.rint(turns)) * 2.0**63) * np.uint64(2)
+
+    @property
+    def probability(self) -> Series:
+        """sigmoid(eta) - 1/2."""
+        return Series(self._amplitudes, sine=True)
+
+    @property
+    def weight(self) -> Series:
+        """Four times the slope of the sigmoid."""
+        return Series(4 * self._amplitudes * self._frequencies, sine=False)
+
+    @property
+    def loss(self) -> Series:
+        """What `log_cosh` needs the sum of."""
+        return Series(self._amplitudes / self._frequencies / self.loss_scale, sine=False)
+
+    @cached_property
+    def loss_scale(self) -> float:
+        return float(np.sum(self._amplitudes / self._frequencies))
+
+    def log_cosh(self, total: float, rows: int) -> float:
+        """The sum over rows of softplus(eta) - eta/2, from that of the `loss` series."""
+        return rows * math.log(2) + self.loss_scale * (rows - total)
+
+    @cached_property
+    def _frequencies(self) -> Floats:
+        return np.arange(1, 2 * self.terms, 2, dtype=np.float64) * (2 * math.pi / self.period)
+
+    @cached_property
+    def _amplitudes(self) -> Floats:
+        return 4 * math.pi / self.period / np.sinh(math.pi * self._frequencies)

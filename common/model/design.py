@@ -1,0 +1,159 @@
+"""From complete records to the numbers that a fit works on."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedglm.common.arrays import Flags, Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.coding import Coded, CodedTerm, band_names, merged, term_columns
+from fedglm.common.model.families import family_named
+from fedglm.common.model.terms import label
+from fedglm.common.names import level_text, listed
+from fedglm.common.protocol.census import SAMPLE_LOTS
+from fedglm.common.tables.records import Records
+from fedglm.protos.attempt_pb2 import Subset
+from fedglm.protos.model_pb2 import Layout, Variable
+
+Codes = NDArray[np.int32]
+_LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
+
+
+@dataclass(frozen=True)
+class Rows:
+    x: Floats  # a row of ones, then one row for each design column, less its shift
+    y: Floats | None  # a vertical site may hold neither the outcome nor the offset
+    offset: Floats | None
+    weights: Floats | None
+    lots: NDArray[np.uint16]
+    codes: dict[str, Codes]  # each factor's level numbers, by label
+
+    def within(self, subset: Subset) -> Flags | None:
+        """None stands for every row."""
+        if subset.kind == Subset.ALL:
+            return None
+        if subset.kind == Subset.SAMPLE:
+            return np.asarray((self.lots < SAMPLE_LOTS) != subset.complement)
+        return np.asarray((self.lots % subset.folds == subset.fold) != subset.complement)
+
+    def predictor(self, coefficients: Floats) -> Floats:
+        eta: Floats = coefficients @ self.x
+        return eta if self.offset is None else eta + self.offset
+
+    def only(self, subset: Subset) -> "Rows":
+        flags = self.within(subset)
+        if flags is None:
+            return self
+        index = np.flatnonzero(flags)
+        y, offset, weights = (
+            None if values is None else values[index]
+            for values in (self.y, self.offset, self.weights)
+        )
+        return Rows(self.x.take(index, axis=1), y, offset, weights, self.lots[index], {})
+
+
+@dataclass(frozen=True)
+class Design:
+    """Builds the given terms and side variables of a layout, at one site."""
+
+    layout: Layout
+    terms: Sequence[CodedTerm]
+    sides: Sequence[Variable]
+    site: str
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [name for term in self.terms for name in term_columns(term)]
+
+    def rows(self, records: Records, shift: Floats | None = None) -> Rows:
+        model, size = self.layout.model, len(records.positions)
+        variables = [*self.sides, *(coded.variable for term in self.terms for coded in term)]
+        codes = {
+            label(each): self._codes(each, records)
+            for each in variables
+            if label(each) in self.layout.levels
+        }
+
+        def side(variable: Variable) -> Floats | None:
+            if variable not in self.sides:
+                return None
+            if variable == model.outcome and label(variable) in codes:
+                return codes[label(variable)].astype(np.float64)
+            return np.array(numbers(variable, records.frame))  # a copy lets the frame go
+
+        def columns(coded: Coded) -> Sequence[Floats | Flags]:
+            if coded.levels is None:
+                return [numbers(coded.variable, records.frame)]
+            own = codes[label(coded.variable)]
+            return [own == level for level in range(coded.first, len(coded.levels))]
+
+        x = np.empty((1 + len(self.names), size))
+        x[0] = 1.0
+        products = (
+            functools.reduce(np.multiply, factors)
+            for term in self.terms
+            for factors in itertools.product(*map(columns, reversed(term)))
+        )
+        for index, column in enumerate(products):
+            np.subtract(column, 0.0 if shift is None else shift[index], out=x[1 + index])
+
+        y, weights = side(model.outcome), side(Variable(column=model.weights))
+        family = family_named(model.family)
+        if y is not None and not family.accepts(y):
+            raise _bad_data(f"A {family.name} outcome must hold {family.outcomes}", model.outcome)
+        if weights is not None and np.any(weights < 0):
+            raise _bad_data("Weights cannot be negative", Variable(column=model.weights))
+        return Rows(x, y, side(model.offset), weights, records.lots, codes)
+
+    def _codes(self, variable: Variable, records: Records) -> Codes:
+        names = self.layout.levels[label(variable)].names
+        number = {level: index for index, level in enumerate(names)}
+        if variable.transform == Variable.SITE:
+            if self.site not in number:
+                raise FedglmError("bad_data", f"Say which site this is: {listed(names)}.")
+            return np.full(len(records.positions), number[self.site], np.int32)
+        if variable.transform == Variable.CUT:
+            bands = np.searchsorted(variable.cuts, numbers(variable, records.frame), side="right")
+            return np.array([number[name] for name in band_names(variable)], np.int32)[bands]
+        column, merges = records.frame[variable.column], merged(variable)
+        distinct = column.unique()
+        levels = [merges.get(text, text) for text in map(level_text, distinct)]
+        if unknown := sorted(set(levels) - number.keys()):
+            raise FedglmError(
+                "bad_data" if variable.levels else "policy",
+                f"Some rows of {variable.column!r} have values that are not among its levels: "
+                "they are too rare for any site to name, or were not listed. Ask the site's "
+                "operator, whose log has them, and list or merge them in C().",
+                private=f"The values are {listed(unknown, 20)}.",
+                position=variable.position,
+            )
+        numbered = pl.Series([number[level] for level in levels], dtype=pl.Int32)
+        return column.replace_strict(distinct, numbered, return_dtype=pl.Int32).to_numpy()
+
+
+def numbers(variable: Variable, frame: pl.DataFrame) -> Floats:
+    values: Floats = frame[variable.column].cast(pl.Float64).to_numpy()
+    with np.errstate(all="ignore"):
+        if variable.transform == Variable.LOG:
+            values = np.log(values)
+        elif variable.transform == Variable.SQRT:
+            values = np.sqrt(values)
+        elif variable.transform == Variable.POWER:
+            values = values**variable.power
+    # R would drop such rows without a word, and a transform could then select rows at will.
+    if not -_LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < _LARGEST_VALUE:
+        raise _bad_data(f"{label(variable)} is undefined or beyond 1e30 in some rows", variable)
+    return values
+
+
+def _bad_data(cause: str, variable: Variable) -> FedglmError:
+    return FedglmError(
+        "bad_data",
+        f"{cause}. Change the model, or ask the site's operator to check {variable.column!r}.",
+        position=variable.position,
+    )

@@ -1,0 +1,1 @@
+"""Reading a table, whatever it was saved as. `readers` is the way in."""

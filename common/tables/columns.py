@@ -1,0 +1,138 @@
+"""Settling what each column holds, from all of its rows."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.tables import ids, spellings
+from fedglm.common.tables.forms import EXAMPLES, Survey, survey
+from fedglm.common.tables.plans import INFINITE, Plan, plan_texts, plan_typed
+from fedglm.common.tables.source import Mark
+from fedglm.common.tables.table import Frame, Raw, Table, check_size, name_key, tidy_name
+
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
+_UNNAMED = "has values but no name. Name it or delete it."
+_ROWS_WORTH_A_FILTER = 2000  # for each column in it; below this, reading them is quicker
+
+# Columns that need the same step share one expression, which keeps wide tables quick.
+# Each works row by row, so that a slice of the result reads only that slice of a scan.
+_STEPS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
+    "string": lambda column: column.cast(pl.String),
+    "float": lambda column: column.cast(pl.Float64),
+    "no_nan": lambda column: column.fill_nan(None),
+    "null": lambda column: pl.when(column.is_null() & False).then(pl.lit("")).name.keep(),
+    "boolean": lambda column: spellings.text(column.cast(pl.String)).str.to_uppercase(),
+    "moment": spellings.moment,
+    "utc": lambda column: spellings.moment(column.dt.convert_time_zone("UTC")),
+    "text": lambda column: spellings.text(column.cast(pl.String)),
+    ".": lambda column: spellings.number(column, "."),
+    ",": lambda column: spellings.number(column, ","),
+    "day_first": lambda column: spellings.date(spellings.tidy(column), True),
+    "month_first": lambda column: spellings.date(spellings.tidy(column), False),
+}
+
+
+def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
+    frame, names, unnamed = _name_columns(raw)
+    rows = (
+        len(frame) if isinstance(frame, pl.DataFrame) else frame.select(pl.len()).collect().item()
+    )
+
+    id_keys = {key for key, name in names.items() if name_key(name) in exact}
+    types = {key: dtype for key, dtype in frame.collect_schema().items() if key not in id_keys}
+    surveys = survey(frame, [key for key, dtype in types.items() if dtype == pl.String])
+    plans = {key: plan_typed(dtype) for key, dtype in types.items()}
+    plans |= plan_texts(surveys, raw, decimal)
+    plans |= _plan_floats(frame, rows, [key for key, dtype in types.items() if dtype.is_float()])
+    examples = {key: _examples(found, plans[key].blame) for key, found in surveys.items()}
+
+    steps = defaultdict(list)
+    for key, plan in plans.items():
+        steps[plan.step].append(key)
+    changes = [_STEPS[step](pl.col(keys)) for step, keys in steps.items() if step]
+    for key in id_keys:
+        change, fault, examples[key] = ids.as_text(frame, key)
+        changes.append(change)
+        plans[key] = Plan("text", fault=fault)
+    frame = _renamed(frame.with_columns(changes) if changes else frame, list(names.values()))
+
+    table = Table(frame.lazy(), {name: plans[key].kind for key, name in names.items()}, rows)
+    for key, name in names.items():
+        note = _note(examples.get(key, []), raw.lines)
+        if fault := _UNNAMED if key in unnamed else plans[key].fault:
+            table.faults[name] = FedglmError("bad_data", f"Column '{name}' {fault}", private=note)
+        if plans[key].kind == "mixed":
+            table.words[name] = note
+    return table
+
+
+def _name_columns(raw: Raw) -> tuple[Frame, dict[str, str], set[str]]:
+    """Columns go by their position until the end, since polars reads some names as patterns."""
+    check_size(columns=len(raw.names))
+    positions: dict[str, int] = {}
+    unnamed = set()
+    for position, name in enumerate(map(tidy_name, raw.names), 1):
+        if _PANDAS_INDEX.fullmatch(name) or (position == 1 and not name):
+            continue  # row names, as R and pandas write them
+        if not name:
+            name = f"(column {position})"
+            unnamed.add(str(position))
+        if positions.setdefault(name, position) != position:
+            raise FedglmError(
+                "bad_data",
+                f"Columns {positions[name]} and {position} have the same name. Rename one.",
+                private=f"Both are called {name!r}.",
+            )
+    names = {str(position): name for name, position in positions.items()}
+    keys = [str(position + 1) for position in range(len(raw.names))]
+    frame = _renamed(raw.frame, keys)
+    if len(names) < len(keys):
+        frame = frame.drop([key for key in keys if key not in names])
+    return frame, names, unnamed
+
+
+def _renamed(frame: Frame, names: list[str]) -> Frame:
+    if isinstance(frame, pl.LazyFrame):
+        return frame.rename(dict(zip(frame.collect_schema(), names, strict=True)))
+    frame = frame.clone()
+    frame.columns = names
+    return frame
+
+
+def _plan_floats(frame: Frame, rows: int, keys: list[str]) -> dict[str, Plan]:
+    infinite = Plan("number", "no_nan", INFINITE)
+    if not keys:
+        return {}
+    if isinstance(frame, pl.LazyFrame):
+        tests = (pl.col(keys) == math.inf) | (pl.col(keys) == -math.inf)
+        if rows >= _ROWS_WORTH_A_FILTER * len(keys):
+            frame = frame.filter(pl.any_horizontal(tests))  # answered from Parquet's statistics
+        flags = frame.select(tests.any()).collect(engine="streaming")
+        return {flag.name: infinite for flag in flags if flag.item()}
+    plans = {}
+    for column in map(frame.get_column, keys):
+        if column.count() and math.isfinite(column.sum()):
+            plans[column.name] = Plan("number")
+        elif column.is_infinite().any():
+            plans[column.name] = infinite
+        elif not column.is_finite().any():
+            plans[column.name] = Plan("empty", "null")
+    return plans
+
+
+def _examples(found: Survey, forms: Sequence[str]) -> list[tuple[int, str]]:
+    each = [found.examples[form] for form in forms if form in found.examples]
+    # The first of every form comes before the second of any, so both sides of a clash show.
+    ranked = sorted((rank, example) for some in each for rank, example in enumerate(some))
+    return sorted(example for _, example in ranked[:EXAMPLES])
+
+
+def _note(examples: list[tuple[int, str]], lines: pl.Series | None) -> str:
+    return ", ".join(
+        f"{cell[:40]!r} in " + (f"row {row + 1}" if lines is None else f"line {lines[row]}")
+        for row, cell in examples
+    )

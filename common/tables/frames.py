@@ -1,0 +1,78 @@
+"""Turning a caller's path or data frame into a source that the table readers take."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import msgspec
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.names import level_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    from fedglm.common.tables.source import Source
+
+TableLike: TypeAlias = (
+    "os.PathLike[str] | str | Source | pd.DataFrame | pl.DataFrame | pl.LazyFrame"
+)
+
+
+def as_source(table: TableLike, spare: Path) -> dict[str, Any]:
+    """The fields of a `Source`. A frame is written to `spare` as Parquet."""
+    if isinstance(table, msgspec.Struct):
+        fields: dict[str, Any] = msgspec.to_builtins(table)
+        return fields | as_source(fields["location"], spare)
+    if isinstance(table, str | os.PathLike):
+        location = os.fspath(table)
+        if location.encode(errors="replace").decode() != location:
+            raise FedglmError("bad_settings", f"Rename {location!a}: its name is not UTF-8.")
+        is_url = "://" in location
+        return {"location": location if is_url else str(Path(location).expanduser().absolute())}
+    _as_polars(table).write_parquet(spare, compression="uncompressed", statistics=False)
+    return {"location": str(spare)}
+
+
+def _as_polars(table: Any) -> pl.DataFrame:
+    import polars as pl
+
+    if isinstance(table, pl.DataFrame | pl.LazyFrame):
+        return table.lazy().collect()
+    if not hasattr(table, "reset_index") or not hasattr(table, "columns"):
+        raise FedglmError(
+            "bad_settings", f"A table is a path or a data frame, not a {type(table).__name__}."
+        )
+    # A named index, such as an id, is a column like any other.
+    if levels := [name for name in table.index.names if name is not None and name not in table]:
+        table = table.reset_index(levels)
+    names = [str(name) for name in table.columns]
+    if len(set(names)) < len(names):
+        raise FedglmError("bad_data", "Two columns of a data frame have the same name. Rename one.")
+    return pl.DataFrame([_series(str(name), column) for name, column in table.items()])
+
+
+def _series(name: str, column: pd.Series[Any]) -> pl.Series:
+    """`pl.from_pandas` would need pyarrow."""
+    import numpy as np
+    import polars as pl
+
+    if column.dtype.name == "category":  # a factor, even if its levels are numbers
+        levels = pl.Series(list(map(level_text, column.cat.categories.tolist())), dtype=pl.String)
+        codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
+        return levels.gather(codes).cast(pl.Categorical).alias(name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(name, column.to_numpy(), nan_to_null=True)
+    cells = [
+        None if missing else cell.item() if isinstance(cell, np.generic) else cell
+        for cell, missing in zip(column.tolist(), column.isna().tolist(), strict=True)
+    ]
+    kinds = {type(cell) for cell in cells} - {type(None)}
+    if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
+        return pl.Series(name, cells)
+    if float in kinds and kinds <= {int, float}:
+        return pl.Series(name, cells, pl.Float64, strict=False)
+    return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

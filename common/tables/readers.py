@@ -1,0 +1,124 @@
+"""Reading a site's table, whatever it was saved as. docs/data.md gives the rules.
+
+Each reader turns a source into `Raw` columns, and `columns.settle` turns those into a `Table`.
+"""
+
+from collections.abc import Collection, Hashable
+from pathlib import Path
+
+import polars as pl
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.tables import columns, database, delimited, parquet, statistical, workbook
+from fedglm.common.tables.source import Source
+from fedglm.common.tables.table import Raw, Table, damaged, name_key
+
+_SIGNATURES = {
+    b"PAR1": "parquet",
+    b"PK\x03\x04": "workbook",
+    b"\xd0\xcf\x11\xe0": "workbook",
+    b"SQLite format 3\0": "sqlite",
+}
+
+
+def read_table(
+    source: Source, text_columns: Collection[str] = (), allow_empty: bool = False
+) -> Table:
+    """`text_columns` stay exact text, as ids must."""
+    exact = {name_key(name) for name in text_columns}
+    try:
+        table = columns.settle(_read(source, exact), exact, source.decimal)
+    except OSError as error:
+        raise _unreachable(error) from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise damaged("a table", error) from None
+    if not table.kinds or not (table.rows or allow_empty):
+        raise FedglmError("bad_data", "The table has no rows of data. Export it again.")
+    return table
+
+
+def check_source(source: Source) -> None:
+    """Refuses a source that must not be saved, or cannot work. Connects to nothing."""
+    _format(source)
+
+
+def fingerprint(source: Source) -> Hashable | None:
+    """Changes when the table may have. None for a query, whose answer can change at any time."""
+    if _format(source) in ("postgres", "sqlite"):
+        return None
+    path = _path(source)
+    try:
+        files = parquet.files(path)
+        return source, *(
+            (str(file), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            for file, status in zip(files, map(Path.stat, files), strict=True)
+        )
+    except OSError as error:
+        raise _unreachable(error) from None
+
+
+def _read(source: Source, exact: set[str]) -> Raw:
+    match _format(source):
+        case "postgres":
+            return database.read_postgres(source.location, source.query or "", exact)
+        case "sqlite":
+            return database.read_sqlite(_path(source), source.query or "", exact)
+        case "parquet":
+            return parquet.read(_path(source))
+        case "workbook":
+            return workbook.read(_path(source), source, exact)
+        case "statistical":
+            return statistical.read(_path(source), source.encoding, exact)
+        case _:
+            return delimited.read(_path(source), source, exact)
+
+
+def _format(source: Source) -> str:
+    found = "postgres" if database.is_postgres(source.location) else _file_format(_path(source))
+    if found in ("postgres", "sqlite"):
+        if not (source.query or "").strip():
+            raise FedglmError("bad_settings", "A database needs a SELECT statement: give --query.")
+    elif source.query is not None:
+        raise FedglmError("bad_settings", "--query is only for SQLite and PostgreSQL databases.")
+    if source.sheet is not None and found != "workbook":
+        raise FedglmError("bad_settings", "--sheet is only for workbooks (xlsx, xls, ods).")
+    if source.encoding is not None:
+        try:
+            "a".encode(source.encoding)
+        except (LookupError, ValueError):
+            raise FedglmError(
+                "bad_settings", "--encoding is not a known encoding. Use a name such as cp1250."
+            ) from None
+    return found
+
+
+def _file_format(path: Path) -> str:
+    """By content where possible, since exports named .xls are often text."""
+    try:
+        if path.is_dir():
+            return "parquet"
+        if path.exists() and not path.is_file():
+            raise FedglmError("bad_data", "The table must be an ordinary file.", private=str(path))
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError as error:
+        raise _unreachable(error) from None
+    if not start:
+        raise FedglmError("bad_data", "The table's file is empty. Export it again.")
+    if path.suffix.lower() in statistical.FORMATS:
+        return "statistical"
+    by_name = "parquet" if path.suffix.lower() in parquet.SUFFIXES else "text"
+    return next((name for magic, name in _SIGNATURES.items() if start.startswith(magic)), by_name)
+
+
+def _path(source: Source) -> Path:
+    # Absolute, because a scan may be handed to a worker that runs in another folder.
+    return Path(source.location.removeprefix(database.SQLITE_URL)).expanduser().absolute()
+
+
+def _unreachable(error: OSError) -> FedglmError:
+    if isinstance(error, FileNotFoundError):
+        message = "The table's file does not exist. Check its path."
+    else:
+        message = "The table's file cannot be opened. Check its path and permissions."
+    return FedglmError("bad_data", message, private=str(error))

@@ -1,0 +1,85 @@
+"""Rows of a table, in chunks, under the names that a job gives the columns."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedglm.common.arrays import Integers
+from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.census import LOTS
+from fedglm.common.tables.chunks import Chunks
+from fedglm.common.tables.table import Table
+
+_CELLS_A_CHUNK = 1 << 23
+_MOST_ROWS_A_CHUNK = 1 << 17
+
+
+@dataclass(frozen=True)
+class Records:
+    """Some rows, with columns named as the job names them."""
+
+    frame: pl.DataFrame
+    positions: Integers  # in the whole table
+    lots: NDArray[np.uint16]
+    left_out: int = 0  # for missing values
+
+    def where(self, keep: pl.Series) -> "Records":
+        flags = keep.to_numpy()
+        if flags.all():
+            return self
+        frame = self.frame.filter(keep) if self.frame.width else self.frame
+        return replace(self, frame=frame, positions=self.positions[flags], lots=self.lots[flags])
+
+    def take(self, index: Integers) -> "Records":
+        frame = self.frame[index] if self.frame.width else self.frame
+        return Records(frame, self.positions[index], self.lots[index])
+
+    def complete(self, weights: str = "") -> "Records":
+        """A row without weight adds nothing to a fit, and R does not count it either."""
+        keep = [column.is_not_null() for column in self.frame if column.null_count()]
+        if weights:
+            keep.append((self.frame[weights] != 0).fill_null(False))
+        if not keep:
+            return self
+        kept = self.where(functools.reduce(pl.Series.__and__, keep))
+        return replace(kept, left_out=len(self.positions) - len(kept.positions))
+
+
+def read_records(
+    table: Table, sources: Mapping[str, str], condition: pl.Expr | None = None, cluster: Any = None
+) -> Chunks[Records]:
+    """`sources` gives the table's own name for each column of the records."""
+    for column in sources.values():
+        if fault := table.faults.get(column):
+            raise FedglmError(fault.reason, fault.message, private=fault.private)
+    size = min(max(_CELLS_A_CHUNK // max(len(sources), 1), 1024), _MOST_ROWS_A_CHUNK)
+    starts = range(0, max(table.rows, 1), size)
+    spans = [range(start, min(start + size, table.rows)) for start in starts]
+    return Chunks(spans, (functools.partial(_records, table.frame, sources, condition),), cluster)
+
+
+def positions_hash(positions: Integers) -> int:
+    """Those of a table's pieces add up to the same number however the table is cut."""
+    mixed = (positions.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, odd in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):  # SplitMix64
+        mixed = (mixed ^ mixed >> shift) * np.uint64(odd)
+    return int((mixed ^ mixed >> 31).sum())
+
+
+def _records(
+    frame: pl.LazyFrame, sources: Mapping[str, str], condition: pl.Expr | None, span: range
+) -> Records:
+    piece = frame.slice(span.start, len(span))
+    chosen = [pl.selectors.by_name(column).alias(name) for name, column in sources.items()]
+    # A row's lot depends on its place alone, so folds are the same in every job.
+    lots = np.random.PCG64(0).advance(span.start).random_raw(len(span)) % LOTS
+    positions = np.arange(span.start, span.stop)
+    records = Records(piece.select(chosen).collect(), positions, lots.astype(np.uint16))
+    if condition is None:
+        return records
+    return records.where(piece.select(condition).collect().to_series())

@@ -1,0 +1,85 @@
+"""The form in which every reader hands a table over, and the limits on its size."""
+
+import importlib
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_GRAM_COLUMNS
+from fedglm.common.tables.spellings import PADDING
+
+# Limits on the formats that are held in memory. Parquet is scanned, and has neither.
+MOST_BYTES = 4 << 30  # of a file, once unpacked
+MOST_CELLS = 250_000_000
+
+# "mixed" is mostly numbers with some words. "empty" has no values at all.
+Kind = Literal["number", "text", "mixed", "empty"]
+Frame = pl.DataFrame | pl.LazyFrame
+
+
+@dataclass(frozen=True)
+class Table:
+    """Numbers have a numeric type and all else is String. A missing cell is null, never NaN."""
+
+    frame: pl.LazyFrame  # a scan for Parquet, so that a large table need not be held
+    kinds: dict[str, Kind]  # by column, in the table's order, names trimmed
+    rows: int
+    # Columns that cannot be read safely. The error is raised only if a job uses the column.
+    faults: dict[str, FedglmError] = field(default_factory=dict)
+    # For each mixed column, its first words and where they stand. For the site's own log only.
+    words: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Raw:
+    """What a reader found, before the meaning of its text is settled."""
+
+    frame: Frame
+    names: Sequence[str]  # of the frame's columns, in order; empty for one that has no name
+    lines: pl.Series | None = None  # where each row stands in a text file or sheet
+    assume_point: bool = True  # whether 1.234 is a fraction when no other value says
+    marks: Sequence[str] = ()  # the decimal marks shown by columns that are already numbers
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).strip(PADDING).splitlines())
+
+
+def name_key(name: str) -> str:
+    return tidy_name(name).casefold()
+
+
+def check_size(*, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    if columns > MOST_GRAM_COLUMNS:
+        raise FedglmError(
+            "too_large", f"The table has over {MOST_GRAM_COLUMNS:,} columns. Share fewer."
+        )
+    if size > MOST_BYTES or rows * columns > MOST_CELLS:
+        raise FedglmError(
+            "too_large",
+            f"The table is over {MOST_BYTES >> 30} GiB unpacked, or {MOST_CELLS:,} cells. "
+            "Save it as Parquet, which is read in parts.",
+        )
+
+
+def damaged(expected: str, error: object) -> FedglmError:
+    """A library's own words may quote a cell or a path, so they stay private."""
+    return FedglmError(
+        "bad_data",
+        f"The file cannot be read as {expected}: it is cut short, damaged, encrypted or of "
+        "another format. Export it again.",
+        private=str(error),
+    )
+
+
+def optional_library(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise FedglmError(
+            "unsupported", f"Reading this table needs {module}: pip install 'fedglm[{extra}]'."
+        ) from None

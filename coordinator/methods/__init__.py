@@ -1,1 +1,0 @@
-"""The coordinator's half of each method, one module a method."""

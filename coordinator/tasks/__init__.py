@@ -1,0 +1,1 @@
+"""The coordinator's half of each task. `dispatch` is the way in, and each method has its folder."""

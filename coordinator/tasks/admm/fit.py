@@ -1,0 +1,121 @@
+"""admm: sites minimise locally, and the coordinator forms the consensus from masked sums.
+
+common/horizontal/admm.py has the mathematics.
+"""
+
+import math
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.fitting.estimation import Start
+from fedglm.common.fitting.solver import Penalty, not_converged
+from fedglm.common.horizontal.admm import MEMORY, cushion, from_wire, to_wire
+from fedglm.common.horizontal.fit import HorizontalFit
+from fedglm.common.limits import WIDEST_HESSIAN
+from fedglm.common.model.terms import is_penalised
+from fedglm.common.protocol.handshake import penalties_of
+from fedglm.coordinator.tasks.horizontal import prepare
+from fedglm.coordinator.tasks.session import Session
+from fedglm.coordinator.tasks.sites import Sites
+from fedglm.protos.attempt_pb2 import AdmmRound, AdmmStart
+from fedglm.protos.model_pb2 import Model
+from fedglm.protos.result_pb2 import FitResult
+
+_TOLERANCE = 1e-8  # of both residuals, as a change in a typical row's linear predictor
+_STALE = 0.15  # a change in the linear predictor after which curvature is matched afresh
+_MOST_REFRESHES = 6
+# Rounds in which the residual must halve. Separation and nearly collinear columns stall it, and
+# then the solver, which can tell the two apart, takes over.
+_PATIENCE = 10
+
+
+async def run(session: Session, model: Model) -> FitResult:
+    request = session.job.fit
+    pool = await prepare(session, model)
+    diagonal = pool.columns > WIDEST_HESSIAN and is_penalised(penalties_of(request, model))
+    fit = await HorizontalFit.begin(pool, request, session.progress, cross_products=not diagonal)
+    start = await _iterate(session.sites, fit, diagonal)
+    if diagonal:
+        return await fit.summarise(fit.estimation.report_estimates(start.beta), start.beta)
+    return await fit.finish(start)
+
+
+async def _iterate(sites: Sites, fit: HorizontalFit, diagonal: bool) -> Start:
+    estimation, settings, moments = fit.estimation, fit.estimation.settings, fit.estimation.moments
+    columns = np.flatnonzero(estimation.estimable)
+    block = np.ix_(columns, columns)
+    penalty = Penalty(estimation.penalty.l2[columns], estimation.penalty.l1[columns])
+    variance = estimation.family.variance(moments.outcome_mean)
+    point = fit.pool.question(fit.null_model.beta)
+    start = AdmmStart(point=point, columns=columns.tolist(), curvature=variance, diagonal=diagonal)
+    await sites.broadcast("admm_start", start)
+    pooled, gram = fit.null_model.curvature[block], moments.gram[block]
+    await sites.broadcast("pooled_curvature", to_wire(pooled, diagonal))
+
+    z = matched_at = fit.null_model.beta[columns]
+    unit_residual = settings.unit * math.sqrt(variance * moments.weight)
+    tolerance = fit.request.tolerance or _TOLERANCE
+    refreshes = 0 if diagonal else min(_MOST_REFRESHES, fit.spare_hessians)
+    refreshes = 0 if estimation.family.has_dispersion else refreshes  # its curvature is constant
+    mixer, residual, to_beat, idle = _Anderson(), 0.0, math.inf, 0
+    for _ in range(settings.max_rounds):
+        message = AdmmRound(consensus=z.tolist(), mixture=mixer.mixture.tolist())
+        moved = math.sqrt(abs(float((z - matched_at) @ gram @ (z - matched_at))))
+        # While the residual is as large as the move, z may be an overshoot and no place to match.
+        if refreshes and moved > max(_STALE, 2 * residual):
+            await sites.broadcast("refresh", message)
+            fit.pool.hessians -= 1
+            values = await sites.total("curvature", len(to_wire(pooled, diagonal)))
+            await sites.broadcast("pooled_curvature", values)
+            pooled, matched_at, refreshes = from_wire(values, diagonal), z, refreshes - 1
+            mixer, message = _Anderson(), AdmmRound(consensus=z.tolist())
+
+        await sites.broadcast("consensus", message)
+        sums = await sites.total("update", len(z) + len(mixer.mixture) + 1)
+        pull = mixer.mix(sums[: len(z)], sums[len(z) :])
+        coefficient, last = pooled + cushion(pooled), z
+        z = penalty.minimise(coefficient, coefficient @ last - pull, last)
+        primal, dual = sums[-1], (z - last) @ coefficient @ (z - last)
+        residual = math.sqrt(max(primal, dual, 0.0)) / unit_residual
+        estimation.record(residual)
+        to_beat, idle = (residual / 2, 0) if residual < to_beat else (to_beat, idle + 1)
+        if residual <= tolerance or (idle >= _PATIENCE and not diagonal):
+            break
+    else:
+        raise not_converged(settings.max_rounds)
+
+    beta, curvature = np.zeros(fit.pool.columns), np.zeros_like(moments.gram)
+    beta[columns], curvature[block] = z, pooled
+    return Start(beta, curvature)
+
+
+class _Anderson:
+    """Mixes the latest updates with the weights that make their residuals cancel best.
+
+    Only inner products of residuals are needed, and those come through the masked sum.
+    """
+
+    def __init__(self) -> None:
+        self.mixture: Floats = np.empty(0)
+        self._updates: list[Floats] = []
+        self._products: Floats = np.empty((0, 0))
+        self._stepped_back = False
+
+    def mix(self, update: Floats, products: Floats) -> Floats:
+        grown = np.pad(self._products, (0, 1))
+        grown[-1] = grown[:, -1] = products
+        keep = 1 if self._stepped_back or products[-1] <= 0 else MEMORY - 1
+        self._updates, self._products = [*self._updates, update][-keep:], grown[-keep:, -keep:]
+        squares = np.diag(self._products)
+        # Plain ADMM never lets the residual grow, so a mixture that did is taken back.
+        self._stepped_back = len(squares) > 2 and squares[-1] > squares[-2]
+        if self._stepped_back:
+            self.mixture = np.eye(len(squares))[-2]
+        elif len(squares) == 1:
+            self.mixture = np.ones(1)
+        else:
+            steadied = self._products + 1e-8 * np.diag(squares)
+            weights = np.linalg.solve(steadied, np.ones(len(squares)))
+            self.mixture = weights / weights.sum()
+        return np.asarray(self.mixture @ self._updates)

@@ -1,0 +1,100 @@
+"""describe, at the coordinator: each column's pooled summary, within the disclosure rules."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.crypto.masks import WIDE
+from fedglm.common.model.agreement import sorted_levels, spelling_clash, type_clash
+from fedglm.common.names import listed
+from fedglm.common.protocol import describe as place
+from fedglm.common.protocol.rules import Rules
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.protos.result_pb2 import ColumnSummary, Description
+
+
+async def describe(session: Session) -> Description:
+    sites, rules = session.sites, session.rules
+    entries = place.described(session.plan.columns, session.vertical)
+    await session.start_sites()
+    surveys = await sites.gather("levels", ColumnSurvey)
+    for name, survey in surveys.items():
+        if len(survey.columns) != len(entries):
+            raise sites.links[name].malformed("it described other columns than it offered")
+    result = Description(partition="vertical" if session.vertical else "horizontal")
+    result.sites.extend(sites.names)
+    for index, entry in enumerate(entries):
+        reports = {sites.names[i]: surveys[sites.names[i]].columns[index] for i in entry.holders}
+        summary = result.columns.add(name=entry.name, sites=list(reports), kind=_kind(reports))
+        for level in sorted_levels(reports)[: rules.max_levels] if summary.kind == "text" else []:
+            summary.levels.add(name=level)
+        absent = [] if session.vertical else [site for site in sites.names if site not in reports]
+        result.clashes.extend(_clashes(entry.name, reports, absent))
+
+    agreed = [Values(levels=[level.name for level in each.levels]) for each in result.columns]
+    await sites.broadcast("levels", ColumnSurvey(columns=agreed))
+    ends = np.cumsum([place.COUNTS + len(each.levels) for each in agreed], dtype=int)
+    counts = np.split(await sites.total("counts", int(ends.max(initial=0))), ends)[:-1]
+    cleared = [_release(*pair, rules) for pair in zip(result.columns, counts, strict=True)]
+    await sites.broadcast("verdict", np.array(cleared, bool))
+
+    chosen = np.flatnonzero(cleared).tolist()
+    sizes = np.array([counts[index][place.PRESENT] for index in chosen])
+    means = await sites.total("moments", len(chosen), WIDE) / sizes
+    await sites.broadcast("means", means)
+    spreads = np.sqrt(await sites.total("moments", len(chosen), WIDE) / np.maximum(sizes - 1, 1))
+    for index, mean, spread in zip(chosen, means, spreads, strict=True):
+        result.columns[index].mean, result.columns[index].std_dev = mean, spread
+    whole = [each for each in result.columns if each.sites == sites.names and each.present]
+    if whole and not session.vertical:
+        result.rows = whole[0].present + whole[0].missing
+    return result
+
+
+def _kind(reports: Mapping[str, Values]) -> str:
+    kinds = {values.kind for values in reports.values()} - {"empty"}
+    return kinds.pop() if len(kinds) == 1 else "mixed" if kinds else "empty"
+
+
+def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> list[str]:
+    clashes = [type_clash(name, reports), spelling_clash(name, reports)]
+    if absent:
+        clashes.append(f"{name!r} is not offered by {listed(absent)}.")
+    troubles = {
+        "mixed": "is mostly numbers with some text",
+        "empty": "has no values",
+        "unreadable": "cannot be read safely (a fit that uses it says why)",
+    }
+    for kind, trouble in troubles.items():
+        if sites := [site for site, values in reports.items() if values.kind == kind]:
+            clashes.append(f"{name!r} {trouble} at {listed(sites)}.")
+    return [clash for clash in clashes if clash]
+
+
+def _release(summary: ColumnSummary, counts: Floats, rules: Rules) -> bool:
+    """Fills in the counts that the rules allow, and says whether they allow a mean."""
+
+    def small(count: float) -> bool:
+        return 0 < count < rules.min_group
+
+    present, missing = round(counts[place.PRESENT]), round(counts[place.MISSING])
+    named = counts[place.COUNTS :].round().astype(int)
+    summary.more_levels = summary.kind == "text" and named.sum() < present
+    # A site can subtract its own part, so what is left must be the sum of several others.
+    pooled = counts[place.HAS_VALUES] >= 3 and counts[place.UP_TO_MINIMUM] >= 2 * rules.min_rows
+    if 0 < present < rules.min_rows or (counts[place.SMALL_GROUP] and not pooled):
+        return False
+    # Where a count is withheld, so is another from which it could be worked out.
+    if not small(missing):
+        summary.present, summary.missing = present, missing
+    hidden = (
+        int(named.argmin())
+        if named.size and (small(missing) or small(present - named.sum()))
+        else -1
+    )
+    for index, (level, count) in enumerate(zip(summary.levels, named, strict=True)):
+        if index != hidden:
+            level.count = count
+    return summary.kind == "number" and present > 0 and not small(counts[place.DIFFERING])

@@ -1,0 +1,64 @@
+"""One attempt at a job, from the sites' hellos to its outcome."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.ownership import check_vertical
+from fedglm.common.model.terms import expand
+from fedglm.common.protocol.handshake import check_request, choose_method
+from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.methods import method_module
+from fedglm.common.protocol.rules import governing
+from fedglm.coordinator.tasks.describe import describe
+from fedglm.coordinator.tasks.score import score
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.job_pb2 import Job
+from fedglm.protos.result_pb2 import FitResult, Outcome
+
+
+async def run(job: Job, links: Mapping[str, Link], progress: Callable[[str], None]) -> Outcome:
+    session = await Session.open(job, links, progress)
+    if job.HasField("describe"):
+        outcome = Outcome(description=await describe(session))
+    elif job.HasField("score"):
+        outcome = Outcome(scored=await score(session))
+    else:
+        outcome = Outcome(fit=await _fit(session))
+    await session.sites.wait_for("done")
+    if outcome.HasField("fit"):
+        outcome.fit.traffic.extend(session.sites.traffic())
+    return outcome
+
+
+async def _fit(session: Session) -> FitResult:
+    job, request = session.job, session.job.fit
+    model = await asyncio.to_thread(expand, request.model, [c.name for c in session.plan.columns])
+    method = choose_method(request, model, session.hellos)
+    check_request(request, model, governing(method, session.rules))
+    if request.max_bytes:
+        raise FedglmError("unsupported", "Only `fedglm peer` has a budget of bytes. Leave it out.")
+    if session.vertical:
+        check_vertical(request)
+    result: FitResult = await method_module(__package__, method, session.vertical).run(
+        session, model
+    )
+
+    result.job_id, result.study, result.method = job.id, job.study, method
+    result.partition = "vertical" if session.vertical else "horizontal"
+    result.seconds.load, result.seconds.link = session.seconds.load, session.seconds.link
+    await session.sites.each(lambda name, link: link.send("result", _share_of(name, result)))
+    return result
+
+
+def _share_of(site: str, result: FitResult) -> FitResult:
+    """A horizontal site gets every coefficient, and a vertical one those of its own columns."""
+    return FitResult(
+        partition=result.partition,
+        method=result.method,
+        layout=result.layout,
+        converged=result.converged,
+        n=result.n,
+        coefficients=[each for each in result.coefficients if each.site in ("", site)],
+        sites=result.sites,
+    )

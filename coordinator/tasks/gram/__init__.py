@@ -1,0 +1,1 @@
+"""The coordinator's half of `gram`: the dual on the Gram matrix."""

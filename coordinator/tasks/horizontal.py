@@ -1,0 +1,21 @@
+"""The coordinator's part in what every horizontal method shares: agreeing on a design."""
+
+from fedglm.common.horizontal.pool import Pool
+from fedglm.common.limits import MOST_COLUMNS
+from fedglm.common.model.agreement import agree_layout, holders, require_everywhere
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.attempt_pb2 import Survey
+from fedglm.protos.model_pb2 import Model
+
+
+async def prepare(session: Session, model: Model) -> Pool:
+    """Returns once every site holds its design matrix."""
+    sites = session.sites
+    require_everywhere(holders(model, session.plan.columns, sites.names), sites.names)
+    await session.start_sites()
+    surveys = await sites.gather("levels", Survey)
+    layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
+    await sites.broadcast("layout", layout)
+    await sites.wait_for("ready")
+    session.seconds.load += session.lap()
+    return Pool(sites, layout, session.rules)

@@ -1,0 +1,1 @@
+"""The coordinator's half of `newton`: Newton's method on masked sums."""

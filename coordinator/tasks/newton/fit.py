@@ -1,0 +1,46 @@
+"""newton: the solver runs on masked sums of the sites' gradients and Hessians."""
+
+from dataclasses import replace
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.estimation import Start
+from fedglm.common.horizontal.fit import HorizontalFit
+from fedglm.common.horizontal.pool import SAMPLE, PooledLoss
+from fedglm.coordinator.tasks.horizontal import prepare
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.model_pb2 import Model
+from fedglm.protos.result_pb2 import FitResult
+
+_CHEAP_HESSIAN = 2e7  # rows times columns squared, below which a round trip costs more
+
+
+async def run(session: Session, model: Model) -> FitResult:
+    pool = await prepare(session, model)
+    fit = await HorizontalFit.begin(pool, session.job.fit, session.progress, want_sample=True)
+    if pool.sample_weight:
+        return await fit.finish(await _from_sample(fit))
+    if fit.estimation.moments.rows * pool.columns**2 < _CHEAP_HESSIAN:
+        return await fit.finish(fit.null_model, patience=0.0)
+    return await fit.finish(fit.null_model)
+
+
+async def _from_sample(fit: HorizontalFit) -> Start:
+    """A fit to a thirty-second of the rows is so close that its Hessian can steer the rest."""
+    estimation = fit.estimation
+    factor = estimation.moments.weight / fit.pool.sample_weight
+    loss = PooledLoss(fit.pool, fit.loss.noise, SAMPLE, factor)
+    settings = replace(
+        estimation.settings,
+        tolerance=0.1,  # about the subsample's own error
+        max_rounds=12,
+        hessians=fit.spare_hessians // 2,
+        patience=0.0,
+        on_round=lambda step, _: estimation.record(step),
+    )
+    try:
+        solution = await estimation.minimise(loss, fit.null_model, settings)
+    except FedglmError as error:
+        if error.reason != "not_converged":
+            raise
+        return fit.null_model  # the subsample may be separated where the whole is not
+    return Start(solution.beta, solution.curvature)

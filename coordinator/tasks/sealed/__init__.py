@@ -1,0 +1,1 @@
+"""The coordinator's half of `sealed`: Newton's method on secret shares."""

@@ -1,0 +1,58 @@
+"""One attempt at the coordinator: the sites, what they said of themselves, and the clock."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from fedglm.common.crypto.signing import unverified
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_GRAM_COLUMNS
+from fedglm.common.model.agreement import merge_headers
+from fedglm.common.protocol.handshake import is_vertical, strictest_rules
+from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.rules import Rules
+from fedglm.coordinator.tasks.sites import Sites
+from fedglm.protos.attempt_pb2 import Header, Hello, Plan
+from fedglm.protos.job_pb2 import Job, Signed
+from fedglm.protos.result_pb2 import Seconds
+
+
+@dataclass
+class Session:
+    job: Job
+    sites: Sites
+    progress: Callable[[str], None]
+    plan: Plan
+    hellos: list[Hello]
+    rules: Rules  # the strictest of all sites'
+    vertical: bool
+    _mark: float
+    seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
+
+    @classmethod
+    async def open(
+        cls, job: Job, links: Mapping[str, Link], progress: Callable[[str], None]
+    ) -> Self:
+        began, sites = time.perf_counter(), Sites(links)
+        progress("sites are reading their tables")
+        signed = await sites.gather("hello", Signed)
+        columns = merge_headers(await sites.gather("column_names", Header))
+        if len(columns) > 2 * MOST_GRAM_COLUMNS:
+            raise FedglmError("too_large", "The sites offer too many columns. Share fewer.")
+        hellos = [unverified(each, Hello) for each in signed.values()]
+        rules, vertical = strictest_rules(hellos), is_vertical(hellos)
+        plan = Plan(hellos=signed.values(), columns=columns)
+        return cls(job, sites, progress, plan, hellos, rules, vertical, began)
+
+    async def start_sites(self) -> None:
+        """Passes every site's signed hello to all, so that they can share keys with each other.
+
+        A job's own faults are looked for first, or the first site to meet one would be blamed.
+        """
+        await self.sites.broadcast("plan", self.plan)
+
+    def lap(self) -> float:
+        """Seconds since the last lap."""
+        last, self._mark = self._mark, time.perf_counter()
+        return self._mark - last

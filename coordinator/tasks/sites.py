@@ -1,0 +1,71 @@
+"""Talking to all the sites of one attempt at once."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.concurrency import all_of
+from fedglm.common.crypto.masks import STANDARD, Ring
+from fedglm.common.horizontal.pool import ring_for
+from fedglm.common.protocol.link import Link, M, Payload, as_bytes
+from fedglm.protos.attempt_pb2 import Question, Verdict
+from fedglm.protos.result_pb2 import Traffic
+
+T = TypeVar("T")
+
+
+class Sites:
+    def __init__(self, links: Mapping[str, Link]) -> None:
+        self.names = sorted(links)
+        self.links = {name: links[name] for name in self.names}
+        self._asking, self._hearing = asyncio.Lock(), asyncio.Lock()
+
+    async def each(self, step: Callable[[str, Link], Coroutine[Any, Any, T]]) -> dict[str, T]:
+        """Runs the step with every site. The first failure ends them all."""
+        results = await all_of(step(name, link) for name, link in self.links.items())
+        return dict(zip(self.names, results, strict=True))
+
+    async def broadcast(self, label: str, payload: Payload = b"") -> None:
+        data = bytes(as_bytes(payload))
+        await self.each(lambda _, link: link.send(label, data))
+
+    async def gather(self, label: str, kind: type[M]) -> dict[str, M]:
+        return await self.each(lambda _, link: link.receive(label, kind))
+
+    async def wait_for(self, label: str) -> None:
+        await self.each(lambda _, link: link.receive_bytes(label, 0))
+
+    async def total(self, label: str, size: int, ring: Ring = STANDARD) -> Floats:
+        """The sum of the masked values that the sites send next."""
+        limbs = np.zeros((ring.limbs, size), np.int64)
+
+        async def add(_: str, link: Link) -> None:
+            np.add(limbs, await link.receive_array(label, np.uint32, *limbs.shape), out=limbs)
+
+        await self.each(add)
+        return ring.decode(limbs)
+
+    async def ask(self, label: str, question: Question, size: int) -> Floats:
+        """Questions may overlap. The locks are fair, so answers are read in the order asked."""
+        async with self._asking:
+            await self.broadcast(label, question)
+        async with self._hearing:
+            return await self.total(label, size, ring_for(label))
+
+    async def announce(self, verdict: Verdict) -> None:
+        await self.broadcast("verdict", verdict)
+
+    def traffic(self) -> list[Traffic]:
+        own: dict[str, Traffic] = {}
+        theirs = []
+        for name, link in self.links.items():
+            for kind, (messages, size) in link.sent.items():
+                entry = own.setdefault(kind, Traffic(party="coordinator", kind=kind))
+                entry.messages += messages
+                entry.bytes += size
+            for kind, (messages, size) in link.received.items():
+                theirs.append(Traffic(party=name, kind=kind, messages=messages, bytes=size))
+        return [*theirs, *own.values()]

@@ -1,0 +1,87 @@
+"""Matching the sites' tokens. The coordinator never has the key that made them."""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedglm.common.arrays import Flags, Words
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_LINKED_ROWS
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.attempt_pb2 import Linkage
+from fedglm.protos.result_pb2 import SiteRows
+
+_WRAPPED_KEY_BYTES = 48
+
+
+async def link_records(session: Session) -> list[SiteRows]:
+    """Tells each site which of its tokens all sites hold. Token order becomes row order."""
+    sites = session.sites
+    linkages = await sites.gather("row_counts", Linkage)
+    session.seconds.load += session.lap()
+    session.progress("linking records")
+    _check_spelling(linkages)
+    for name, linkage in linkages.items():
+        if not 0 < linkage.complete <= MOST_LINKED_ROWS:
+            raise sites.links[name].malformed("its number of rows is out of range")
+
+    first, *others = sites.links.values()
+    keys = await first.receive_array("group_key", np.uint8, len(others), _WRAPPED_KEY_BYTES)
+    for link, wrapped in zip(others, keys, strict=True):
+        await link.send("group_key", wrapped)
+
+    tokens = await sites.each(
+        lambda name, link: link.receive_array("tokens", np.uint64, 2, linkages[name].complete)
+    )
+    matches = await asyncio.to_thread(intersect, tokens)
+    matched = int(matches[sites.names[0]].sum())
+    if not matched:
+        raise FedglmError(
+            "no_overlap",
+            "No id has a complete row at every site. Check that all sites use the same ids, "
+            "written the same way: ids are text, so 00123 is not 123.",
+        )
+    await sites.each(lambda name, link: link.send("matches", np.packbits(matches[name])))
+    session.seconds.link += session.lap()
+    return [
+        SiteRows(
+            site=name,
+            matched=matched,
+            unmatched=each.complete - matched,
+            incomplete=each.incomplete,
+        )
+        for name, each in linkages.items()
+    ]
+
+
+def intersect(tokens: Mapping[str, Words]) -> dict[str, Flags]:
+    """Each site's tokens are two rows of words, sorted by the first."""
+    fewest = min(tokens.values(), key=lambda own: own.shape[1])
+    common, places = np.ones(fewest.shape[1], bool), {}
+    for name, own in tokens.items():
+        if own is not fewest:
+            index = places[name] = np.searchsorted(own[0][:-1], fewest[0])
+            common &= (own[0][index] == fewest[0]) & (own[1][index] == fewest[1])
+    matches = {name: np.zeros(own.shape[1], bool) for name, own in tokens.items()}
+    for name, flags in matches.items():
+        flags[places[name][common] if name in places else common] = True
+    return matches
+
+
+def _check_spelling(linkages: Mapping[str, Linkage]) -> None:
+    """Ids that are written differently may still match in part, which would go unnoticed."""
+    for (name, one), (other_name, other) in itertools.permutations(linkages.items(), 2):
+        if 0 < one.shortest < other.padded_width:
+            cause = f"have no leading zeros, and those of {other_name} do"
+        elif one.lower_case and not one.upper_case and other.upper_case and not other.lower_case:
+            cause = f"are in lower case, and those of {other_name} in upper case"
+        else:
+            continue
+        raise FedglmError(
+            "bad_data",
+            f"Its ids {cause}. Ids are text, so every site must write them the same way. "
+            "A spreadsheet may have changed them.",
+            name,
+        )

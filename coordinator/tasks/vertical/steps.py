@@ -1,0 +1,85 @@
+"""The coordinator's part in what every vertical method shares: link, and agree on a design."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedglm.common.arrays import Integers
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.agreement import agree_layout, holders
+from fedglm.common.model.coding import coded_terms, term_columns
+from fedglm.common.model.ownership import Owners
+from fedglm.common.protocol.rules import Rules
+from fedglm.coordinator.tasks.session import Session
+from fedglm.coordinator.tasks.vertical.linking import link_records
+from fedglm.protos.attempt_pb2 import Digests, Survey, Verdict
+from fedglm.protos.model_pb2 import Layout, Model
+from fedglm.protos.result_pb2 import FitResult, SiteRows
+
+
+@dataclass(frozen=True)
+class LinkedDesign:
+    layout: Layout
+    owners: Owners
+    rows: int
+    # Where each site's columns stand among the coefficients, which start with any intercept.
+    places: dict[str, Integers]
+    counts: list[SiteRows]
+    rows_digest: bytes
+
+    def describe(self, result: FitResult) -> FitResult:
+        """Adds who holds each coefficient, and what became of each site's rows."""
+        if self.layout.model.intercept:
+            result.coefficients[0].site = self.owners.outcome
+        for site, places in self.places.items():
+            for place in places:
+                result.coefficients[place].site = site
+        result.sites.extend(self.counts)
+        result.rows_digest = self.rows_digest
+        return result
+
+
+async def prepare(session: Session, model: Model, rules: Rules, most_columns: int) -> LinkedDesign:
+    """Returns once every site holds its design matrix."""
+    sites = session.sites
+    owners = Owners.of(model, holders(model, session.plan.columns, sites.names))
+    await session.start_sites()
+    counts = await link_records(session)
+    _check_agreement(await sites.gather("digests", Digests), model)
+    rows_digest = round((await sites.total("rows_digest", 1))[0]).to_bytes(8, "big")
+    layout = agree_layout(model, await sites.gather("levels", Survey), rules, most_columns)
+    await sites.broadcast("layout", layout)
+    await sites.wait_for("ready")
+    session.seconds.load += session.lap()
+
+    widths = [len(term_columns(term)) for term in coded_terms(layout)]
+    owner_of = np.repeat([sites.names.index(owner) for owner in owners.terms], widths)
+    places = {
+        name: np.flatnonzero(owner_of == index) + model.intercept
+        for index, name in enumerate(sites.names)
+    }
+    return LinkedDesign(layout, owners, counts[0].matched, places, counts, rows_digest)
+
+
+async def clear(session: Session) -> int:
+    """Each site applies the rules to its linked rows. Returns how many Hessians all allow."""
+    verdicts = await session.sites.gather("verdict", Verdict)
+    hessians = min(verdict.hessians for verdict in verdicts.values())
+    await session.sites.announce(Verdict(hessians=hessians))
+    return hessians
+
+
+def _check_agreement(digests: Mapping[str, Digests], model: Model) -> None:
+    first: dict[str, tuple[str, bytes]] = {}
+    for site, each in digests.items():
+        for column, digest in sorted(each.columns.items()):
+            other, expected = first.setdefault(column, (site, digest))
+            if digest != expected:
+                what = "outcome" if column == model.outcome.column else "column"
+                raise FedglmError(
+                    "bad_data",
+                    f"Its {what} {column!r} disagrees with that of {other} for some linked people. "
+                    "Have them code it the same way, or offer the column at one site only.",
+                    site,
+                )

@@ -1,0 +1,1 @@
+"""An analyst's requests, and the connection that sends them."""

@@ -1,0 +1,182 @@
+"""An analyst's side of a consortium: send jobs, follow them, and collect what comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
+
+from fedglm.analyst.request import FitOptions, build_fit
+from fedglm.client import Client
+from fedglm.common.errors import FedglmError
+from fedglm.display.notes import pointing_into
+from fedglm.display.text import printable
+from fedglm.formula.parser import write_formula
+from fedglm.protos.analyst_pb2 import JobStatus
+from fedglm.protos.job_pb2 import Describe, Job, Score
+from fedglm.results.description import Description
+from fedglm.results.result import Result
+
+T = TypeVar("T")
+Progress = Callable[[str], None]
+HOUR = 3600.0
+_ID_LENGTH = 32
+
+
+class Scores(NamedTuple):
+    """Where the scores went. The analyst never gets them."""
+
+    recipient: str
+    n: int
+    file: str  # within the recipient's directory
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict()
+
+    def summary(self) -> str:
+        return printable(
+            f"{self.recipient} now has the scores of {self.n:,} people, in {self.file}"
+        )
+
+
+class JobInfo(NamedTuple):
+    id: str
+    study: str
+    task: str  # "fit", "describe" or "score"
+    formula: str | None
+    state: str  # "waiting" or "running", and then "done", "failed" or "cancelled"
+    detail: str  # its progress, or why it failed
+    submitted: datetime
+    finished: datetime | None
+
+
+class StudyInfo(NamedTuple):
+    name: str
+    partition: str
+    sites: list[str]
+    offline: list[str]
+    unapproved: list[str]  # sites that have not shared it with this analyst on the same terms
+
+
+class Connection:
+    """A job outlives the connection, and gives up after `timeout` seconds.
+
+    Wherever a job's id is asked for, its first few characters will do.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def fit(
+        self,
+        study: str,
+        formula: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+        **options: Unpack[FitOptions],
+    ) -> Result:
+        job_id = self.submit(study, formula, timeout=timeout, **options)
+        with pointing_into(formula):
+            return _expect(Result, self.result(job_id, progress))
+
+    def submit(
+        self, study: str, formula: str, *, timeout: float = HOUR, **options: Unpack[FitOptions]
+    ) -> str:
+        """Starts a fit and returns its job's id at once."""
+        return self._client.submit(Job(study=study, fit=build_fit(formula, **options)), timeout)
+
+    def describe(
+        self, study: str, *, timeout: float = HOUR, progress: Progress | None = None
+    ) -> Description:
+        job_id = self._client.submit(Job(study=study, describe=Describe()), timeout)
+        return _expect(Description, self.result(job_id, progress))
+
+    def score(
+        self,
+        study: str,
+        fit_id: str,
+        recipient: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+    ) -> Scores:
+        """Has the sites score their linked people with a vertical fit, for one of the sites."""
+        job = Job(study=study, score=Score(fit_id=self._full_id(fit_id), recipient=recipient))
+        return _expect(Scores, self.result(self._client.submit(job, timeout), progress))
+
+    def result(
+        self, job_id: str, progress: Progress | None = None
+    ) -> Result | Description | Scores:
+        """Waits for the job to end, and raises its error if it failed."""
+        outcome = self._client.wait(self._full_id(job_id), progress)
+        match outcome.WhichOneof("kind"):
+            case "fit":
+                return Result(outcome.fit)
+            case "description":
+                return Description(outcome.description)
+            case "scored":
+                return Scores(outcome.scored.recipient, outcome.scored.n, outcome.scored.file)
+        raise FedglmError("unsupported", "This kind of result is unknown. Upgrade fedglm.")
+
+    def cancel(self, job_id: str) -> JobInfo:
+        """A job that has ended stays as it is."""
+        return _job_info(self._client.cancel(self._full_id(job_id)))
+
+    def job(self, job_id: str) -> JobInfo:
+        found = [s for s in self._client.jobs() if job_id and s.job.id.startswith(job_id)]
+        if len(found) != 1:
+            problem = "More than one job of yours" if found else "No job of yours"
+            raise FedglmError(
+                "not_found", f"{problem} has an id that starts {job_id!r}. See `fedglm jobs`."
+            )
+        return _job_info(found[0])
+
+    def jobs(self) -> list[JobInfo]:
+        """The newest first."""
+        return [_job_info(status) for status in self._client.jobs()]
+
+    def studies(self) -> list[StudyInfo]:
+        return [
+            StudyInfo(s.name, s.partition, list(s.sites), list(s.offline), list(s.unapproved))
+            for s in self._client.studies()
+        ]
+
+    def _full_id(self, start: str) -> str:
+        return start if len(start) == _ID_LENGTH else self.job(start).id
+
+
+def connect(dir: str | PathLike[str]) -> Connection:
+    """`dir` is the folder that `fedglm join` filled."""
+    return Connection(Client(Path(dir).expanduser()))
+
+
+def _expect(kind: type[T], answer: object) -> T:
+    if not isinstance(answer, kind):
+        raise FedglmError("protocol", "The coordinator answered with another kind of result.")
+    return answer
+
+
+def _job_info(status: JobStatus) -> JobInfo:
+    job, failed = status.job, status.HasField("failure")
+    return JobInfo(
+        id=job.id,
+        study=job.study,
+        task=job.WhichOneof("task") or "",
+        formula=write_formula(job.fit.model) if job.HasField("fit") else None,
+        state=status.state,
+        detail=str(FedglmError.from_failure(status.failure)) if failed else status.progress,
+        submitted=datetime.fromtimestamp(status.submitted, UTC),
+        finished=datetime.fromtimestamp(status.finished, UTC) if status.finished else None,
+    )

@@ -1,0 +1,89 @@
+"""The options of a fit, which every entry point shares, and the request that they become."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict, Unpack
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_ROUNDS
+from fedglm.display.notes import pointing_into
+from fedglm.formula.parser import parse_model
+from fedglm.protos.job_pb2 import Fit, Tuning
+
+
+class FitOptions(TypedDict, total=False):
+    """None leaves an option at its default."""
+
+    family: str | None  # "binomial" (the default), "poisson" or "gaussian"
+    l2: float | None  # adds l2/2 * |b|^2 to the summed loss
+    l1: float | None  # adds l1 * |b|_1
+    offset: str | None  # a column, or "log(column)"
+    weights: str | None  # a column
+    event: str | float | None  # the value of a binary outcome that counts as 1
+    complete: Sequence[str] | None  # further columns in which a row must have values
+    method: str | None  # "auto" (the default) or a method's name
+    robust: bool | None  # sandwich standard errors
+    cv: Literal["l2", "l1"] | None  # the penalty to choose by cross-validation
+    folds: int | None  # 2, 5 (the default) or 10
+    penalties: Sequence[float] | None  # the candidates; by default a grid that suits the rows
+    max_rounds: int | None
+    max_bytes: int | None  # peer only
+    tolerance: float | None  # admm and peer
+
+
+def build_fit(formula: str, **options: Unpack[FitOptions]) -> Fit:
+    if unknown := sorted(options.keys() - FitOptions.__optional_keys__):
+        known = ", ".join(FitOptions.__annotations__)
+        raise TypeError(f"{unknown[0]!r} is not an option of a fit. The options are {known}.")
+    if not isinstance(formula, str):
+        raise TypeError("The formula must be text, such as 'y ~ a + b'.")
+    with pointing_into(formula):
+        model = parse_model(
+            formula,
+            family=options.get("family") or "binomial",
+            l2=options.get("l2") or 0,
+            l1=options.get("l1") or 0,
+            offset=options.get("offset"),
+            weights=options.get("weights"),
+            event=options.get("event"),
+            complete=options.get("complete") or (),
+        )
+    return Fit(
+        model=model,
+        method=options.get("method") or "auto",
+        robust=bool(options.get("robust")),
+        tuning=_tuning(options),
+        max_rounds=int(_within("max_rounds", options.get("max_rounds"), MOST_ROUNDS)),
+        max_bytes=int(_within("max_bytes", options.get("max_bytes"), 2**63)),
+        tolerance=_within("tolerance", options.get("tolerance"), 1),
+    )
+
+
+def _tuning(options: FitOptions) -> Tuning | None:
+    penalty, folds, given = options.get("cv"), options.get("folds"), options.get("penalties")
+    candidates = [] if given is None else [float(candidate) for candidate in given]
+    if penalty is None:
+        if folds or candidates:
+            raise _refusal("Folds and penalties belong to cross-validation. Set cv to l2 or l1.")
+        return None
+    if penalty not in ("l2", "l1"):
+        raise _refusal("cv names the penalty to choose: l2 or l1.")
+    if options.get(penalty):
+        raise _refusal(f"Either give {penalty} or let cross-validation choose it, not both.")
+    from fedglm.common.fitting.tuning import check_tuning
+
+    kind = Tuning.L2 if penalty == "l2" else Tuning.L1
+    tuning = Tuning(
+        penalty=kind, folds=int(_within("folds", folds, 10)) or 5, candidates=candidates
+    )
+    check_tuning(tuning)
+    return tuning
+
+
+def _within(name: str, value: float | None, most: int) -> float:
+    if value is not None and not 0 <= value <= most:
+        raise _refusal(f"{name} must be between 0 and {most:,}.")
+    return value or 0
+
+
+def _refusal(message: str) -> FedglmError:
+    return FedglmError("bad_settings", message)

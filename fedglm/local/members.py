@@ -1,0 +1,192 @@
+"""What every local study has: enrolled members, their directories, and a process for each."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.identifiers import COORDINATOR
+from fedglm.common.limits import MOST_SITES
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.frames import as_source
+from fedglm.local.processes import LOG_FILE, Processes
+from fedglm.local.tables import Tables, by_site, unused
+
+# The rest is imported once the launcher has been started, so that both import at the same time.
+if TYPE_CHECKING:
+    from fedglm.local.relay import Relay
+
+DEFAULT_RULES = Rules()
+Scripts = Sequence[str | os.PathLike[str]]
+
+
+class Members(ABC):
+    """A context manager, which leaves no process and no file behind."""
+
+    def __init__(
+        self,
+        tables: Tables,
+        study: str,
+        relay: bool,
+        latency: float,
+        bandwidth: float | None,
+        preload: Scripts,
+    ) -> None:
+        self._tables = by_site(tables)
+        if not self._tables:
+            raise FedglmError("bad_settings", "Give at least one table.")
+        if len(self._tables) > MOST_SITES:
+            raise FedglmError("too_large", f"A study has at most {MOST_SITES} sites.")
+        self.study = study
+        self.sites = list(self._tables)
+        self.analyst = unused("analyst", self.sites)
+        self.fingerprints: dict[str, str] = {}
+        self._network = (latency, bandwidth) if relay or latency or bandwidth else None
+        self._preload = preload
+        self._pids: dict[str, int] = {}
+        self._relays: dict[tuple[str, str], Relay] = {}  # by caller and server
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            self._root = Path(tempfile.mkdtemp(prefix="fedglm-"))
+            self._cleanup.callback(shutil.rmtree, self._root, ignore_errors=True)
+            self._processes = Processes(self._root, self._preload)
+            self._cleanup.callback(self._processes.close)
+            self._set_up()
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @abstractmethod
+    def _set_up(self) -> None: ...
+
+    @abstractmethod
+    def _role(self, name: str) -> str:
+        """A key of `ROLES`."""
+
+    def directory(self, name: str) -> Path:
+        # By number: two names may be one to a file system that ignores case.
+        return self._root / f"party{[COORDINATOR, self.analyst, *self.sites].index(name)}"
+
+    def pid(self, name: str) -> int:
+        return self._pids[name]
+
+    def log(self, name: str) -> str:
+        return (self.directory(name) / LOG_FILE).read_text(errors="replace")
+
+    def start(self, *names: str) -> None:
+        """Returns when a coordinator or a peer listens, or when a site has tried to connect."""
+        for name in self._pids.keys() & names:
+            self.kill(name)
+        parties = [(self._role(name), str(self.directory(name))) for name in names]
+        for name, pid in zip(names, self._processes.ask("start", parties), strict=True):
+            if pid is None:
+                raise FedglmError("internal", f"'{name}' did not start.", private=self.log(name))
+            self._pids[name] = pid
+
+    def stop(self, name: str) -> int:
+        """With SIGTERM. Returns the exit status."""
+        return int(self._processes.ask("end", self._pids.pop(name), signal.SIGTERM))
+
+    def kill(self, name: str) -> None:
+        self._processes.ask("end", self._pids.pop(name), signal.SIGKILL)
+
+    def restart(self, name: str) -> None:
+        if name in self._pids:
+            self.stop(name)
+        self.start(name)
+
+    def _enrol(self, authority: Mapping[str, Any], sites: Mapping[str, Mapping[str, Any]]) -> None:
+        """Takes the entries of the coordinator's settings, and of each site's."""
+        from fedglm.common.files import throwaway
+        from fedglm.common.service.settings import Settings
+        from fedglm.coordinator.storage import settings
+        from fedglm.coordinator.storage.state import State
+        from fedglm.local.parties import enrol
+
+        throwaway.add(self._root)
+        self._cleanup.callback(throwaway.remove, self._root)
+        own = msgspec.convert(authority, settings.Settings)
+        members = {**sites, self.analyst: {}}
+        with State.create(self.directory(COORDINATOR), own) as state:
+            for name, fields in members.items():
+                self.fingerprints[name] = enrol(
+                    state,
+                    self.directory(name),
+                    name,
+                    "site" if name in sites else "analyst",
+                    msgspec.convert({"coordinator": own.address, **fields}, Settings),
+                )
+
+    def _reserve_port(self) -> int:
+        """Linux lets a server share a port with a socket that never listens, and no one else."""
+        holder = self._cleanup.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port: int = holder.getsockname()[1]
+        if sys.platform != "linux":
+            holder.close()
+        return port
+
+    def _route(self, caller: str, server: str, port: int) -> str:
+        if self._network is not None:
+            from fedglm.local.relay import Relay
+
+            relay = self._relays[caller, server] = Relay(port, *self._network)
+            self._cleanup.callback(relay.close)
+            port = relay.port
+        return loopback(port)
+
+    def _relay(self, caller: str, server: str) -> Relay:
+        if (caller, server) not in self._relays:
+            raise ValueError(f"{caller!r} has no relay to {server!r}: name a link, with relay=True")
+        return self._relays[caller, server]
+
+    def _write_study(
+        self,
+        name: str,
+        tables: Mapping[str, Any],
+        id_column: str | None,
+        rules: object,
+        release: object,
+        columns: object = None,
+        where: object = None,
+    ) -> None:
+        terms = {"rules": rules, "release": release, "columns": columns, "where": where}
+        studies = {}
+        for site, table in tables.items():
+            directory = self.directory(site)
+            study = {
+                "name": name,
+                "data": as_source(table, directory / f"{secrets.token_hex(8)}.parquet"),
+                "id_column": id_column,
+                "sites": {each: self.fingerprints[each] for each in tables},
+                "analysts": {self.analyst: self.fingerprints[self.analyst]},
+            }
+            for key, term in terms.items():
+                if (own := term.get(site) if isinstance(term, Mapping) else term) is not None:
+                    study[key] = msgspec.to_builtins(own)
+            studies[str(directory)] = study
+        self._processes.ask("share", studies)
+
+
+def loopback(port: int) -> str:
+    return f"127.0.0.1:{port}"

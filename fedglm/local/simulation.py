@@ -1,0 +1,90 @@
+"""Jobs on local tables, through the real service: a process for each party."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Unpack
+
+from fedglm.analyst.request import FitOptions, build_fit
+from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.rules import NO_RULES, Rules
+from fedglm.display.notes import showing_private
+from fedglm.local.consortium import Consortium
+from fedglm.local.peers import Peers
+
+if TYPE_CHECKING:
+    from fedglm.analyst.connection import Connection, Progress
+    from fedglm.local.tables import Tables
+    from fedglm.local.topology import Topology
+    from fedglm.results.description import Description
+    from fedglm.results.result import Result
+
+_STUDY = "study"
+_TIMEOUT = 24 * 3600  # a dead party fails the job at once, so only honest work takes long
+
+
+def simulate(
+    tables: Tables,
+    formula: str,
+    *,
+    id: str | None = None,
+    rules: bool | Rules = True,
+    topology: Topology | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[FitOptions],
+) -> Result:
+    """Fits `formula` as if each table were a site.
+
+    `tables` holds paths, pandas frames or polars frames, in a list or in a dict by site. With `id`
+    they have different columns of the same people, and without it different people. `topology`
+    is for `method="peer"`: "ring" (the default), "star", "complete", a file of links, or pairs of
+    sites. `FitOptions` lists the other options.
+    """
+    fit = build_fit(formula, **options)  # a typing slip is reported before any process starts
+    if fit.method == "peer":
+        if id is not None:
+            raise FedglmError(
+                "unsupported",
+                "The method peer is for sites that hold different rows. With an id, leave the "
+                "method at auto.",
+            )
+        peers = Peers(tables, "ring" if topology is None else topology, _rules(rules))
+        with showing_private(), peers:
+            return peers.fit(formula, progress=progress, **options)
+    if topology is not None or fit.max_bytes:
+        raise FedglmError(
+            "bad_settings", "A topology and a budget of bytes apply only to the method 'peer'."
+        )
+    with _consortium(tables, id, rules) as connection:
+        return connection.fit(_STUDY, formula, timeout=_TIMEOUT, progress=progress, **options)
+
+
+def describe(
+    tables: Tables,
+    *,
+    id: str | None = None,
+    rules: bool | Rules = True,
+    progress: Progress | None = None,
+) -> Description:
+    """Each column's type, levels, missing values and pooled summary, and clashes between sites."""
+    with _consortium(tables, id, rules) as connection:
+        return connection.describe(_STUDY, timeout=_TIMEOUT, progress=progress)
+
+
+@contextmanager
+def _consortium(tables: Tables, id_column: str | None, rules: bool | Rules) -> Iterator[Connection]:
+    consortium = Consortium(tables, id_column, _rules(rules), study=_STUDY, fail_fast=True)
+    with showing_private(), consortium:
+        from fedglm.analyst.connection import Connection  # only now, so the sites start sooner
+
+        with Connection(consortium.client()) as connection:
+            yield connection
+
+
+def _rules(rules: bool | Rules) -> Rules:
+    if isinstance(rules, bool):
+        return Rules() if rules else NO_RULES
+    if not isinstance(rules, Rules):
+        raise TypeError("rules must be True, False or a fedglm.common.protocol.rules.Rules.")
+    return rules

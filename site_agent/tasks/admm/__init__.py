@@ -1,0 +1,1 @@
+"""A site's half of `admm`: consensus ADMM."""

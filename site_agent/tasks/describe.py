@@ -1,0 +1,109 @@
+"""describe, at a site: types and common levels, then masked counts, then masked moments."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from fedglm.common.arrays import Flags, Floats
+from fedglm.common.crypto.masks import WIDE
+from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.describe import COUNTS, described
+from fedglm.common.protocol.handshake import is_vertical
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.records import Records
+from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.site_agent.rows.counting import Tally, differing, tally_columns
+from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.rows.survey import MOST_DISTINCT, nameable, tally
+from fedglm.site_agent.tasks.session import Session
+
+
+@dataclass
+class _Column:
+    kind: str = ""  # stays empty where the site does not hold the column
+    present: int = 0
+    missing: int = 0
+    levels: Counter[str] = field(default_factory=Counter)
+    tallies: list[Tally] = field(default_factory=list)
+    mean: float = 0.0
+    squares: float = 0.0  # about the mean
+
+    def add(self, other: "_Column") -> None:
+        total, gap = self.present + other.present, other.mean - self.mean
+        if other.present:
+            self.squares += other.squares + gap**2 * self.present * other.present / total
+            self.mean += gap * other.present / total
+        self.present, self.missing = total, self.missing + other.missing
+        self.tallies += other.tallies
+        if len(self.levels) <= MOST_DISTINCT:
+            self.levels.update(other.levels)
+
+    def values(self, rules: Rules) -> Values:
+        named = self.kind == "text" and len(self.levels) <= min(rules.max_levels, MOST_DISTINCT)
+        return Values(kind=self.kind, levels=nameable(self.levels, rules) if named else [])
+
+    def counts(self, levels: Values, rules: Rules) -> list[int]:
+        """In the order of common/protocol/describe.py."""
+        named = [self.levels[level] for level in levels.levels]
+        unusual = differing(self.tallies, rules.min_group)
+        groups = [self.missing, unusual, *named, self.present - sum(named)]
+        small = any(0 < size < rules.min_group for size in groups)
+        small = small or 0 < self.present < rules.min_rows
+        limited = min(self.present, rules.min_rows)
+        return [self.present, self.missing, unusual, limited, self.present > 0, small, *named]
+
+
+async def describe(session: Session) -> None:
+    link, rules, place = session.link, session.rules, session.sites.index(session.name)
+    entries = described(session.plan.columns, is_vertical(session.hellos))
+    own = [entry.name for entry in entries if place in entry.holders]
+    found = await asyncio.to_thread(_summarise, session.table, own, rules)
+    columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
+    await link.send("levels", ColumnSurvey(columns=[column.values(rules) for column in columns]))
+
+    agreed = (await link.receive("levels", ColumnSurvey)).columns
+    counts = [column.counts(levels, rules) for column, levels in zip(columns, agreed, strict=True)]
+    await session.send_masked("counts", np.concatenate([[], *counts]))
+
+    cleared: Flags = await link.receive_array("verdict", np.bool_, len(columns))
+    alone = [len(entry.holders) < 3 for entry in entries]
+    if np.any(cleared & alone & np.array([each[COUNTS - 1] for each in counts], bool)):
+        raise FedglmError("policy", "It was asked for the mean of too small a group.")
+    chosen = [column for column, allowed in zip(columns, cleared, strict=True) if allowed]
+    sizes, means, squares = (
+        np.array([[each.present, each.mean, each.squares] for each in chosen]).reshape(-1, 3).T
+    )
+    await session.send_masked("moments", sizes * means, WIDE)
+    pooled: Floats = await link.receive_array("means", np.float64, len(chosen))
+    await session.send_masked("moments", squares + sizes * (means - pooled) ** 2, WIDE)
+
+
+def _summarise(table: StudyTable, names: list[str], rules: Rules) -> dict[str, _Column]:
+    faulty = {name for name in names if table.own_name(name) in table.table.faults}
+    columns = {
+        name: _Column("unreadable" if name in faulty else table.kind(name)) for name in names
+    }
+    readable = [name for name in names if name not in faulty]
+    for chunk in table.records(readable).map(partial(_look, max(rules.min_group, 1))):
+        for name, more in chunk.items():
+            columns[name].add(more)
+    return columns
+
+
+def _look(cap: int, records: Records) -> dict[str, _Column]:
+    return {series.name: _look_at(series, cap) for series in records.frame}
+
+
+def _look_at(series: pl.Series, cap: int) -> _Column:
+    column = _Column(present=series.count(), missing=series.null_count())
+    if not series.dtype.is_numeric():
+        column.levels = tally(series)
+    elif column.present:
+        values = series.drop_nulls().cast(pl.Float64).to_numpy()
+        column.mean, column.squares = float(values.mean()), float(values.var() * len(values))
+        column.tallies = tally_columns(values[None], None, cap)
+    return column

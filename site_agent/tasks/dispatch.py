@@ -1,0 +1,47 @@
+"""One attempt at an approved job, from the key exchange to the site's stored share."""
+
+import asyncio
+
+from fedglm.common.model.terms import expand
+from fedglm.common.protocol.handshake import (
+    check_request,
+    choose_method,
+    is_vertical,
+)
+from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.methods import method_module
+from fedglm.common.protocol.rules import governing
+from fedglm.protos.job_pb2 import Job
+from fedglm.protos.result_pb2 import FitResult
+from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.control.models import save_model
+from fedglm.site_agent.tasks.describe import describe
+from fedglm.site_agent.tasks.score import score
+from fedglm.site_agent.tasks.session import Session
+
+
+async def run(job: Job, link: Link, context: Context) -> None:
+    session = await Session.open(job, link, context)
+    if job.HasField("describe"):
+        await describe(session)
+    elif job.HasField("score"):
+        await score(session)
+    else:
+        await _fit(session)
+    session.table.check_unchanged()
+    await link.send("done")
+
+
+async def _fit(session: Session) -> None:
+    # The site works out the model and the method from the signed job for itself.
+    request = session.job.fit
+    columns = [column.name for column in session.plan.columns]
+    model = await asyncio.to_thread(expand, request.model, columns)
+    method = choose_method(request, model, session.hellos)
+    check_request(request, model, governing(method, session.rules))
+    await method_module(__package__, method, is_vertical(session.hellos)).run(session, model)
+
+    share = await session.link.receive("result", FitResult)
+    session.table.check_unchanged()
+    share.job_id, share.study = session.job.id, session.context.study.name
+    await asyncio.to_thread(save_model, session.context.directory, share)

@@ -1,0 +1,1 @@
+"""A site's half of `gram`: the dual on the Gram matrix."""

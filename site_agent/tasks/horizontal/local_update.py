@@ -1,0 +1,76 @@
+"""The step that a site takes alone in `admm` and in `peer`."""
+
+import asyncio
+from functools import partial
+
+import numpy as np
+
+from fedglm.common.arrays import Floats, Integers
+from fedglm.common.fitting.estimation import Moments
+from fedglm.common.fitting.objective import Evaluation
+from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.fitting.solver import Penalty, Settings, minimise
+from fedglm.common.horizontal.pool import ALL, rounding_noise
+from fedglm.site_agent.tasks.horizontal import sums
+from fedglm.site_agent.tasks.horizontal.shard import Shard
+
+
+class LocalUpdate:
+    """Minimises the site's loss + (x - anchor)' coefficient (x - anchor) / 2 + any penalty.
+
+    `columns` are the standardised columns that take part. Nothing here leaves the site.
+    """
+
+    def __init__(self, shard: Shard, scaling: Scaling, columns: Integers, start: Floats) -> None:
+        self._shard, self._scaling, self._columns = shard, scaling, columns
+        rows, weight, outcome, squares, _ = map(float, shard.total(sums.totals))
+        # A small site's outcome may be constant, so take the size from its mean square.
+        size = max(squares / weight, outcome / weight, 1e-300) ** 0.5
+        moments = Moments(round(rows), weight, scaling, np.empty(0), 0.5, size)
+        self.noise = rounding_noise(shard.family, moments)
+        unit = size if shard.family.has_dispersion else 1.0
+        self._settings = Settings(round(rows), weight, 1e-11, unit, hessians=Settings.max_rounds)
+        self.estimate = start
+        self._curvature: Floats | None = None  # the latest exact Hessian of the loss alone
+        self._coefficient, self._anchor = np.empty(0), start
+
+    async def solve(
+        self, coefficient: Floats, anchor: Floats, penalty: Penalty | None = None
+    ) -> Floats:
+        self._coefficient, self._anchor = coefficient, anchor
+        own = await self.hessian(self.estimate) if self._curvature is None else self._curvature
+        penalty = penalty or Penalty.none(len(anchor))
+        curvature = own + coefficient
+        solution = await minimise(self, self.estimate, curvature, penalty, self._settings)
+        self.estimate = solution.beta
+        return self.estimate
+
+    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        own = await self.loss(beta, hessian)
+        pull = self._coefficient @ (beta - self._anchor)
+        curvature = None if own.hessian is None else own.hessian + self._coefficient
+        return Evaluation(
+            own.loss + float(pull @ (beta - self._anchor)) / 2, own.gradient + pull, curvature
+        )
+
+    async def loss(self, beta: Floats, hessian: bool) -> Evaluation:
+        full = np.zeros(len(self._scaling.scale))
+        full[self._columns] = beta
+        evaluate = partial(self._shard.evaluate, self._scaling, full, hessian, ALL)
+        point = await asyncio.to_thread(evaluate)
+        if point.hessian is None:
+            return Evaluation(point.loss, point.gradient[self._columns])
+        self._curvature = self._chosen(point.hessian)
+        return Evaluation(point.loss, point.gradient[self._columns], self._curvature)
+
+    async def hessian(self, beta: Floats) -> Floats:
+        await self.loss(beta, hessian=True)
+        assert self._curvature is not None
+        return self._curvature
+
+    async def cross_products(self) -> Floats:
+        products = await asyncio.to_thread(self._shard.total, sums.cross_products)
+        return self._chosen(self._shard.standardised(self._scaling, products))
+
+    def _chosen(self, matrix: Floats) -> Floats:
+        return matrix[np.ix_(self._columns, self._columns)]

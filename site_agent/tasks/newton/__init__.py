@@ -1,0 +1,1 @@
+"""A site's half of `newton`: Newton's method on masked sums."""

@@ -1,0 +1,1 @@
+"""A site's half of `sealed`: Newton's method on secret shares."""
