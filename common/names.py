@@ -1,5 +1,6 @@
 """Column names and levels as people write them."""
 
+import datetime
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -28,8 +29,13 @@ def fold(name: str) -> str:
     return name.strip().casefold()
 
 
-def level_text(value: str | float) -> str:
-    """One spelling for a number, so that 2 and 2.0 are the same level."""
+def level_text(value: str | float | datetime.date) -> str:
+    """One spelling for each value, so that 2 and 2.0, or a day and its midnight, are one level."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.datetime):
+        precision = "auto" if value.microsecond % 1000 or not value.microsecond else "milliseconds"
+        return value.isoformat(" ", precision).removesuffix(" 00:00:00")
     if isinstance(value, float):
         return f"{value + 0.0:.15g}"  # adding zero turns -0.0 into 0.0
     return str(value)

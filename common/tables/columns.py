@@ -25,9 +25,9 @@ _STEPS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "float": lambda column: column.cast(pl.Float64),
     "no_nan": lambda column: column.fill_nan(None),
     "null": lambda column: pl.when(column.is_null() & False).then(pl.lit("")).name.keep(),
-    "boolean": lambda column: spellings.text(column.cast(pl.String)).str.to_uppercase(),
-    "moment": spellings.moment,
-    "utc": lambda column: spellings.moment(column.dt.convert_time_zone("UTC")),
+    "boolean": lambda column: spellings.text(column).str.to_uppercase() == "TRUE",
+    "utc": lambda column: column.dt.convert_time_zone("UTC").dt.replace_time_zone(None),
+    "declared": lambda column: spellings.tidy(column.cast(pl.String)).replace("", None),
     "text": lambda column: spellings.text(column.cast(pl.String)),
     ".": lambda column: spellings.number(column, "."),
     ",": lambda column: spellings.number(column, ","),
@@ -44,7 +44,8 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
 
     id_keys = {key for key, name in names.items() if name_key(name) in exact}
     types = {key: dtype for key, dtype in frame.collect_schema().items() if key not in id_keys}
-    surveys = survey(frame, [key for key, dtype in types.items() if dtype == pl.String])
+    declared = {key for key in types if raw.names[int(key) - 1] in raw.strings}
+    surveys = survey(frame, [k for k in types if types[k] == pl.String and k not in declared])
     plans = {key: plan_typed(dtype) for key, dtype in types.items()}
     plans |= plan_texts(surveys, raw, decimal)
     plans |= _plan_floats(frame, rows, [key for key, dtype in types.items() if dtype.is_float()])
@@ -58,10 +59,14 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
         change, fault, examples[key] = ids.as_text(frame, key)
         changes.append(change)
         plans[key] = Plan("text", fault=fault)
-    frame = _renamed(frame.with_columns(changes) if changes else frame, list(names.values()))
+    frame = frame.with_columns(changes) if changes else frame
+    frame = _renamed(_without_midnights(frame), list(names.values()))
 
     table = Table(frame.lazy(), {name: plans[key].kind for key, name in names.items()}, rows)
+    table.notes.extend(raw.notes)
     for key, name in names.items():
+        if key in types and (coding := raw.codings.get(raw.names[int(key) - 1])):
+            table.codings[name] = coding
         note = _note(examples.get(key, []), raw.lines)
         if fault := _UNNAMED if key in unnamed else plans[key].fault:
             table.faults[name] = FedglmError("bad_data", f"Column '{name}' {fault}", private=note)
@@ -101,6 +106,15 @@ def _renamed(frame: Frame, names: list[str]) -> Frame:
     frame = frame.clone()
     frame.columns = names
     return frame
+
+
+def _without_midnights(frame: Frame) -> Frame:
+    """A spreadsheet cannot tell a date from its midnight. A scan keeps the type it declares."""
+    if isinstance(frame, pl.LazyFrame):
+        return frame
+    moments = frame.select(pl.selectors.datetime())
+    days = [each.dt.date() for each in moments if (each == each.dt.truncate("1d")).all()]
+    return frame.with_columns(days) if days else frame
 
 
 def _plan_floats(frame: Frame, rows: int, keys: list[str]) -> dict[str, Plan]:

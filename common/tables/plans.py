@@ -33,12 +33,14 @@ def plan_typed(dtype: pl.DataType) -> Plan:
     if dtype.is_decimal():
         return Plan("number", "float")
     if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
-        return Plan("text", "text")
+        return Plan("text", "declared")
     if isinstance(dtype, pl.Boolean):
-        return Plan("text", "boolean")
+        return Plan("boolean")
     if isinstance(dtype, pl.Datetime):
-        return Plan("text", "utc" if dtype.time_zone else "moment")
-    if isinstance(dtype, pl.Date | pl.Time):
+        return Plan("date", "utc" if dtype.time_zone else None)
+    if isinstance(dtype, pl.Date):
+        return Plan("date")
+    if isinstance(dtype, pl.Time):
         return Plan("text", "string")
     if isinstance(dtype, pl.Null):
         return Plan("empty", "string")
@@ -73,7 +75,7 @@ def _plan_words(found: Survey, decimal: Mark | None) -> Plan | None:
     if found.count("missing") == cells:
         return Plan("empty", "text")
     if found.count("boolean", "missing") == cells:
-        return Plan("text", "boolean")
+        return Plan("boolean", "boolean")
     if values and found.count(*_DATES) == values:
         return _plan_dates(found)
 
@@ -127,5 +129,5 @@ def _plan_dates(found: Survey) -> Plan:
     elif found.count("either_date") and not (day or month):
         cause = "has dates that may have either the day or the month first"
     else:
-        return Plan("text", "month_first" if month else "day_first")
+        return Plan("date", "month_first" if month else "day_first")
     return Plan("text", "text", f"{cause}. Write them as YYYY-MM-DD.", _DATES[1:])

@@ -73,7 +73,7 @@ def number(cell: pl.Expr, mark: str) -> pl.Expr:
 
 
 def date(cell: pl.Expr, day_first: bool) -> pl.Expr:
-    """ISO text for a tidy cell, or null if it is no date. 01.02.2024 is always day first."""
+    """The moment in a tidy cell, or null if it is no date. 01.02.2024 is always day first."""
     day = cell.str.extract(DATE, 1)
     year_first = day.str.extract("^([0-9]{4}.*)").str.replace_all("[/.]", "-")
     year_last = day.str.extract("(.*[0-9]{4})$")
@@ -83,9 +83,4 @@ def date(cell: pl.Expr, day_first: bool) -> pl.Expr:
     for spelling in spellings:  # not coalesce, which would merge the columns of `cell`
         parsed = parsed.fill_null(spaced.str.to_date(spelling, strict=False))
     clock = cell.str.extract(DATE, 2).fill_null("0:00").str.replace("^([0-9]+:[0-9]+)$", "${1}:00")
-    return moment(parsed.dt.combine(clock.str.to_time("%H:%M:%S%.f", strict=False)))
-
-
-def moment(value: pl.Expr) -> pl.Expr:
-    """Midnight is left off, since a spreadsheet cannot tell it from a date."""
-    return value.dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
+    return parsed.dt.combine(clock.str.to_time("%H:%M:%S%.f", strict=False))

@@ -2,7 +2,7 @@
 
 import importlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,13 +17,26 @@ MOST_BYTES = 4 << 30  # of a file, once unpacked
 MOST_CELLS = 250_000_000
 
 # "mixed" is mostly numbers with some words. "empty" has no values at all.
-Kind = Literal["number", "text", "mixed", "empty"]
+Kind = Literal["number", "text", "boolean", "date", "mixed", "empty"]
 Frame = pl.DataFrame | pl.LazyFrame
 
 
 @dataclass(frozen=True)
+class Coding:
+    """What a file declares about a column's categories. Values are spelt by `level_text`."""
+
+    order: tuple[str, ...] = ()  # of a text column's levels
+    labels: Mapping[str, str] = field(default_factory=dict)  # by code; the column holds the codes
+    partial: bool = False  # some values have no label, so the column is not a set of categories
+
+
+@dataclass(frozen=True)
 class Table:
-    """Numbers have a numeric type and all else is String. A missing cell is null, never NaN."""
+    """A missing cell is null, never NaN.
+
+    Numbers have a numeric type and booleans are Boolean. Dates are Date, or Datetime without a
+    zone if they may have a time of day. All else is String.
+    """
 
     frame: pl.LazyFrame  # a scan for Parquet, so that a large table need not be held
     kinds: dict[str, Kind]  # by column, in the table's order, names trimmed
@@ -32,6 +45,8 @@ class Table:
     faults: dict[str, FedglmError] = field(default_factory=dict)
     # For each mixed column, its first words and where they stand. For the site's own log only.
     words: dict[str, str] = field(default_factory=dict)
+    codings: dict[str, Coding] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what the reader left out, for the operator
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,10 @@ class Raw:
     lines: pl.Series | None = None  # where each row stands in a text file or sheet
     assume_point: bool = True  # whether 1.234 is a fraction when no other value says
     marks: Sequence[str] = ()  # the decimal marks shown by columns that are already numbers
+    # These two go by `names`. Declared strings are never read as numbers, dates or missing.
+    strings: Collection[str] = ()
+    codings: Mapping[str, Coding] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def tidy_name(name: str) -> str:

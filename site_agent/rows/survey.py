@@ -35,7 +35,12 @@ def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) 
                 f"site's operator to correct those cells, or write C({name}) if it is a category.",
                 words,
             )
-        if kind == "text" and not _may_be_text(variable, model):
+        if kind == "date" and variable.transform != Variable.FACTOR:
+            raise _bad_data(
+                f"The column {name!r} holds dates. Leave it out with `- {name}`, write C({name}) "
+                "for a level on each day, or ask the site's operator for a number of days or years."
+            )
+        if kind in ("text", "boolean") and not _may_be_text(variable, model):
             raise _bad_data(f"The column {name!r} holds text where the model needs numbers.")
 
 
@@ -135,7 +140,7 @@ def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
     if variable.transform != Variable.PLAIN:
         return variable.transform == Variable.FACTOR
     is_class = variable == model.outcome and family_named(model.family).binary
-    return is_class or table.kind(variable.column) == "text"
+    return is_class or table.kind(variable.column) in ("text", "boolean")
 
 
 def _bad_data(message: str, private: str = "") -> FedglmError:

@@ -142,16 +142,19 @@ def test_a_list_of_answers_is_not_taken_for_a_decimal(read):
 )
 def test_spellings_of_dates(column, cells):
     table, found = column(*cells, "NA")
-    assert (found, table.faults) == (["2024-01-31", "2024-02-01", None], {})
+    assert (found, table.faults) == (
+        [datetime.date(2024, 1, 31), datetime.date(2024, 2, 1), None],
+        {},
+    )
 
 
 def test_times_are_kept_and_impossible_dates_left_alone(column):
-    assert column("31/01/2024 9:05")[1] == ["2024-01-31 09:05:00"]
+    assert column("31/01/2024 9:05")[1] == [datetime.datetime(2024, 1, 31, 9, 5)]
     assert column("31/02/2024", "13/01/2024")[1] == ["31/02/2024", "13/01/2024"]
 
 
 def test_booleans_in_any_case(column):
-    assert column("true", "False", "TRUE", "")[1] == ["TRUE", "FALSE", "TRUE", None]
+    assert column("true", "False", "TRUE", "")[1] == [True, False, True, None]
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,7 @@ def test_random_tables_survive_random_ways_of_saving(read, seed):
 
     def date():
         value = datetime.date(2000, 1, 1) + datetime.timedelta(rng.randrange(9000))
-        return value.isoformat(), value.strftime(date_format)
+        return value, value.strftime(date_format)
 
     makers = [lambda: number(0), lambda: number(2), lambda: number(3), word, date]
     rows = rng.choice([5, 30, 300])

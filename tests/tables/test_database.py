@@ -1,3 +1,4 @@
+import datetime
 import os
 import shutil
 import sqlite3
@@ -167,9 +168,9 @@ def test_postgres(postgres):
         "id": ["12345678901234567890", "2"],
         "dose": [1.234, None],
         "level": [None, 2.5],
-        "died": ["TRUE", "FALSE"],
-        "day": ["2024-01-31", None],
-        "seen": ["2024-01-31 09:05:00", None],
+        "died": [True, False],
+        "day": [datetime.date(2024, 1, 31), None],
+        "seen": [datetime.datetime(2024, 1, 31, 9, 5), None],
         "town": ["Zürich", None],
     }
 

@@ -62,14 +62,15 @@ def test_parquet_types(read):
         "count": [1, None],
         "level": [None, 2.5],
         "price": [1.25, None],
-        "flag": ["TRUE", "FALSE"],
-        "group": ["1", None],
-        "day": ["2024-01-31", None],
-        "moment": ["2024-01-31", "2024-01-31 09:05:00"],
+        "flag": [True, False],
+        "group": ["1", "NA"],
+        "day": [DAY, None],
+        "moment": [datetime.datetime(2024, 1, 31), datetime.datetime(2024, 1, 31, 9, 5)],
         "digits": [1.234, None],
         "nothing": [None, None],
     }
-    assert list(table.kinds.values()) == ["number"] * 3 + ["text"] * 4 + ["number", "empty"]
+    others = ["boolean", "text", "date", "date", "number", "empty"]
+    assert list(table.kinds.values()) == ["number"] * 3 + others
 
 
 def test_unusable_parquet_columns_are_faults(read):
@@ -122,7 +123,7 @@ def test_parquet_stays_a_scan_that_reads_only_what_is_asked(read):
     scan = part.explain().partition("Parquet SCAN")[2]
     assert "PROJECT 6/7 COLUMNS" in scan
     assert "SLICE" in scan
-    assert part.collect().row(1) == ("501", 250.5, "a", 501.5, "2024-01-31", "TRUE")
+    assert part.collect().row(1) == ("501", 250.5, "a", 501.5, datetime.datetime(2024, 1, 31), True)
 
 
 def test_every_batch_of_a_scan_is_surveyed(read, monkeypatch):
@@ -159,8 +160,8 @@ def test_a_sheet_keeps_every_digit_and_type(read):
     assert values(read(xlsx((2, 1), data=rows), ["id"])) == {
         "ID": ["007", "123456789012"],
         "dose": [pytest.approx(1.2345678901234567e-12, rel=1e-15, abs=0), None],
-        "day": ["2024-01-31"] * 2,
-        "flag": ["TRUE", "FALSE"],
+        "day": [DAY] * 2,
+        "flag": [True, False],
         "typed as text": [2.5, 1000],
         "both": [1.234, 2.5],
     }
@@ -206,7 +207,7 @@ def test_ods(read):
             + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
             + "</table:table></office:document-content>",
         )
-    assert values(read(buffer.getvalue(), name="a.ods")) == {"x": [1.234], "day": ["2024-01-31"]}
+    assert values(read(buffer.getvalue(), name="a.ods")) == {"x": [1.234], "day": [DAY]}
 
 
 def test_workbooks_that_would_fill_memory_are_refused(read, monkeypatch):
@@ -238,7 +239,7 @@ def test_statistical_packages_without_pandas(tmp_path, monkeypatch, suffix):
         "id": ["7", "8"],
         "x": [1.5, None],
         "town": ["Bern", None],
-        "day": ["2024-01-31"] * 2,
+        "day": [DAY] * 2,
     }
 
 
