@@ -11,8 +11,9 @@ from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.aliasing import orthonormal_basis
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective
+from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.solver import Penalty, Settings, Solution, minimise
+from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
 from fedglm.common.model.coding import INTERCEPT, column_names
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import is_penalised
@@ -77,12 +78,12 @@ class Estimation:
         # Standard errors need the Hessian where no row's predictor is more than 1e-5 off. With
         # a penalty no exact Newton step follows, so the search itself must go further.
         usual = 1e-11 if self.penalised else min(1e-7, 1e-5 / math.sqrt(moments.rows))
-        self.settings = Settings(
+        self.settings = SearchPlan(
             rows=moments.rows,
             weight=moments.weight,
             tolerance=max(tolerance, usual),
             unit=(moments.outcome_spread or 1.0) if self.family.has_dispersion else 1.0,
-            max_rounds=max_rounds or Settings.max_rounds,
+            max_rounds=max_rounds or SearchPlan.max_rounds,
             on_round=self.record,
         )
 
@@ -124,53 +125,64 @@ class Estimation:
                 beta[:1],
                 np.array([[variance * moments.weight]]),
                 Penalty.none(1),
-                Settings(moments.rows, moments.weight, 1e-7, self.settings.unit),
+                SearchPlan(moments.rows, moments.weight, 1e-7, self.settings.unit),
             )
             beta[0] = solution.beta[0]
         return Start(beta, variance * moments.weight * moments.gram)
 
-    async def minimise(self, objective: Objective, start: Start, settings: Settings) -> Solution:
-        """Unpenalised fits are solved in `basis`, where collinear columns do no harm."""
+    async def approach(self, objective: Objective, start: Start, plan: SearchPlan) -> Start:
+        """The minimum of an objective that resembles the real one, as a start for `solve`."""
         if self.penalised:
-            return await minimise(objective, start.beta, start.curvature, self.penalty, settings)
+            solution = await minimise(objective, start.beta, start.curvature, self.penalty, plan)
+            return Start(solution.beta, solution.curvature)
+        solution = await self._minimise_in_basis(objective, start, plan)
+        coordinates = self.basis.T @ self.moments.gram
+        return Start(solution.beta, coordinates.T @ solution.curvature @ coordinates)
+
+    async def _minimise_in_basis(
+        self, objective: Objective, start: Start, plan: SearchPlan
+    ) -> Solution:
+        """Collinear columns do no harm in `basis`. The curvature stays there, for `report`."""
         basis = self.basis
-        coordinates = basis.T @ self.moments.gram
         solution = await minimise(
             InBasis(objective, basis),
             np.asarray(np.linalg.solve(basis[self.estimable], start.beta[self.estimable])),
             basis.T @ start.curvature @ basis,
             Penalty.none(basis.shape[1]),
-            settings,
+            plan,
         )
         if solution.unbounded is not None:
             raise self.separation_error(basis @ solution.unbounded)
-        if settings.inference:
-            return replace(solution, beta=basis @ solution.beta)  # `report` inverts it in `basis`
-        curvature = coordinates.T @ solution.curvature @ coordinates
-        return replace(solution, beta=basis @ solution.beta, curvature=curvature)
+        return replace(solution, beta=basis @ solution.beta)
 
     async def solve(
-        self, objective: Objective, start: Start, hessians: int, patience: float = Settings.patience
+        self,
+        objective: Objective,
+        start: Start,
+        hessians: int,
+        patience: float = SearchPlan.patience,
     ) -> Solution:
         model = self.layout.model
         # A loss under log 2 leaves every row on its own side of zero.
         provable = self.layout.HasField("event") and not model.weights
         provable = provable and not model.HasField("offset") and not self.penalised
-        settings = replace(
+        plan = replace(
             self.settings,
             rounds_done=len(self.history),
             hessians=hessians,
             patience=patience,
-            inference=not self.penalised,
+            final_hessian=not self.penalised,
             separated_below=math.log(2) if provable else -math.inf,
         )
-        return await self.minimise(objective, start, settings)
+        if self.penalised:
+            return await minimise(objective, start.beta, start.curvature, self.penalty, plan)
+        return await self._minimise_in_basis(objective, start, plan)
 
     async def try_penalty(self, objective: Objective, start: Start, model: Model) -> Solution:
         """A fit with another model's penalty, close enough to compare deviances."""
         penalty = self.moments.scaling.penalty(model)
-        settings = Settings(self.moments.rows, self.moments.weight, 1e-6, self.settings.unit)
-        return await minimise(objective, start.beta, start.curvature, penalty, settings)
+        plan = SearchPlan(self.moments.rows, self.moments.weight, 1e-6, self.settings.unit)
+        return await minimise(objective, start.beta, start.curvature, penalty, plan)
 
     def report(self, solution: Solution, meat: Floats | None = None) -> FitResult:
         """`meat` is the sum of the rows' squared scores, for sandwich standard errors."""

@@ -7,17 +7,18 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.fitting.estimation import Estimation, InBasis, Start
 from fedglm.common.fitting.objective import Objective
-from fedglm.common.fitting.solver import Penalty, Settings, Solution, minimise
+from fedglm.common.fitting.penalty import Penalty
+from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
 
 
 async def solve_ridge(
-    objective: Objective, start: Start, estimation: Estimation, penalty: Penalty, settings: Settings
+    objective: Objective, start: Start, estimation: Estimation, penalty: Penalty, plan: SearchPlan
 ) -> Solution:
     """Solves in coordinates where the noise is alike in every direction.
 
     Among the columns themselves, noise would hide the gradient between collinear ones.
     """
-    gram, weights = estimation.moments.gram, penalty.l2 / settings.weight
+    gram, weights = estimation.moments.gram, penalty.l2 / plan.weight
     span = _without_aliases(gram, weights, estimation.basis)
     metric = gram + np.diag(weights)
     basis = span @ np.linalg.inv(np.linalg.cholesky(span.T @ metric @ span)).T
@@ -29,7 +30,7 @@ async def solve_ridge(
         coordinates @ start.beta,
         basis.T @ start.curvature @ basis,
         Penalty(np.maximum(l2, 0), np.zeros(len(l2))),
-        settings,
+        plan,
     )
     curvature = coordinates.T @ solution.curvature @ coordinates
     return replace(solution, beta=basis @ solution.beta, curvature=curvature)

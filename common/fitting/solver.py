@@ -1,54 +1,38 @@
-"""The one Newton solver: line search, quasi-Newton updates, stopping and separation.
+"""The one Newton solver, for a convex loss whose exact Hessians are rationed.
 
+Each round minimises a quadratic model of the loss, and searches along the step to that minimum.
+The model's curvature is an exact Hessian when one is worth its cost, and otherwise a BFGS update.
 Lengths are Euclidean, so callers choose coordinates in which a step of length 1 moves a typical
 row's linear predictor by about 1.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
-from fedglm.common.fitting.lasso import minimise_quadratic
+from fedglm.common.fitting.line_search import line_search
 from fedglm.common.fitting.objective import Evaluation, Objective
+from fedglm.common.fitting.penalty import Penalty as Penalty
 
-_LONGEST_STEP = 5.0
-_MOST_TRIALS = 30  # of one line search
+_LONGEST_STEP = 5.0  # or the length of the coefficients, if that is more
 _IDLE_ROUNDS = 8  # without progress, after which only noise is left
+_PROGRESS = 0.9  # a gradient under this share of the shortest so far counts as progress
+_CLEAR_OF_NOISE = 1e3  # times the noise, above which a gradient or a gain is surely real
+_LOSS_ROUNDING = 1e-12  # relative error of a sum over rows
+_DAMPING = 0.01  # share of the curvature's noise that is added to keep it invertible
+_NEGLIGIBLE_MOVE = 1e-3  # in any one row's linear predictor
+_SEPARATED_MOVE = 0.3  # under separation, each Newton step moves some row's predictor by about 1
+_FLAT_SHARE = 1e-4  # of the greatest curvature, under which a direction that still moves is flat
 
 
 @dataclass(frozen=True)
-class Penalty:
-    """l2' b^2 / 2 + l1' |b|."""
+class SearchPlan:
+    """What stays fixed during a search: the size of the problem, when to stop, what to spend."""
 
-    l2: Floats
-    l1: Floats
-
-    @classmethod
-    def none(cls, size: int) -> Self:
-        return cls(np.zeros(size), np.zeros(size))
-
-    def value(self, beta: Floats) -> float:
-        return float(self.l2 @ beta**2 / 2 + self.l1 @ np.abs(beta))
-
-    def minimise(self, curvature: Floats, gradient: Floats, at: Floats) -> Floats:
-        """The minimum of a quadratic model of the loss plus this penalty."""
-        return minimise_quadratic(
-            curvature + np.diag(self.l2), gradient + self.l2 * at, at, self.l1
-        )
-
-    def violation(self, gradient: Floats, beta: Floats) -> float:
-        """The length of the shortest subgradient, which is zero at the minimum only."""
-        pull = gradient + self.l2 * beta + self.l1 * np.sign(beta)
-        return float(np.linalg.norm(np.maximum(np.abs(pull) - self.l1 * (beta == 0), 0)))
-
-
-@dataclass(frozen=True)
-class Settings:
     rows: int
     weight: float  # of all rows together
     tolerance: float  # on the length of a step
@@ -57,153 +41,33 @@ class Settings:
     rounds_done: int = 0  # before this search, which count against `max_rounds`
     hessians: int = 0  # exact ones that may be asked for
     patience: float = 0.25  # ask for one when a step is longer than this share of the last
-    inference: bool = False  # end with an exact Hessian, and look for separation
+    final_hessian: bool = False  # end with an exact Hessian, and look in it for separation
     separated_below: float = -math.inf  # a loss that proves complete separation
     on_round: Callable[[float, float], None] = lambda step, loss: None
+
+
+Settings = SearchPlan
 
 
 @dataclass(frozen=True)
 class Solution:
     beta: Floats
     loss: float
-    curvature: Floats  # the exact Hessian under `inference`, else an estimate
-    hessians_used: int = 0
+    curvature: Floats  # the exact Hessian if the plan asked for it, else an estimate
     # Under separation, columns that span the directions in which the loss falls for ever.
     unbounded: Floats | None = None
 
 
-@dataclass
-class _Search:
-    objective: Objective
-    penalty: Penalty
-    settings: Settings
-    hessians_used: int = field(default=0, init=False)
-
-    @property
-    def spare_hessians(self) -> int:
-        """Beyond the one that inference needs."""
-        return self.settings.hessians - self.hessians_used - self.settings.inference
-
-    def loss_noise(self, loss: float) -> float:
-        return self.objective.noise.loss * self.settings.weight + 1e-12 * abs(loss)
-
-    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
-        self.hessians_used += hessian
-        return await self.objective.evaluate(beta, hessian)
-
-    async def along(
-        self, beta: Floats, here: Evaluation, step: Floats, hessian: bool
-    ) -> tuple[Floats, Evaluation] | None:
-        """A better point on the line, if there is one.
-
-        Near the minimum, rounding hides changes of the loss but not of its slope. So the slope
-        guides the search, and the loss must only not rise.
-        """
-        penalty = self.penalty
-        lasso_slope = penalty.l1 @ (np.abs(beta + step) - np.abs(beta))
-
-        def slope(at: Floats, point: Evaluation) -> float:
-            return float((point.gradient + penalty.l2 * at) @ step + lasso_slope)
-
-        start_slope = slope(beta, here)
-        highest = here.loss + penalty.value(beta) + self.loss_noise(here.loss)
-        longest = max(_LONGEST_STEP * self.settings.unit, float(np.linalg.norm(beta)))
-        limit = longest / float(np.linalg.norm(step))
-        if penalty.l1.any():
-            limit = min(limit, 1.0)  # going further would leave the exact zeros
-        length, best = min(1.0, limit), None
-        for _ in range(_MOST_TRIALS if start_slope < 0 else 0):
-            trial = beta + length * step
-            there = await self.evaluate(trial, hessian)
-            hessian = False
-            steepness = slope(trial, there) / start_slope
-            if steepness >= -0.9 and there.loss + penalty.value(trial) <= highest:
-                best = trial, there
-                if steepness < 0.8 or length >= limit:
-                    break
-                length = min(4 * length, limit)
-            elif best:
-                break
-            else:
-                limit = length = length * min(max(1 / (1 - min(steepness, 0)), 0.1), 0.5)
-        return best
-
-
 async def minimise(
-    objective: Objective, start: Floats, curvature: Floats, penalty: Penalty, settings: Settings
+    objective: Objective, start: Floats, curvature: Floats, penalty: Penalty, plan: SearchPlan
 ) -> Solution:
     """`curvature` is a first estimate of the Hessian."""
-    search = _Search(objective, penalty, settings)
-    noise = objective.noise
-    # Keeps the system solvable where columns are aliased or the likelihood is flat.
-    damping = np.eye(len(start)) * noise.curvature * settings.weight / 100
-    beta, here = start, await search.evaluate(start, hessian=False)
-    last_length, least_violation, idle = math.inf, math.inf, 0
-
-    for done in range(settings.rounds_done, settings.max_rounds):
-        if here.loss < settings.separated_below:
-            return Solution(beta, here.loss, curvature, unbounded=beta[:, None])
-        exact = here.hessian is not None
-        target = penalty.minimise(curvature + damping, here.gradient, beta)
-        step = target - beta
-        length = float(np.linalg.norm(step))
-        settings.on_round(length / settings.unit, here.loss)
-        violation = penalty.violation(here.gradient, beta) / settings.weight
-        stalled = violation <= noise.gradient or idle >= _IDLE_ROUNDS
-        close = length <= settings.tolerance * settings.unit
-
-        # Giving up is convergence only if the step promises no more than noise could hide.
-        promised = abs(step @ here.gradient + penalty.value(target) - penalty.value(beta))
-        stuck = stalled and violation > 1e3 * noise.gradient and not close
-        if stuck and promised > 1e3 * search.loss_noise(here.loss):
-            if exact or search.spare_hessians <= 0:
-                raise not_converged(done + 1)
-            here = await search.evaluate(beta, hessian=True)
-            assert here.hessian is not None
-            curvature, idle = here.hessian, 0
-            continue
-
-        if stalled or close or (exact and length <= _resolution(search, curvature, step)):
-            if settings.inference and exact:
-                flat = _flat_directions(search, curvature, step if stalled else 0 * step)
-                if flat is not None:
-                    return Solution(beta, here.loss, curvature, unbounded=flat)
-            if exact or not settings.inference:
-                if stalled and not exact and not close:
-                    return Solution(beta, here.loss, curvature, search.hessians_used)
-                loss = here.loss + step @ (here.gradient + curvature @ step / 2)
-                return Solution(target, float(loss), curvature, search.hessians_used)
-            if search.spare_hessians < 0:
-                raise _out_of_hessians()
-            # An estimated curvature can make a step look short, so the last Hessian waits
-            # until the gradient itself is down to the noise.
-            if stalled or search.spare_hessians > 0:
-                beta = target if close else beta
-                here = await search.evaluate(beta, hessian=True)
-                assert here.hessian is not None
-                curvature, last_length = here.hessian, math.inf
-                idle = _IDLE_ROUNDS if stalled else idle  # fresh noise must not undo a stall
-                continue
-
-        shrinkage = length / last_length
-        nearly_there = 0 < length * shrinkage <= settings.tolerance * settings.unit
-        refresh = shrinkage >= settings.patience or (settings.inference and nearly_there)
-        found = await search.along(beta, here, step, refresh and search.spare_hessians > 0)
-        if found is None:
-            idle = _IDLE_ROUNDS
-            continue
-        moved, there = found
-        if there.hessian is None:
-            curvature = _bfgs(curvature, moved - beta, there.gradient - here.gradient)
-        else:
-            curvature = there.hessian
-        fall = here.loss + penalty.value(beta) - there.loss - penalty.value(moved)
-        progress = violation < 0.9 * least_violation or fall > search.loss_noise(here.loss)
-        idle = 0 if progress else idle + 1
-        least_violation = min(least_violation, violation)
-        beta, here, last_length = moved, there, length
-
-    raise not_converged(settings.max_rounds)
+    here = await objective.evaluate(start, False)
+    search = _Search(objective, penalty, plan, start, here, curvature)
+    for number in range(plan.rounds_done + 1, plan.max_rounds + 1):
+        if solution := await search.round(number):
+            return solution
+    raise not_converged(plan.max_rounds)
 
 
 def not_converged(rounds: int) -> FedglmError:
@@ -214,41 +78,208 @@ def not_converged(rounds: int) -> FedglmError:
     )
 
 
-def _resolution(search: _Search, hessian: Floats, step: Floats) -> float:
-    """The step that noise in the gradient alone would cause, while that is still negligible."""
-    curvature = step @ hessian @ step / (step @ step) / search.settings.weight
-    blur = search.objective.noise.gradient / max(float(curvature), 1e-300)
-    return blur if blur * math.sqrt(search.settings.rows) < 1e-3 * search.settings.unit else 0.0
+@dataclass(frozen=True)
+class _Proposal:
+    """The step to the minimum of the quadratic model, and what it says of convergence."""
+
+    target: Floats
+    step: Floats
+    length: float
+    violation: float  # the length of the penalised gradient, per unit of weight
+    close: bool  # the step is within the tolerance
+    stalled: bool  # the gradient is down to its noise, or rounds have stopped helping
 
 
-def _flat_directions(search: _Search, hessian: Floats, step: Floats) -> Floats | None:
-    """Directions with no curvature to speak of, at a point where the gradient has vanished.
+@dataclass
+class _Search:
+    """The state that changes from round to round."""
 
-    Under separation, gradient and curvature fade together, so Newton's step still moves the
-    separated rows by about 1. Large linear predictors alone leave curvature in every direction.
-    """
-    settings, noise = search.settings, search.objective.noise
-    floor = max(noise.curvature, 3 * noise.gradient * math.sqrt(settings.rows) / settings.unit)
-    still_moving = np.linalg.norm(step) * math.sqrt(settings.rows) > 0.3 * settings.unit
-    curvatures = np.linalg.eigvalsh(hessian) / settings.weight
-    if curvatures[0] > floor and not (still_moving and curvatures[0] < 1e-4 * curvatures[-1]):
+    objective: Objective
+    penalty: Penalty
+    plan: SearchPlan
+    beta: Floats
+    here: Evaluation  # at `beta`
+    curvature: Floats
+    hessians_used: int = 0
+    last_length: float = math.inf
+    least_violation: float = math.inf
+    idle_rounds: int = 0
+
+    def __post_init__(self) -> None:
+        self._noise = self.objective.noise  # at the start, so that the goal does not move
+
+    async def round(self, number: int) -> Solution | None:
+        if self.here.loss < self.plan.separated_below:
+            return self._stop_here(unbounded=self.beta[:, None])
+        proposal = self._propose()
+        self.plan.on_round(proposal.length / self.plan.unit, self.here.loss)
+        if self._is_stuck(proposal):
+            # Only a poor estimate of the curvature can be put right.
+            if self._exact or self._spare_hessians <= 0:
+                raise not_converged(number)
+            await self._restart(self.beta)
+            self.idle_rounds = 0
+        elif not self._has_arrived(proposal):
+            await self._advance(proposal)
+        elif self._exact or not self.plan.final_hessian:
+            return self._conclude(proposal)
+        else:
+            await self._seek_final_hessian(proposal)
         return None
-    curvatures, directions = np.linalg.eigh(hessian / settings.weight)
-    return np.asarray(directions[:, curvatures <= 10 * max(floor, curvatures[0])], np.float64)
+
+    @property
+    def _exact(self) -> bool:
+        """Whether `curvature` is the Hessian at `beta`."""
+        return self.here.hessian is not None
+
+    @property
+    def _spare_hessians(self) -> int:
+        """Beyond the final one."""
+        return self.plan.hessians - self.hessians_used - self.plan.final_hessian
+
+    @property
+    def _loss_noise(self) -> float:
+        return self.objective.noise.loss * self.plan.weight + _LOSS_ROUNDING * abs(self.here.loss)
+
+    async def _evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        """The one place that takes an exact Hessian."""
+        self.hessians_used += hessian
+        return await self.objective.evaluate(beta, hessian)
+
+    def _move(self, beta: Floats, there: Evaluation) -> None:
+        if there.hessian is None:
+            change = there.gradient - self.here.gradient
+            self.curvature = _bfgs(self.curvature, beta - self.beta, change)
+        else:
+            self.curvature = there.hessian
+        self.beta, self.here = beta, there
+
+    async def _restart(self, beta: Floats) -> None:
+        self._move(beta, await self._evaluate(beta, hessian=True))
+
+    def _propose(self) -> _Proposal:
+        plan, gradient = self.plan, self.here.gradient
+        damping = np.eye(len(gradient)) * self._noise.curvature * plan.weight * _DAMPING
+        target = self.penalty.minimise(self.curvature + damping, gradient, self.beta)
+        step = target - self.beta
+        length = float(np.linalg.norm(step))
+        violation = self.penalty.violation(gradient, self.beta) / plan.weight
+        close = length <= plan.tolerance * plan.unit
+        stalled = violation <= self._noise.gradient or self.idle_rounds >= _IDLE_ROUNDS
+        return _Proposal(target, step, length, violation, close, stalled)
+
+    def _is_stuck(self, proposal: _Proposal) -> bool:
+        """A stall is convergence only if the step promises no more than noise could hide."""
+        penalty_change = self.penalty.value(proposal.target) - self.penalty.value(self.beta)
+        promised = abs(proposal.step @ self.here.gradient + penalty_change)
+        return bool(
+            proposal.stalled
+            and not proposal.close
+            and proposal.violation > _CLEAR_OF_NOISE * self._noise.gradient
+            and promised > _CLEAR_OF_NOISE * self._loss_noise
+        )
+
+    def _has_arrived(self, proposal: _Proposal) -> bool:
+        if proposal.stalled or proposal.close:
+            return True
+        return self._exact and proposal.length <= self._blur(proposal.step)
+
+    def _blur(self, step: Floats) -> float:
+        """The step that noise in the gradient alone would cause, while that is negligible."""
+        curvature = step @ self.curvature @ step / (step @ step) / self.plan.weight
+        blur = self.objective.noise.gradient / max(float(curvature), np.finfo(float).tiny)
+        return blur if self._largest_move(blur) < _NEGLIGIBLE_MOVE else 0.0
+
+    def _largest_move(self, length: float) -> float:
+        """The most that a step of this length can change one row's linear predictor."""
+        return length * math.sqrt(self.plan.rows) / self.plan.unit
+
+    async def _advance(self, proposal: _Proposal) -> None:
+        """Searches along the step. Only the first trial may carry a Hessian."""
+        hessian = self._wants_hessian(proposal) and self._spare_hessians > 0
+
+        async def trial(beta: Floats) -> Evaluation:
+            nonlocal hessian
+            asked, hessian = hessian, False
+            return await self._evaluate(beta, asked)
+
+        longest = max(_LONGEST_STEP * self.plan.unit, float(np.linalg.norm(self.beta)))
+        found = await line_search(
+            trial, self.penalty, self.beta, self.here, proposal.step, longest, self._loss_noise
+        )
+        if found is None:
+            self.idle_rounds = _IDLE_ROUNDS
+            return
+        beta, there = found
+        before = self.here.loss + self.penalty.value(self.beta)
+        fall = before - there.loss - self.penalty.value(beta)
+        progress = proposal.violation < _PROGRESS * self.least_violation or fall > self._loss_noise
+        self.idle_rounds = 0 if progress else self.idle_rounds + 1
+        self.least_violation = min(self.least_violation, proposal.violation)
+        self.last_length = proposal.length
+        self._move(beta, there)
+
+    def _wants_hessian(self, proposal: _Proposal) -> bool:
+        """When steps shrink too slowly, or when the next point is likely to be the last."""
+        plan, shrinkage = self.plan, proposal.length / self.last_length
+        nearly_there = 0 < proposal.length * shrinkage <= plan.tolerance * plan.unit
+        return shrinkage >= plan.patience or (plan.final_hessian and nearly_there)
+
+    async def _seek_final_hessian(self, proposal: _Proposal) -> None:
+        if self._spare_hessians < 0:
+            raise FedglmError(
+                "policy",
+                "The fit needs more exact Hessians than the disclosure rules allow for its "
+                "smallest group. Merge rare levels, or drop the rarest term.",
+            )
+        if self._spare_hessians == 0 and not proposal.stalled:
+            # An estimated curvature can make a step look short, so the very last Hessian waits
+            # until the gradient itself is down to the noise.
+            await self._advance(proposal)
+            return
+        await self._restart(proposal.target if proposal.close else self.beta)
+        self.last_length = math.inf
+        if proposal.stalled:
+            self.idle_rounds = _IDLE_ROUNDS  # fresh noise must not undo a stall
+
+    def _conclude(self, proposal: _Proposal) -> Solution:
+        """Takes the last step unseen, unless it is the guess of a search that has stalled."""
+        if self.plan.final_hessian and (flat := self._flat_directions(proposal)) is not None:
+            return self._stop_here(unbounded=flat)
+        if proposal.stalled and not self._exact and not proposal.close:
+            return self._stop_here()
+        step = proposal.step
+        loss = self.here.loss + step @ (self.here.gradient + self.curvature @ step / 2)
+        return Solution(proposal.target, float(loss), self.curvature)
+
+    def _stop_here(self, unbounded: Floats | None = None) -> Solution:
+        return Solution(self.beta, self.here.loss, self.curvature, unbounded)
+
+    def _flat_directions(self, proposal: _Proposal) -> Floats | None:
+        """Directions with no curvature to speak of, at a point where the gradient has vanished.
+
+        Under separation, gradient and curvature fade together, so Newton's step still moves the
+        separated rows by about 1. Large linear predictors alone leave curvature in every direction.
+        """
+        noise, hessian = self.objective.noise, self.curvature / self.plan.weight
+        # Under this curvature, noise in the gradient alone would move a row as separation does.
+        floor = max(noise.curvature, 3 * self._largest_move(noise.gradient))
+        moving = proposal.stalled and self._largest_move(proposal.length) > _SEPARATED_MOVE
+        least, greatest = np.linalg.eigvalsh(hessian)[[0, -1]]
+        if least > floor and not (moving and least < _FLAT_SHARE * greatest):
+            return None
+        curvatures, directions = np.linalg.eigh(hessian)
+        as_flat = curvatures <= 10 * max(floor, curvatures[0])  # to within an order of magnitude
+        return np.asarray(directions[:, as_flat], np.float64)
 
 
 def _bfgs(curvature: Floats, moved: Floats, change: Floats) -> Floats:
+    """The curvature, corrected to agree with the `change` of the gradient over `moved`."""
     expected = curvature @ moved
     seen, predicted = change @ moved, expected @ moved
-    # A change that is mostly rounding points anywhere, and would claim a huge curvature.
-    if not (0 < predicted < 1e8 * seen and change @ change < 1e3 * seen * np.trace(curvature)):
+    # A change that is mostly rounding points anywhere. It shows as a curvature that has all but
+    # vanished along the move, or as one far above that of all directions together.
+    vanished = not 0 < predicted < 1e8 * seen
+    if vanished or not change @ change < 1e3 * seen * np.trace(curvature):
         return curvature
     return curvature + np.outer(change, change / seen) - np.outer(expected, expected / predicted)
-
-
-def _out_of_hessians() -> FedglmError:
-    return FedglmError(
-        "policy",
-        "The fit needs more exact Hessians than the disclosure rules allow for its smallest "
-        "group. Merge rare levels, or drop the rarest term.",
-    )

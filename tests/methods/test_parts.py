@@ -13,7 +13,8 @@ from samples import refusal
 from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
 from fedglm.common.fitting.lasso import minimise_quadratic
 from fedglm.common.fitting.objective import Evaluation, Noise
-from fedglm.common.fitting.solver import Penalty, Settings, minimise
+from fedglm.common.fitting.penalty import Penalty
+from fedglm.common.fitting.solver import SearchPlan, minimise
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand
@@ -118,7 +119,7 @@ def test_a_search_that_cannot_move_is_never_called_converged():
             return Evaluation(50 * (beta - 1) @ (beta - 1), 100 * (beta - 1), curvature)
 
     def search(hessians):
-        limits = Settings(100, 100.0, 1e-9, hessians=hessians)
+        limits = SearchPlan(100, 100.0, 1e-9, hessians=hessians)
         uphill = -100 * np.eye(2)
         return asyncio.run(minimise(Bowl(), np.zeros(2), uphill, Penalty.none(2), limits))
 

@@ -38,9 +38,8 @@ async def _from_sample(fit: HorizontalFit) -> Start:
         on_round=lambda step, _: estimation.record(step),
     )
     try:
-        solution = await estimation.minimise(loss, fit.null_model, settings)
+        return await estimation.approach(loss, fit.null_model, settings)
     except FedglmError as error:
         if error.reason != "not_converged":
             raise
         return fit.null_model  # the subsample may be separated where the whole is not
-    return Start(solution.beta, solution.curvature)

@@ -15,7 +15,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.ridge import solve_ridge
-from fedglm.common.fitting.solver import Settings
+from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.model.families import FAMILIES
 
 _NODES, _WEIGHTS = hermegauss(96)
@@ -29,20 +29,20 @@ async def first_guess(estimation: Estimation, slope: Floats, null_model: Start) 
     if not model.intercept or model.HasField("offset"):
         return None
     loss = NormalLoss(moments.rows, moments.rows * moments.gram, slope)
-    settings = Settings(moments.rows, moments.weight, 1e-3, max_rounds=8, hessians=8, patience=0)
+    plan = SearchPlan(moments.rows, moments.weight, 1e-3, max_rounds=8, hessians=8, patience=0)
     try:
         if estimation.penalised:
-            guess = await solve_ridge(loss, null_model, estimation, estimation.penalty, settings)
+            beta = (await solve_ridge(loss, null_model, estimation, estimation.penalty, plan)).beta
         else:
-            guess = await estimation.minimise(loss, null_model, settings)
+            beta = (await estimation.approach(loss, null_model, plan)).beta
     except FedglmError:  # a normal predictor could not fit this well, so there is no minimum
         return None
-    if loss.spread(guess.beta) > _WIDEST_SPREAD:
+    if loss.spread(beta) > _WIDEST_SPREAD:
         return None
     # The search may have taken its own at a wider spread, where the nodes are too far apart.
-    curvature = (await loss.evaluate(guess.beta, hessian=True)).hessian
+    curvature = (await loss.evaluate(beta, hessian=True)).hessian
     assert curvature is not None
-    return Start(guess.beta, curvature)
+    return Start(beta, curvature)
 
 
 @dataclass(frozen=True)
