@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     from fedglm.display.text import Grid, figure
     from fedglm.local import example
     from fedglm.local.simulation import simulate
-    from fedglm.results import summary
+    from fedglm.report import summary
 
     patients = example.patients()
     by_columns, by_rows = example.by_columns(patients), example.by_rows(patients)
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             cells = f"{estimate:.7f}", f"{expected:.7f}", figure(term.std_error) or "-"
             rows.append([term.term, term.site or "all", *cells])
         print(Grid(["Term", "Site", "Federated", "Pooled", "Std. error"], rows, names=2))
-        print(f"\nLargest difference {difference:.1e}. {summary.effort(result)}", flush=True)
+        print(f"\nLargest difference {difference:.1e}. {summary.effort(result.fit)}", flush=True)
         worst = max(worst, difference)
     print("\nNext: `fedglm demo --data tables` writes these files, for `fedglm simulate`.")
     return 0 if worst <= LARGEST_DIFFERENCE else 1

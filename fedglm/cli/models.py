@@ -17,8 +17,8 @@ def run(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
     from fedglm.common.errors import FedglmError
     from fedglm.common.service.settings import load_settings
-    from fedglm.display.text import printable, shorten
-    from fedglm.results import summary
+    from fedglm.display.text import printable
+    from fedglm.report import summary
     from fedglm.results.result import Result
     from fedglm.site_agent.control.models import list_models
 
@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> None:
         show_json({"models": [{key: fields[key] for key in kept} for fields in everything]})
         return
     for share in shares:
-        print(printable(f"Study {share.study}, job {share.job_id}: {summary.origin(share)}"))
-        print(printable(shorten(share.formula, summary.LONGEST_SHOWN_FORMULA)))
-        print(f"\n{summary.coefficients(share)}\n")
+        print(printable(f"Study {share.study}, job {share.job_id}: {summary.origin(share.fit)}"))
+        print(printable(summary.formula(share.fit)))
+        print(f"\n{summary.coefficients(share.fit)}\n")
     if not shares:
         print("This site has taken part in no fit yet.")

@@ -36,7 +36,7 @@ def compare(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
     from fedglm.common.errors import FedglmError
     from fedglm.display.text import Grid, count, decimals, shorten
-    from fedglm.results.inference import rank
+    from fedglm.inference.estimates import rank
     from fedglm.results.result import Result, load
 
     def find(name: str) -> Result:
@@ -66,10 +66,10 @@ def predict(args: argparse.Namespace) -> None:
     from fedglm.cli.output import refuse_overwriting, say
     from fedglm.common.tables.export import write_csv
     from fedglm.display.text import counted
+    from fedglm.inference.prediction import predictions
+    from fedglm.report.summary import cut_short
     from fedglm.results.model_file import write_whole
-    from fedglm.results.prediction import predictions
     from fedglm.results.result import load
-    from fedglm.results.summary import cut_short
 
     refuse_overwriting([args.model, args.data], args.out)
     model = load(args.model)
@@ -83,7 +83,7 @@ def predict(args: argparse.Namespace) -> None:
     if blank := frame["prediction"].null_count():
         say(f"No prediction for {counted(blank, 'row')} with a missing value.")
     if not model.converged:
-        say(f"This model did not converge. {cut_short(model)}")
+        say(f"This model did not converge. {cut_short(model.fit)}")
 
 
 def report(args: argparse.Namespace) -> None:

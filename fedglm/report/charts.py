@@ -4,25 +4,23 @@ import math
 from itertools import accumulate
 
 from fedglm.common.model.coding import INTERCEPT
-from fedglm.common.model.families import FAMILIES
 from fedglm.display.markup import Markup, tag
 from fedglm.display.text import shorten
-from fedglm.protos.result_pb2 import ScoreBin
+from fedglm.inference.estimates import Estimate, estimates, finite, ratio_name
+from fedglm.protos.result_pb2 import FitResult, ScoreBin
+from fedglm.report import summary
 from fedglm.report.axes import Axis, Chart, picture
-from fedglm.results import summary
-from fedglm.results.inference import Estimate, finite
-from fedglm.results.result import Result
 
 MOST_FOREST_ROWS = 40
 CALIBRATION_GROUPS = 10
 NOTHING = Markup("")
 
 
-def forest(result: Result) -> Markup:
-    rows = [row for row in result.terms if row.term != INTERCEPT and row.estimate is not None]
+def forest(fit: FitResult) -> Markup:
+    rows = [row for row in estimates(fit) if row.term != INTERCEPT and row.estimate is not None]
     if not rows:
         return NOTHING
-    ratio_name = FAMILIES[result.family].ratio_name
+    name = ratio_name(fit)
     caption = "Dots are estimates, per unit of each column."
     if any(row.ci_low is not None for row in rows):
         caption += (
@@ -34,12 +32,12 @@ def forest(result: Result) -> Markup:
         kept = set(strongest[:MOST_FOREST_ROWS])
         rows = [row for row in rows if row in kept]
 
-    scale = 1 / math.log(10) if ratio_name else 1
+    scale = 1 / math.log(10) if name else 1
     spans = [[scale * value for value in _span(row)] for row in rows]
     # One vague term should not squash the rest, so its interval may run off the plot.
     reach = 3 * max(abs(middle) for _, middle, _ in spans) or 1
     ends = [0, *(min(max(value, -reach), reach) for span in spans for value in span)]
-    axis = Axis.around((ratio_name or "estimate").capitalize(), ends, bool(ratio_name))
+    axis = Axis.around((name or "estimate").capitalize(), ends, bool(name))
 
     left, right, pitch = 250, 760, 24
     bottom = pitch * len(rows) + 6
@@ -59,13 +57,13 @@ def forest(result: Result) -> Markup:
             tag("text", shorten(row.term, 34), tag("title", row.term), x=0, y=y + 4, class_="term"),
             tag("line", x1=low, x2=high, y1=y, y2=y, class_="curve"),
             tag("circle", cx=middle, cy=y, r=4.2, class_="dot" if filled else "dot hollow"),
-            tag("text", _words(row, bool(ratio_name)), x=1000, y=y + 4, class_="term value"),
+            tag("text", _words(row, bool(name)), x=1000, y=y + 4, class_="term value"),
         ]
     return _figure("Effects", picture("Forest plot", 1000, bottom + 42, marks), caption)
 
 
-def roc(result: Result) -> Markup:
-    bins = _bins(result)[::-1]
+def roc(fit: FitResult) -> Markup:
+    bins = _bins(fit)[::-1]
     events = [0.0, *accumulate(group.events for group in bins)]
     others = [0.0, *accumulate(group.total - group.events for group in bins)]
     if not (events[-1] > 0 and others[-1] > 0):
@@ -78,12 +76,12 @@ def roc(result: Result) -> Markup:
         chart.path([(0, 0), (1, 1)], "guide"),
         chart.path(points, "curve"),
     )
-    auc = "" if result.auc is None else f"AUC {result.auc:.3f}. "
+    auc = f"AUC {fit.validation.auc:.3f}. " if fit.validation.HasField("auc") else ""
     return _figure("ROC", drawing, f"{auc}From {len(bins):,} bins of the rows that were fitted.")
 
 
-def calibration(result: Result) -> Markup:
-    bins = _bins(result)
+def calibration(fit: FitResult) -> Markup:
+    bins = _bins(fit)
     if not bins:
         return NOTHING
     everyone, before = sum(group.total for group in bins), 0.0
@@ -108,8 +106,8 @@ def calibration(result: Result) -> Markup:
     return _figure("Calibration", drawing, caption)
 
 
-def convergence(result: Result) -> Markup:
-    steps = enumerate((step.residual for step in result.fit.history), 1)
+def convergence(fit: FitResult) -> Markup:
+    steps = enumerate((step.residual for step in fit.history), 1)
     points = [(number, math.log10(value)) for number, value in steps if 0 < value < math.inf]
     if not points:
         return NOTHING
@@ -123,8 +121,8 @@ def convergence(result: Result) -> Markup:
     return _figure("Convergence", drawing, caption)
 
 
-def cross_validation(result: Result) -> Markup:
-    tried = [c for c in result.fit.tuning if math.isfinite(c.penalty + c.deviance + c.std_error)]
+def cross_validation(fit: FitResult) -> Markup:
+    tried = [c for c in fit.tuning if math.isfinite(c.penalty + c.deviance + c.std_error)]
     tried = sorted((c for c in tried if c.penalty > 0), key=lambda c: c.penalty)
     if not tried:
         return NOTHING
@@ -135,7 +133,7 @@ def cross_validation(result: Result) -> Markup:
         Axis.around("Penalty", (x for x, _ in points), logarithmic=True),
         Axis.around("Held-out deviance per row", (y for bar in bars for _, y in bar)),
     )
-    chosen = [point for point, c in pairs if summary.is_chosen(result, c.penalty)]
+    chosen = [point for point, c in pairs if summary.is_chosen(fit, c.penalty)]
     drawing = chart.draw(
         "Cross-validation",
         *(chart.path(bar, "bar") for bar in bars),
@@ -147,8 +145,8 @@ def cross_validation(result: Result) -> Markup:
     return _figure("Cross-validation", drawing, caption)
 
 
-def _bins(result: Result) -> list[ScoreBin]:
-    bins = result.fit.validation.bins
+def _bins(fit: FitResult) -> list[ScoreBin]:
+    bins = fit.validation.bins
     return [b for b in bins if b.total > 0 and finite(b.total + b.events + b.predicted) is not None]
 
 

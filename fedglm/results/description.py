@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from fedglm.display import text
 from fedglm.display.text import Grid, Text
+from fedglm.inference.estimates import optional
 from fedglm.protos import result_pb2
-from fedglm.results.inference import optional
-from fedglm.results.summary import SPLITS
+from fedglm.report.summary import SPLITS
 
 if TYPE_CHECKING:
     import pandas as pd

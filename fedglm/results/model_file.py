@@ -13,9 +13,9 @@ from fedglm.common.files import check_version
 from fedglm.common.model.coding import band_names, column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand, label, predictors, used_columns
+from fedglm.inference.estimates import has_covariance, rank
 from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.results.inference import has_covariance, rank
 
 FORMAT = "fedglm-model"
 VERSION = 1

@@ -14,10 +14,11 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.families import FAMILIES
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
+from fedglm.inference import estimates as inference
+from fedglm.inference.comparison import Comparison, compare
+from fedglm.inference.estimates import Estimate, finite, optional
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.results import inference, summary
-from fedglm.results.comparison import Comparison, compare
-from fedglm.results.inference import Estimate, finite, optional
+from fedglm.report import page, summary
 from fedglm.results.model_file import read_model, write_model, write_whole
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Result:
         self.duality_gap: float | None = optional(fit, "duality_gap")
         self.auc: float | None = optional(fit.validation, "auc")
         self.brier: float | None = optional(fit.validation, "brier")
-        self.aliased = [c.term for c in fit.coefficients if not c.HasField("estimate")]
+        self.aliased = inference.aliased(fit)
 
     @cached_property
     def terms(self) -> list[Estimate]:
@@ -106,7 +107,7 @@ class Result:
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds ratios, or a Poisson model's rate ratios, with their intervals."""
-        if not FAMILIES[self.family].ratio_name:
+        if not inference.ratio_name(self.fit):
             raise FedglmError("unsupported", f"A {self.family} model has no ratios. Use params.")
         logs = self.to_frame(alpha)[["estimate", "ci_low", "ci_high"]]
         with np.errstate(over="ignore"):
@@ -126,7 +127,7 @@ class Result:
         A polars frame gives a polars Series, and all else a pandas Series. `site` says whose
         effect to use if the model has a site() term.
         """
-        from fedglm.results.prediction import like, predictions
+        from fedglm.inference.prediction import like, predictions
 
         if which not in ("mean", "linear"):
             raise ValueError("which must be 'mean' or 'linear'.")
@@ -138,20 +139,18 @@ class Result:
         return compare(self.fit, smaller.fit)
 
     def summary(self) -> Text:
-        return Text(summary.as_text(self))
+        return Text(summary.as_text(self.fit))
 
     def save(self, path: str | PathLike[str]) -> None:
         write_model(self.fit, Path(path))
 
     def report(self, path: str | PathLike[str]) -> None:
-        from fedglm.report import page
-
-        write_whole(Path(path), page(self).encode())
+        write_whole(Path(path), page.page(self.fit).encode())
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         fit = self.fit
-        has_ratios = bool(FAMILIES[self.family].ratio_name)
+        has_ratios = bool(inference.ratio_name(self.fit))
         fields: dict[str, Any] = {
             "job_id": self.job_id,
             "study": self.study,
@@ -197,7 +196,7 @@ class Result:
             "seconds": _fields(fit.seconds, "load", "link", "fit"),
         }
         if not self.converged:
-            message = summary.cut_short(self)
+            message = summary.cut_short(fit)
             fields["error"] = {"reason": "not_converged", "message": message, "site": None}
         return fields
 
@@ -210,9 +209,7 @@ class Result:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from fedglm.report import fragment
-
-        return fragment(self)
+        return page.fragment(self.fit)
 
 
 def load(path: str | PathLike[str]) -> Result:

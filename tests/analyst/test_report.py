@@ -6,9 +6,13 @@ import pytest
 
 from fedglm import Description, Result
 from fedglm.protos import result_pb2
-from fedglm.report import page
+from fedglm.report import page as pages
 
 AWKWARD = '<script>"&\x1b[31m\u202e'
+
+
+def page(result):
+    return pages.page(result.fit)
 
 
 class Page(HTMLParser):

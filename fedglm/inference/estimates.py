@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
+from fedglm.common.model.families import FAMILIES
 from fedglm.protos.result_pb2 import FitResult
 
 
@@ -46,6 +47,15 @@ def estimates(fit: FitResult, alpha: float = 0.05) -> list[Estimate]:
 
 def rank(fit: FitResult) -> int:
     return sum(coefficient.HasField("estimate") for coefficient in fit.coefficients)
+
+
+def aliased(fit: FitResult) -> list[str]:
+    return [each.term for each in fit.coefficients if not each.HasField("estimate")]
+
+
+def ratio_name(fit: FitResult) -> str | None:
+    """What exp(coefficient) is called, if it means anything."""
+    return FAMILIES[fit.layout.model.family].ratio_name
 
 
 def has_covariance(fit: FitResult) -> bool:

@@ -9,9 +9,9 @@ from fedglm.common.model.terms import label, used_columns
 from fedglm.common.names import fold
 from fedglm.display.text import figure, joined, p_value
 from fedglm.formula.variables import written
+from fedglm.inference.estimates import rank
 from fedglm.protos.model_pb2 import Layout, Variable
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.results.inference import rank
 
 _ROUNDING = 1e-5  # of a deviance, under the least exact method
 

@@ -1,0 +1,1 @@
+"""What follows from a finished fit alone: intervals, tests, contrasts and predictions."""
