@@ -5,7 +5,7 @@ from importlib.resources import files
 from fedglm.display.markup import Markup, join, paragraphs, table, tag
 from fedglm.display.text import Grid, count
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import charts, disclosure, summary
+from fedglm.report import charts, summary
 
 _HEAD = Markup(
     '<meta charset="utf-8">'
@@ -15,7 +15,7 @@ _HEAD = Markup(
 )
 
 
-def page(fit: FitResult) -> str:
+def page(fit: FitResult, sent: Grid | None, notes: list[str]) -> str:
     style = Markup(files("fedglm.report").joinpath("report.css").read_text(encoding="utf-8"))
     head = tag("head", _HEAD, tag("title", summary.title(fit)), tag("style", style))
     figures = [("Rows", count(fit.n)), *summary.figures(fit)]
@@ -38,7 +38,7 @@ def page(fit: FitResult) -> str:
         _section("Coefficients", summary.coefficients(fit), *summary.notes(fit)),
         _section("Linking", summary.linkage(fit)),
         _section("Penalties tried", summary.tuning(fit)),
-        _section("What each party disclosed", disclosure.sent(fit), *disclosure.notes(fit)),
+        _section("What each party disclosed", sent, *notes),
         tag("footer", summary.effort(fit)),
     )
     return f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"

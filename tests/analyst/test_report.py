@@ -1,18 +1,21 @@
 import re
+import tempfile
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fedglm import Description, Result
 from fedglm.protos import result_pb2
-from fedglm.report import page as pages
 
 AWKWARD = '<script>"&\x1b[31m\u202e'
 
 
 def page(result):
-    return pages.page(result.fit)
+    with tempfile.NamedTemporaryFile() as file:
+        result.report(file.name)
+        return Path(file.name).read_text()
 
 
 class Page(HTMLParser):

@@ -13,12 +13,14 @@ from samples import by_columns, by_rows, people
 
 from fedglm.common.crypto.signing import fingerprint, new_key, public_bytes, sign
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.coding import column_names
 from fedglm.protos.job_pb2 import Describe, Job, Score, Tuning
 from fedglm.results.result import Result
 from fedglm.site_agent.control.approval import approve, describe_request
 from fedglm.site_agent.control.policy import save_study
 
 KEY = new_key()
+ANALYST = fingerprint(public_bytes(KEY.public_key()))
 TABLE = people(n=300)
 WORDS = st.sampled_from(
     [
@@ -27,6 +29,12 @@ WORDS = st.sampled_from(
         *("newton", "admm", "gram", "sealed", "peer"),
     ]
 )
+ANSWERS = {"fit": "fit", "describe": "description", "score": "scored"}
+# What a job's own content can cause.
+REFUSALS = {
+    *("bad_formula", "bad_data", "bad_settings", "separation", "not_converged", "policy"),
+    *("unsupported", "too_large", "unauthorised", "not_found", "protocol"),
+}
 MERGED = "C(arm, ref='a', levels=['a', 'x'], merge={'x': ['b', 'c']})"
 JOBS = {
     "horizontal": [
@@ -53,7 +61,7 @@ def study(request, tmp_path_factory):
     else:
         tables = by_columns(TABLE, ["y", "age", "dose", "exposure"], ["sex", "arm", "stage"])
         sites = contexts(folder, tables, "id")
-    analysts = {"analyst": fingerprint(public_bytes(KEY.public_key()))}
+    analysts = {"analyst": ANALYST}
     save_study(sites["site0"].directory, replace(sites["site0"].study, analysts=analysts))
     return JOBS[request.param], sites
 
@@ -73,9 +81,16 @@ def test_any_signed_job_is_answered_or_refused_by_name(study, data):
         job = approve(sites["site0"].directory, "site0", signed, sites).job
         outcome = run_job(job, sites)
     except FedglmError as error:
-        assert error.reason != "internal"
-    else:
-        assert not outcome.HasField("fit") or Result(outcome.fit).converged
+        assert error.reason in REFUSALS, error
+        return
+    assert outcome.WhichOneof("kind") == ANSWERS[job.WhichOneof("task")]
+    if outcome.HasField("fit"):
+        result = Result(outcome.fit)
+        assert 0 < result.nobs <= len(TABLE)
+        assert result.family == job.fit.model.family
+        assert sorted(result.params.index) == sorted(column_names(outcome.fit.layout))
+        assert list(result.params.index[result.params.isna()]) == result.aliased
+        assert result.deviance >= 0
 
 
 @fuzz(50)
@@ -89,6 +104,7 @@ def test_a_job_that_was_changed_after_signing_is_described_and_refused(study, da
     setattr(
         signed, part, original[:start] + new + bytes([original[start] ^ 1]) + original[start + 1 :]
     )
-    assert describe_request(signed)["key"] == fingerprint(signed.public_key)
+    names_the_analyst = describe_request(signed)["key"] == ANALYST
+    assert names_the_analyst == (part != "public_key")
     with pytest.raises(FedglmError):
         approve(sites["site0"].directory, "site0", signed, sites)

@@ -9,9 +9,11 @@ from fedglm.common.crypto.shares import blocks
 from fedglm.common.crypto.shares.series import LARGEST_BOUND
 from fedglm.common.errors import FedglmError
 
+ROW_ERROR = 2e-8  # of a row's probability, with its rounding, as docs/sealed.md promises
+
 
 def check(columns, widths, outcome, beta, offset=None):
-    """Every answer is within ten times the noise that the objective declares."""
+    """Every answer is as close as the promised error of each row allows."""
     eta = columns @ beta + (0 if offset is None else offset)
     residual, n = expit(eta) - outcome, len(outcome)
     loss = np.logaddexp(0, np.where(outcome, -eta, eta)).sum()
@@ -20,14 +22,15 @@ def check(columns, widths, outcome, beta, offset=None):
         answers = [await rows.evaluate(beta, hessian) for hessian in (False, True)]
         # Rounding the columns to words moves eta, which is a change of data and not noise.
         moved = (1 + np.linalg.norm(beta)) * 2.0**-31 * n**0.5
-        slack = 10 * n * (rows.noise.gradient + rows.noise.curvature + 1e-8 + moved)
+        slack = n * (ROW_ERROR + 10 * moved)
         assert rows.gram == pytest.approx(columns.T @ columns, abs=slack)
         for answer in answers:
             assert answer.gradient == pytest.approx(residual @ columns, abs=slack)
         hessian = (columns.T * expit(eta) * expit(-eta)) @ columns
         assert answers[1].hessian == pytest.approx(hessian, abs=slack)
         losses = [await rows.loss(beta), *(answer.loss for answer in answers)]
-        assert losses == pytest.approx([loss] * 3, abs=slack + 10 * n * rows.noise.loss)
+        assert losses == pytest.approx([loss] * 3, abs=slack + n * ROW_ERROR * np.abs(eta).max())
+        # The solver relies on the declared noise to tell a real rise in the loss from rounding.
         assert np.ptp(losses) <= n * rows.noise.loss
         assert await rows.brier(beta) == pytest.approx(np.mean(residual**2), abs=slack / n)
 
