@@ -11,7 +11,7 @@ _MODEL_HELP = "a file that --save wrote"
 
 
 def register(commands: options.Commands) -> None:
-    parser = commands.add_parser("compare", help="likelihood-ratio test between two nested fits")
+    parser = commands.add_parser("compare", help="test the larger of two nested fits")
     parser.add_argument("fits", nargs=2, metavar="FIT", help=f"{_MODEL_HELP}, or a job's id")
     options.add_directory(parser, required=False)
     options.add_json(parser)
@@ -51,7 +51,7 @@ def compare(args: argparse.Namespace) -> None:
         return found
 
     smaller, larger = sorted(map(find, args.fits), key=lambda result: rank(result.fit))
-    test = larger.lr_test(smaller)
+    test = larger.compare(smaller)
     if args.json:
         show_json(test._asdict())
         return
@@ -60,6 +60,10 @@ def compare(args: argparse.Namespace) -> None:
         for fit in (smaller, larger)
     ]
     print(f"{Grid(['Model', 'Residual df', 'Deviance', 'AIC'], rows)}\n\n{test}")
+    if larger.fit.robust:
+        print("The fit is robust, so the test uses its sandwich covariance and not the deviances.")
+    elif larger.fit.layout.model.weights:
+        print("This takes the weights for counts or precisions. Sampling weights need --robust.")
 
 
 def predict(args: argparse.Namespace) -> None:

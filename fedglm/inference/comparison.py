@@ -1,4 +1,4 @@
-"""The likelihood-ratio test, and the conditions under which it means anything."""
+"""The test between two nested fits, and the conditions under which it means anything."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,49 +7,55 @@ from typing import NamedTuple
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import label, used_columns
 from fedglm.common.names import fold
-from fedglm.display.text import figure, joined, p_value
+from fedglm.display.text import joined
 from fedglm.formula.variables import written
 from fedglm.inference.estimates import rank
+from fedglm.inference.restrictions import restrictions
+from fedglm.inference.wald import JointTest, joint_test, sampling, wald_test
 from fedglm.protos.model_pb2 import Layout, Variable
 from fedglm.protos.result_pb2 import FitResult
 
 _ROUNDING = 1e-5  # of a deviance, under the least exact method
 
 
-class Comparison(NamedTuple):
-    test: str  # "chi2", or "F" where the dispersion is estimated
-    statistic: float
-    p_value: float
-    df: int
-    df_resid: int  # of the larger model
-
-    def __str__(self) -> str:
-        freedom = f"{self.df} and {self.df_resid}" if self.test == "F" else f"{self.df}"
-        name = "F test: F" if self.test == "F" else "Likelihood-ratio test: chi-squared"
-        return f"{name} {figure(self.statistic)} on {freedom} df, p {p_value(self.p_value)}"
-
-
-def compare(one: FitResult, other: FitResult) -> Comparison:
+def compare(one: FitResult, other: FitResult) -> JointTest:
     """Whether the larger of two nested models fits better than chance would have it."""
-    from scipy.special import chdtrc, fdtrc
-
     smaller, larger = sorted((one, other), key=rank)
     _check_likelihoods(smaller, larger)
     _check_rows(smaller, larger)
-    df, df_resid = rank(larger) - rank(smaller), larger.n - rank(larger)
+    df = rank(larger) - rank(smaller)
     if outside := _outside(smaller.layout, larger.layout):
         raise _refusal(f"The models are not nested: the larger one lacks {joined(outside)}.")
     if df == 0:
         raise _refusal("The models have the same number of coefficients, so neither is the larger.")
     if larger.deviance > smaller.deviance * (1 + _ROUNDING):
         raise _refusal("The models are not nested: the larger one fits worse.")
-    drop = max(smaller.deviance - larger.deviance, 0.0)
-    if not larger.HasField("dispersion"):
-        return Comparison("chi2", drop, float(chdtrc(df, drop)), df, df_resid)
-    if not larger.dispersion > 0:
+    if larger.HasField("dispersion") and not larger.dispersion > 0:
         raise _refusal("The larger model fits exactly, which leaves no variance to test against.")
-    statistic = drop / df / larger.dispersion
-    return Comparison("F", statistic, float(fdtrc(df, df_resid, statistic)), df, df_resid)
+    if smaller.robust or larger.robust:
+        return _robust_test(smaller, larger)
+    drop = max(smaller.deviance - larger.deviance, 0.0)
+    return joint_test(larger, drop / (larger.dispersion or 1), df, wald=False)
+
+
+def _robust_test(smaller: FitResult, larger: FitResult) -> JointTest:
+    """Robust errors distrust the model's variance, on which a test of deviances rests."""
+    if not larger.robust:
+        raise _refusal("Only the smaller fit is robust. Fit the larger one with --robust too.")
+    rows = restrictions(smaller, larger)
+    if rows is None:
+        raise _refusal(
+            "Robust fits need a Wald test, but the smaller model's terms cannot be written in "
+            "those that the larger one estimates. Drop aliased terms, or merge empty levels."
+        )
+    _, estimates, covariance = sampling(larger)
+    test = wald_test(larger, rows @ estimates, rows @ covariance @ rows.T)
+    if test is None:
+        raise _refusal(
+            "Robust fits need a Wald test, but the covariance of the added terms is singular. "
+            "Centre their columns, or merge their smallest levels."
+        )
+    return test
 
 
 def _check_likelihoods(one: FitResult, other: FitResult) -> None:
@@ -122,7 +128,7 @@ def _terms(layout: Layout) -> Iterator[tuple[str, list[_Part]]]:
 
 
 def _spans(big: list[_Part], small: list[_Part]) -> bool:
-    """Factors in `big` may go unused, since their levels add up to a constant."""
+    """Whether one term's columns give another's. A spare factor's levels add up to a constant."""
     covered = all(any(_determines(source, part) for source in big) for part in small)
     numbers = (source for source in big if not source.levels)
     return covered and all(any(_determines(source, part) for part in small) for source in numbers)

@@ -28,8 +28,8 @@ def estimates(fit: FitResult, alpha: float = 0.05) -> list[Estimate]:
         raise ValueError("alpha must be between 0 and 1.")
     size = rank(fit)
     variances = iter(fit.covariance[:: size + 1] if has_covariance(fit) else ())
-    freedom = fit.n - size if fit.HasField("dispersion") else None
-    reach = _quantile(1 - alpha / 2, freedom)
+    df = freedom(fit)
+    reach = _quantile(1 - alpha / 2, df)
     rows = []
     for coefficient in fit.coefficients:
         term, site = coefficient.term, coefficient.site or None
@@ -40,13 +40,18 @@ def estimates(fit: FitResult, alpha: float = 0.05) -> list[Estimate]:
             continue
         error = math.sqrt(variance)
         z = estimate / error
-        figures = error, z, _tails(z, freedom), estimate - reach * error, estimate + reach * error
+        figures = error, z, _tails(z, df), estimate - reach * error, estimate + reach * error
         rows.append(Estimate(term, site, estimate, *map(finite, figures)))
     return rows
 
 
 def rank(fit: FitResult) -> int:
     return sum(coefficient.HasField("estimate") for coefficient in fit.coefficients)
+
+
+def freedom(fit: FitResult) -> int | None:
+    """The degrees of freedom of Student's t, or None where tests use the normal distribution."""
+    return fit.n - rank(fit) if fit.HasField("dispersion") else None
 
 
 def aliased(fit: FitResult) -> list[str]:
@@ -78,17 +83,17 @@ def optional(message: Message, field: str) -> Any:
 
 
 # scipy takes longer to import than a small fit takes to run, so only Student's t uses it.
-def _tails(z: float, freedom: int | None) -> float:
-    if freedom is None:
+def _tails(z: float, df: int | None) -> float:
+    if df is None:
         return math.erfc(abs(z) / math.sqrt(2))
     from scipy.special import stdtr
 
-    return 2 * float(stdtr(freedom, -abs(z)))
+    return 2 * float(stdtr(df, -abs(z)))
 
 
-def _quantile(probability: float, freedom: int | None) -> float:
-    if freedom is None:
+def _quantile(probability: float, df: int | None) -> float:
+    if df is None:
         return NormalDist().inv_cdf(probability)
     from scipy.special import stdtrit
 
-    return float(stdtrit(freedom, probability))
+    return float(stdtrit(df, probability))

@@ -15,8 +15,8 @@ from fedglm.common.model.families import FAMILIES
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.inference import estimates as inference
-from fedglm.inference.comparison import Comparison, compare
 from fedglm.inference.estimates import Estimate, finite, optional
+from fedglm.inference.wald import JointTest, sampling
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import page, summary
 from fedglm.results.model_file import read_model, write_model, write_whole
@@ -99,11 +99,8 @@ class Result:
         import pandas as pd
 
         names = [row.term for row in self.terms]
-        matrix = np.full((len(names), len(names)), np.nan)
-        if inference.has_covariance(self.fit):
-            kept = np.flatnonzero([c.HasField("estimate") for c in self.fit.coefficients])
-            matrix[np.ix_(kept, kept)] = np.reshape(self.fit.covariance, (len(kept), len(kept)))
-        return pd.DataFrame(matrix, index=names, columns=names)
+        places, _, covariance = sampling(self.fit)
+        return pd.DataFrame(covariance, [*places], [*places]).reindex(index=names, columns=names)
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds ratios, or a Poisson model's rate ratios, with their intervals."""
@@ -134,9 +131,13 @@ class Result:
         column = "prediction" if which == "mean" else "linear_predictor"
         return like(data, predictions(self.fit, data, site=site)[column])
 
-    def lr_test(self, smaller: Result) -> Comparison:
-        """Tests this model against one nested within it, fitted to the same rows."""
+    def compare(self, smaller: Result) -> JointTest:
+        """Tests this model against one nested within it: by deviance, or by Wald if robust."""
+        from fedglm.inference.comparison import compare
+
         return compare(self.fit, smaller.fit)
+
+    lr_test = compare
 
     def summary(self) -> Text:
         return Text(summary.as_text(self.fit))
@@ -145,7 +146,10 @@ class Result:
         write_model(self.fit, Path(path))
 
     def report(self, path: str | PathLike[str]) -> None:
-        write_whole(Path(path), page.page(self.fit).encode())
+        from fedglm.report import disclosure
+
+        html = page.page(self.fit, disclosure.sent(self), disclosure.notes(self))
+        write_whole(Path(path), html.encode())
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""

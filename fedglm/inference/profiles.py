@@ -1,0 +1,95 @@
+"""Rows of a model's design matrix for made-up people, built by the code that sites use."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
+from fedglm.common.model.design import Design
+from fedglm.common.model.terms import label
+from fedglm.common.names import as_number, level_text, listed
+from fedglm.common.tables.records import Records
+from fedglm.protos.model_pb2 import Layout, Variable
+
+Value = str | float
+SITE = "site()"  # stands for the site wherever a column is named
+
+
+def inputs(variable: Variable) -> list[str]:
+    """The columns that a variable is computed from."""
+    return [SITE if variable.transform == Variable.SITE else variable.column]
+
+
+def term_inputs(term: CodedTerm) -> list[str]:
+    return list(dict.fromkeys(column for coded in term for column in inputs(coded.variable)))
+
+
+def by_input(terms: Iterable[CodedTerm]) -> dict[str, list[Variable]]:
+    """For each column that the terms read, the variables that read it."""
+    readers = defaultdict(list)
+    for variable in {label(c.variable): c.variable for term in terms for c in term}.values():
+        for column in inputs(variable):
+            readers[column].append(variable)
+    return readers
+
+
+def accepted_levels(layout: Layout, variable: Variable) -> list[str] | None:
+    """The values that a factor's column may hold, or None if the variable reads a number."""
+    if variable.cuts or label(variable) not in layout.levels:
+        return None
+    return [*layout.levels[label(variable)].names, *merged(variable)]
+
+
+def design_columns(
+    layout: Layout, terms: Sequence[CodedTerm], people: Mapping[str, Sequence[Value]], count: int
+) -> dict[str, Floats]:
+    """The intercept and the terms' columns, by name. `people` has `count` values in each input."""
+    frame = pl.DataFrame(
+        _typed(layout, column, variables, people[column])
+        for column, variables in by_input(terms).items()
+    )
+    records = Records(frame, np.arange(count), np.zeros(count, np.uint16))
+    sites = frame[SITE] if SITE in frame else pl.Series([""] * count)
+    names = [INTERCEPT, *(name for term in terms for name in term_columns(term))]
+    matrix = np.empty((len(names), count))
+    for site in sites.unique():
+        own = records.where(sites == site)
+        try:
+            matrix[:, own.positions] = Design(layout, terms, [], site).rows(own).x
+        except FedglmError as error:
+            # The design's own remedy is to ask a site, and no site has a part in this.
+            cause = error.message.partition(". ")[0]
+            raise FedglmError("bad_settings", f"{cause} of these values. Choose others.") from None
+    return dict(zip(names, matrix, strict=True))
+
+
+def _typed(
+    layout: Layout, column: str, variables: list[Variable], values: Sequence[Value]
+) -> pl.Series:
+    accepted = [accepted_levels(layout, variable) for variable in variables]
+    for levels in filter(None, accepted):
+        spelt = {value: _level(value, levels, column) for value in dict.fromkeys(values)}
+        values = [spelt[value] for value in values]
+    if None not in accepted:
+        return pl.Series(column, values, pl.String)
+    numbers = [as_number(str(value)) for value in values]
+    if None in numbers:
+        wrong = values[numbers.index(None)]
+        raise FedglmError("bad_settings", f"{column!r} takes a number, not {wrong!r}.")
+    return pl.Series(column, numbers, pl.Float64)
+
+
+def _level(value: Value, levels: list[str], column: str) -> str:
+    """A number names its level however it is written, and Python's True names 'true'."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    number = as_number(text)
+    level = text if text in levels or number is None else level_text(number)
+    if level not in levels:
+        raise FedglmError(
+            "bad_settings", f"{column!r} has no level {text!r}. Use one of {listed(levels)}."
+        )
+    return level
