@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64glm/protos/enrolment.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x1b\n\x0b\x41pplication\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"\x0e\n\x0cGreetRequest\"\x18\n\x08Greeting\x12\x0c\n\x04time\x18\x01 \x01(\x01\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"-\n\x07Members\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Member\"9\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t2\xe0\x01\n\tEnrolment\x12\x32\n\x05\x45nrol\x12\x11.fedglm.v1.Signed\x1a\x16.fedglm.v1.Certificate\x12\x38\n\x05Renew\x12\x17.fedglm.v1.RenewRequest\x1a\x16.fedglm.v1.Certificate\x12\x35\n\x05Greet\x12\x17.fedglm.v1.GreetRequest\x1a\x13.fedglm.v1.Greeting\x12.\n\x06LookUp\x12\x10.fedglm.v1.Names\x1a\x12.fedglm.v1.Membersb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x66\x65\x64glm/protos/enrolment.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x1b\n\x0b\x41pplication\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\x0e\n\x0cRenewRequest\"\x0e\n\x0cGreetRequest\"*\n\x08Greeting\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x10\n\x08protocol\x18\x02 \x01(\r\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"-\n\x07Members\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Member\"9\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t2\xe0\x01\n\tEnrolment\x12\x32\n\x05\x45nrol\x12\x11.fedglm.v1.Signed\x1a\x16.fedglm.v1.Certificate\x12\x38\n\x05Renew\x12\x17.fedglm.v1.RenewRequest\x1a\x16.fedglm.v1.Certificate\x12\x35\n\x05Greet\x12\x17.fedglm.v1.GreetRequest\x1a\x13.fedglm.v1.Greeting\x12.\n\x06LookUp\x12\x10.fedglm.v1.Names\x1a\x12.fedglm.v1.Membersb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,13 +41,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GREETREQUEST']._serialized_start=142
   _globals['_GREETREQUEST']._serialized_end=156
   _globals['_GREETING']._serialized_start=158
-  _globals['_GREETING']._serialized_end=182
-  _globals['_NAMES']._serialized_start=184
-  _globals['_NAMES']._serialized_end=206
-  _globals['_MEMBERS']._serialized_start=208
-  _globals['_MEMBERS']._serialized_end=253
-  _globals['_MEMBER']._serialized_start=255
-  _globals['_MEMBER']._serialized_end=312
-  _globals['_ENROLMENT']._serialized_start=315
-  _globals['_ENROLMENT']._serialized_end=539
+  _globals['_GREETING']._serialized_end=200
+  _globals['_NAMES']._serialized_start=202
+  _globals['_NAMES']._serialized_end=224
+  _globals['_MEMBERS']._serialized_start=226
+  _globals['_MEMBERS']._serialized_end=271
+  _globals['_MEMBER']._serialized_start=273
+  _globals['_MEMBER']._serialized_end=330
+  _globals['_ENROLMENT']._serialized_start=333
+  _globals['_ENROLMENT']._serialized_end=557
 # @@protoc_insertion_point(module_scope)

@@ -18,6 +18,7 @@ from fedglm.common.limits import MOST_SITES
 
 Limbs = NDArray[np.uint32]
 _ZEROS = memoryview(bytes(1 << 16))
+_BLOCK = 1 << 14  # numbers decoded at once, since that takes three copies of their limbs
 
 
 class RandomStream:
@@ -85,6 +86,12 @@ class Ring:
 
     def decode(self, summed: Integers) -> Floats:
         """The numbers behind limbs that were added up over all the sites."""
+        total = np.empty(summed.shape[1])
+        for start in range(0, len(total), _BLOCK):
+            total[start : start + _BLOCK] = self._decode_block(summed[:, start : start + _BLOCK])
+        return total
+
+    def _decode_block(self, summed: Integers) -> Floats:
         limbs = _carry(summed.copy())
         # Negate negative numbers first: in floats, their leading ones would swamp the rest.
         sign = np.where(limbs[-1] >> 31, -1, 1)

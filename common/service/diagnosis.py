@@ -15,10 +15,8 @@ from cryptography import x509
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.credentials import CERTIFICATE_FILE, KEY_FILE, Credentials, format_time
-from fedglm.common.service.membership import dial
+from fedglm.common.service.membership import dial, greet
 from fedglm.common.service.settings import SETTINGS_FILE, Settings, proxy_for, split_address
-from fedglm.protos.enrolment_pb2 import GreetRequest
-from fedglm.protos.enrolment_pb2_grpc import EnrolmentStub
 
 _SECONDS = 10
 _CLOCKS_MAY_DIFFER = 60  # seconds
@@ -80,7 +78,7 @@ class _Route:
     def proxy(self) -> str:
         self._proxy = urlsplit(proxy_for(self._settings.coordinator, self._settings.proxy) or "")
         if not self._proxy.hostname:
-            return "None is used."
+            return "None is used." if not self._settings.proxy else "no_proxy rules it out."
         where = f"{self._proxy.hostname}:{self._proxy.port}"  # without any password
         try:
             socket.create_connection(
@@ -123,7 +121,7 @@ class _Route:
 
     def membership(self) -> str:
         with dial(self._settings, self._credentials) as channel:
-            greeting = EnrolmentStub(channel).Greet(GreetRequest(), timeout=_SECONDS)
+            greeting = greet(channel)
         self._ahead = time.time() - greeting.time
         return "The coordinator accepts this key."
 

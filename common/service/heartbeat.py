@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version
+from fedglm.common.service.disk import check_room
 
 _FILE = "agent.json"
 _BEAT_SECONDS, _STALE_SECONDS = 10, 60
@@ -30,7 +32,8 @@ class Heartbeat:
 
     def _write(self) -> None:
         self._written = time.monotonic()
-        state = {"version": 1, "time": time.time(), "trouble": self._trouble}
+        trouble = _disk_trouble(self._path.parent) or self._trouble
+        state = {"version": 1, "time": time.time(), "trouble": trouble}
         with suppress(OSError):  # it then goes stale, which says as much
             fresh = self._path.with_suffix(".part")
             fresh.write_text(json.dumps(state))
@@ -39,6 +42,8 @@ class Heartbeat:
 
 def agent_trouble(directory: Path) -> str | None:
     """Why a running agent cannot take jobs, or None if it can."""
+    if trouble := _disk_trouble(directory):  # of which the agent may be unable to leave word
+        return trouble
     try:
         state = json.loads((directory / _FILE).read_text())
     except (OSError, ValueError):
@@ -47,3 +52,11 @@ def agent_trouble(directory: Path) -> str | None:
     if time.time() - state["time"] > _STALE_SECONDS:
         return "It has stopped reporting. Check its log and its disk."
     return None if state["trouble"] is None else str(state["trouble"])
+
+
+def _disk_trouble(directory: Path) -> str | None:
+    try:
+        check_room(directory)
+    except FedglmError as error:
+        return error.message
+    return None

@@ -26,7 +26,15 @@ from fedglm.common.service.credentials import (
 )
 from fedglm.common.service.settings import SETTINGS_FILE, Settings, load_settings, save_settings
 from fedglm.common.service.transport import channel_arguments, error_from, unreachable
-from fedglm.protos.enrolment_pb2 import Application, Member, Names, RenewRequest
+from fedglm.common.service.versions import check_protocol
+from fedglm.protos.enrolment_pb2 import (
+    Application,
+    Greeting,
+    GreetRequest,
+    Member,
+    Names,
+    RenewRequest,
+)
 from fedglm.protos.enrolment_pb2_grpc import EnrolmentStub
 
 CALL_SECONDS = 30
@@ -54,6 +62,12 @@ def dial(settings: Settings, credentials: Credentials) -> Iterator[grpc.Channel]
             yield channel
     except grpc.RpcError as error:
         raise error_from(error, unreachable(settings.coordinator)) from None
+
+
+def greet(channel: grpc.Channel) -> Greeting:
+    greeting = EnrolmentStub(channel).Greet(GreetRequest(), timeout=CALL_SECONDS)
+    check_protocol(greeting.protocol, "the coordinator", "this member")
+    return greeting
 
 
 def renew_if_due(directory: Path, credentials: Credentials, channel: grpc.Channel) -> Credentials:

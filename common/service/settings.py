@@ -1,7 +1,9 @@
 """A member's settings.toml, and network addresses."""
 
 import ipaddress
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -34,15 +36,20 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
 
     def __post_init__(self) -> None:
         split_address(self.coordinator)
-        if self.memory_bytes <= 0:
-            raise FedglmError("bad_settings", 'memory_limit must be a size, such as "4 GB".')
+        bytes_in(self.memory_limit)
 
     @property
     def memory_bytes(self) -> int:
-        if isinstance(self.memory_limit, int):
-            return self.memory_limit
-        size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt]i?b)", self.memory_limit.lower())
-        return int(float(size[1]) * _UNITS[size[2]]) if size else 0
+        return bytes_in(self.memory_limit)
+
+
+def bytes_in(limit: int | str) -> int:
+    if isinstance(limit, str):
+        size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt]i?b)", limit.lower())
+        limit = int(float(size[1]) * _UNITS[size[2]]) if size else 0
+    if limit <= 0:
+        raise FedglmError("bad_settings", 'memory_limit must be a size, such as "4 GB".')
+    return limit
 
 
 def load_settings(directory: Path) -> Settings:
@@ -112,7 +119,7 @@ def proxy_for(address: str, setting: str | None) -> str | None:
         from urllib.request import getproxies, proxy_bypass
 
         setting = None if proxy_bypass(address) else getproxies().get("https")
-    if not setting:
+    if not setting or _grpc_bypasses_proxy(host):
         return None
     url = setting if "://" in setting else f"http://{setting}"
     try:
@@ -126,3 +133,15 @@ def proxy_for(address: str, setting: str | None) -> str | None:
         "The proxy must be written http://HOST:PORT or http://USER:PASSWORD@HOST:PORT. "
         f"Correct `proxy` in {SETTINGS_FILE}, or https_proxy in the environment.",
     )
+
+
+def _grpc_bypasses_proxy(host: str) -> bool:
+    """gRPC applies its own reading of no_proxy, even to a proxy that it was told to use."""
+    entries = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    for entry in filter(None, map(str.strip, entries.lower().split(","))):
+        if f".{host.lower()}".endswith(f".{entry.removeprefix('.')}"):
+            return True
+        with suppress(ValueError):
+            if "/" in entry and ipaddress.ip_address(host) in ipaddress.ip_network(entry, False):
+                return True
+    return False

@@ -14,6 +14,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.service.credentials import Credentials, Identity, identity_in, key_pem
 from fedglm.common.service.settings import proxy_for
+from fedglm.common.service.versions import USER_AGENT, check_protocol, protocol_in
 from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.job_pb2 import Failure
 
@@ -61,6 +62,7 @@ def channel_arguments(
     options = [
         *_OPTIONS,
         ("grpc.http_proxy", url) if url else ("grpc.enable_http_proxy", 0),
+        ("grpc.primary_user_agent", USER_AGENT),
         ("grpc.use_local_subchannel_pool", 1),  # a new channel inherits no back-off
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 2_000),
@@ -101,10 +103,13 @@ def new_server(listen: str, current: Callable[[], Credentials]) -> grpc.aio.Serv
     return server
 
 
-def caller(context: Context) -> Identity:
-    """Who TLS has proved to be calling."""
+def caller(context: Context, server: str = "the coordinator") -> Identity:
+    """Who TLS has proved to be calling. One that speaks another protocol is refused."""
     (certificate,) = context.auth_context()["x509_pem_cert"]
-    return identity_in(certificate)
+    identity = identity_in(certificate)
+    user_agent = dict(context.invocation_metadata() or ()).get("user-agent", "")
+    check_protocol(protocol_in(str(user_agent)), f"'{identity.name}'", server)
+    return identity
 
 
 @asynccontextmanager

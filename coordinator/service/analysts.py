@@ -66,7 +66,7 @@ class AnalystsService:
 
     async def ListJobs(self, request: ListRequest, context: Context) -> None:
         async with refusals(context):
-            for job_id in self._state.jobs.ids_of(self._admit(context).name):
+            for job_id in self._state.jobs.ids_of(self._admit(context).name, request.id_start):
                 await context.write(self._own(job_id, context))
 
     async def ListStudies(self, request: ListRequest, context: Context) -> None:

@@ -2,17 +2,20 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import NoReturn
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
+from fedglm.common.service.credentials import Identity
 from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import FINISHED, Frames, site_lost
+from fedglm.common.service.worker import on_own_thread, on_this_loop
+from fedglm.coordinator.service.memory import Memory
 from fedglm.coordinator.tasks import dispatch
 from fedglm.protos.job_pb2 import Job, Signed
-from fedglm.protos.result_pb2 import Outcome
 from fedglm.protos.site_pb2 import Assignment, Ending, Order
 
 # A site that gives up drops its stream and says why on the control stream, in either order.
@@ -22,8 +25,9 @@ _SECONDS_FOR_A_REASON = 2
 class Presence:
     """One site's control stream."""
 
-    def __init__(self, site: str) -> None:
-        self.site = site
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+        self.site = identity.name
         self.orders: asyncio.Queue[Order] = asyncio.Queue()
         self.attempts: dict[str, Attempt] = {}
         self.closed = asyncio.Event()
@@ -41,11 +45,12 @@ class Lobby:
         self.present: dict[str, Presence] = {}
         self._changed = asyncio.Event()
 
-    def enter(self, site: str) -> Presence:
+    def enter(self, identity: Identity) -> Presence:
         """The newest stream wins: the old one may be a silently broken link."""
+        site = identity.name
         if site in self.present:
             self.present[site].close(site_lost(site))
-        presence = self.present[site] = Presence(site)
+        presence = self.present[site] = Presence(identity)
         self.announce_change()
         return presence
 
@@ -69,10 +74,11 @@ class Lobby:
 class Attempt:
     """Starts from nothing, and ends for every site at the first failure of any."""
 
-    def __init__(self, sites: Mapping[str, Presence]) -> None:
+    def __init__(self, sites: Mapping[str, Presence], memory: Memory) -> None:
         self.id = secrets.token_hex(16)
         self.over = asyncio.Event()
         self._sites = sites
+        self._memory = memory
         self._streams: dict[str, Frames] = {}
         self._all_attached = asyncio.Event()
         self._failure: FedglmError | None = None
@@ -98,14 +104,21 @@ class Attempt:
             return [site for site in self._sites if site not in self._streams]
         return [site for site in self._sites if self._streams[site].awaited]
 
-    async def run(self, job: Job, signed: Signed, progress: Callable[[str], None]) -> Outcome:
+    async def run(
+        self,
+        signed: Signed,
+        progress: Callable[[str], None],
+        store: Callable[[bytes], Awaitable[None]],
+    ) -> None:
+        """`store` gets the outcome before sites hear that the job is done and refuse a repeat."""
         assignment = Assignment(attempt=self.id, job=signed, sites=list(self._sites))
         for presence in self._sites.values():
             presence.attempts[self.id] = self
             presence.orders.put_nowait(Order(assignment=assignment))
         failure = None
         try:
-            return await first_of(self._until_failure(), self._compute(job, progress))
+            job = Job.FromString(signed.payload)
+            await store(await first_of(self._until_failure(), self._compute(job, progress)))
         except asyncio.CancelledError as error:
             failure = as_failure(self._failure or error, "coordinator").to_failure()
             raise
@@ -124,19 +137,32 @@ class Attempt:
         assert self._failure is not None
         raise self._failure
 
-    async def _compute(self, job: Job, progress: Callable[[str], None]) -> Outcome:
+    async def _compute(self, job: Job, progress: Callable[[str], None]) -> bytes:
         await self._all_attached.wait()
         streams = {site: self._streams[site] for site in self._sites}
-        links = {site: Link(site, frames.read, frames.write) for site, frames in streams.items()}
-        try:
-            outcome = await dispatch.run(job, links, progress)
+        links = {
+            site: Link(site, on_this_loop(frames.read), on_this_loop(frames.write))
+            for site, frames in streams.items()
+        }
+        loop = asyncio.get_running_loop()
+
+        def report(line: str) -> None:
+            loop.call_soon_threadsafe(progress, line)
+
+        reserve = on_this_loop(partial(self._memory.reserve, self.id, progress=report))
+
+        async def compute() -> bytes:
+            outcome = await dispatch.run(job, links, report, reserve)
             # The job is done only once every site has stored its share.
             for link in links.values():
                 await link.send(FINISHED)
             for link in links.values():
                 await link.receive_bytes(FINISHED, 0)
+            return outcome.SerializeToString()
+
+        try:
+            return await on_own_thread(compute, partial(self._memory.release, self.id))
         except Exception as error:
             if as_failure(error, "coordinator").reason == "site_unavailable":
                 await asyncio.sleep(_SECONDS_FOR_A_REASON)
             raise
-        return outcome

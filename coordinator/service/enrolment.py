@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 from fedglm.common.crypto.signing import fingerprint, public_bytes, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.transport import Context, caller, refusals
+from fedglm.common.service.versions import PROTOCOL
 from fedglm.coordinator.storage.members import Members
 from fedglm.protos import enrolment_pb2 as wire
 from fedglm.protos.enrolment_pb2_grpc import EnrolmentServicer
@@ -44,7 +45,7 @@ class EnrolmentService(EnrolmentServicer):
     async def Greet(self, request: wire.GreetRequest, context: Context) -> wire.Greeting:
         async with refusals(context):
             self._members.admit(caller(context), "site", "analyst")
-            return wire.Greeting(time=time.time())
+            return wire.Greeting(time=time.time(), protocol=PROTOCOL)
 
     async def LookUp(self, request: wire.Names, context: Context) -> wire.Members:
         async with refusals(context):

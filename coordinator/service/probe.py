@@ -1,18 +1,33 @@
-"""Asks a coordinator's standard gRPC health service, from its own directory."""
+"""The standard gRPC health service, and asking it from the coordinator's own directory."""
 
 from pathlib import Path
 from typing import Any
 
 import grpc
+from grpc_health.v1 import health
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import COORDINATOR
+from fedglm.common.service.disk import check_room
 from fedglm.common.service.settings import split_address
-from fedglm.common.service.transport import channel_arguments, error_from
+from fedglm.common.service.transport import Context, channel_arguments, error_from, refusals
 from fedglm.coordinator.storage.authority import Authority
 from fedglm.coordinator.storage.settings import load_settings
+
+
+class HealthService(health.aio.HealthServicer):
+    """A coordinator that answers but can store nothing is not healthy."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__()
+        self._directory = directory
+
+    async def Check(self, request: HealthCheckRequest, context: Context) -> HealthCheckResponse:
+        async with refusals(context):
+            check_room(self._directory)
+        return await super().Check(request, context)
 
 
 def probe(directory: Path, from_outside: bool = False) -> str:

@@ -2,21 +2,21 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_OPEN_JOBS
 from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import site_lost
 from fedglm.coordinator.service.attempts import Attempt, Lobby
+from fedglm.coordinator.service.memory import Memory
 from fedglm.coordinator.storage.state import State
 from fedglm.protos.analyst_pb2 import JobStatus
 from fedglm.protos.job_pb2 import Job, Signed
-from fedglm.protos.result_pb2 import Outcome
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 10  # seconds between attempts
@@ -46,6 +46,7 @@ class Scheduler:
         self._lobby = lobby
         self._open: dict[str, _OpenJob] = {}
         self._turns = asyncio.Semaphore(state.settings.running_jobs)
+        self._memory = Memory(state.settings.memory_bytes)
 
     def resume(self) -> None:
         """Take up the jobs that a restart interrupted."""
@@ -109,7 +110,7 @@ class Scheduler:
         pause = 0.1
         while True:
             try:
-                return self._finish(job, "done", outcome=await self._attempt(job))
+                return await self._attempt(job)
             except Exception as caught:
                 error = as_failure(caught, "coordinator")
                 if error.reason != "site_unavailable" or not self._state.settings.wait_for_sites:
@@ -121,7 +122,7 @@ class Scheduler:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
-    async def _attempt(self, job: _OpenJob) -> Outcome:
+    async def _attempt(self, job: _OpenJob) -> None:
         status = job.status
         while True:
             while absent := self._lobby.absent(status.sites):  # without holding up other jobs
@@ -133,25 +134,43 @@ class Scheduler:
             if self._turns.locked():
                 job.report("Waiting for earlier jobs")
             async with self._turns:
+                self._dismiss_stale_keys(status.sites)
                 if not self._lobby.absent(status.sites):
                     return await self._compute(job)
 
-    async def _compute(self, job: _OpenJob) -> Outcome:
-        status, loop = job.status, asyncio.get_running_loop()
+    def _dismiss_stale_keys(self, sites: Iterable[str]) -> None:
+        """A connection learns of its key's revocation within a second, and gets no job meanwhile.
+
+        Its site may have joined again already, and the job then waits for the new connection.
+        """
+        for presence in filter(None, map(self._lobby.present.get, sites)):
+            try:
+                self._state.members.admit(presence.identity, "site")
+            except FedglmError:
+                self._lobby.leave(presence, site_revoked(presence.site))
+
+    async def _compute(self, job: _OpenJob) -> None:
+        status = job.status
         status.state, status.progress = "running", ""
         status.attempts += 1
         self._state.jobs.update(status)
         log.info("Job %s: attempt %d", status.job.id, status.attempts)
 
-        def progress(line: str) -> None:
-            loop.call_soon_threadsafe(job.report, line)
+        sites = {site: self._lobby.present[site] for site in status.sites}
+        attempt = job.attempt = Attempt(sites, self._memory)
 
-        job.attempt = Attempt({site: self._lobby.present[site] for site in status.sites})
+        def progress(line: str) -> None:
+            if job.attempt is attempt:  # an abandoned attempt's thread may run on a little
+                job.report(line)
+
         try:
-            # A copy, since the stored job must stay as it was signed.
-            return await job.attempt.run(Job.FromString(job.signed.payload), job.signed, progress)
+            await attempt.run(job.signed, progress, partial(self._store, job))
         finally:
             job.attempt = None
+
+    async def _store(self, job: _OpenJob, outcome: bytes) -> None:
+        await self._state.jobs.add_outcome(job.status.job.id, outcome)
+        self._finish(job, "done")
 
     def _overdue(self, job: _OpenJob) -> FedglmError:
         remedy = "Check its agent, or submit the job again with a longer timeout."
@@ -192,14 +211,14 @@ class Scheduler:
         log.warning("Job %s: %s. %s", job_id, error.reason, str(error), extra=extra)
         job.status.failure.CopyFrom(error.to_failure())
         # If the disk is full, watchers are still told. The job is then run after a restart.
-        with suppress(sqlite3.Error):
+        with suppress(FedglmError):
             self._finish(job, state)
 
-    def _finish(self, job: _OpenJob, state: str, outcome: Outcome | None = None) -> None:
+    def _finish(self, job: _OpenJob, state: str) -> None:
         status = job.status
         status.state, status.progress, status.finished = state, "", time.time()
         job.report("")
-        self._state.jobs.update(status, outcome)
+        self._state.jobs.update(status)
         del self._open[status.job.id]
         log.info("Job %s: %s after %.2f s", status.job.id, state, time.time() - status.submitted)
 

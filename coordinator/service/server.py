@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.service.credentials import Credentials
@@ -18,6 +18,7 @@ from fedglm.common.service.transport import new_server, site_lost
 from fedglm.coordinator.service.analysts import AnalystsService
 from fedglm.coordinator.service.attempts import Lobby
 from fedglm.coordinator.service.enrolment import EnrolmentService
+from fedglm.coordinator.service.probe import HealthService
 from fedglm.coordinator.service.scheduler import Scheduler
 from fedglm.coordinator.service.sites import SitesService
 from fedglm.coordinator.storage.state import State
@@ -37,7 +38,7 @@ async def serve(directory: Path, on_ready: Callable[[], None] = lambda: None) ->
         # The generated types know only handlers that yield, and these write to their context.
         sites: Any = SitesService(state, lobby)
         analysts: Any = AnalystsService(state, lobby, scheduler)
-        probe: Any = health.aio.HealthServicer()
+        probe: Any = HealthService(directory)
         add_EnrolmentServicer_to_server(EnrolmentService(state.members), server)
         add_SitesServicer_to_server(sites, server)
         add_AnalystsServicer_to_server(analysts, server)

@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
-from fedglm.common.service.credentials import Identity
 from fedglm.common.service.transport import (
     ATTEMPT_KEY,
     Context,
@@ -37,13 +36,13 @@ class SitesService:
         async with refusals(context):
             identity = caller(context)
             site = self._state.members.admit(identity, "site").name
-            presence = self._lobby.enter(site)
+            presence = self._lobby.enter(identity)
             log.info("Site %s connected from %s", site, unquote(context.peer()))
             try:
                 await first_of(
                     self._hear(presence, context),
                     self._tell(presence, context),
-                    self._stay_admitted(identity, presence),
+                    self._stay_admitted(presence),
                 )
             finally:
                 revoked = site in self._state.members.revoked_names()
@@ -71,6 +70,7 @@ class SitesService:
     async def _hear(self, presence: Presence, context: Context) -> None:
         while isinstance(report := await context.read(), Report):
             if report.HasField("offer"):
+                self._state.members.admit(presence.identity, "site")
                 self._record(presence.site, report.offer)
                 await presence.orders.put(Order(welcome=Welcome()))
             elif attempt := presence.attempts.get(report.ending.attempt):
@@ -81,10 +81,10 @@ class SitesService:
         while True:
             await context.write(await presence.orders.get())
 
-    async def _stay_admitted(self, identity: Identity, presence: Presence) -> None:
+    async def _stay_admitted(self, presence: Presence) -> None:
         while not presence.closed.is_set():
-            self._state.members.admit(identity, "site")
             await first_of(presence.closed.wait(), asyncio.sleep(1, True))
+            self._state.members.admit(presence.identity, "site")
 
     def _record(self, site: str, offer: Offer) -> None:
         self._state.studies.record(site, offer)

@@ -1,5 +1,7 @@
 """Jobs and their outcomes. Each change is on disk before anybody is told of it."""
 
+import asyncio
+import itertools
 import sqlite3
 from collections.abc import Iterator
 
@@ -7,7 +9,6 @@ from fedglm.common.errors import FedglmError
 from fedglm.coordinator.storage.database import transaction
 from fedglm.protos.analyst_pb2 import JobStatus
 from fedglm.protos.job_pb2 import Signed
-from fedglm.protos.result_pb2 import Outcome
 
 _PIECE_BYTES = 1 << 20
 
@@ -18,36 +19,45 @@ class JobStore:
 
     def add(self, status: JobStatus, signed: Signed) -> None:
         job = status.job
-        self._database.execute(
-            "INSERT INTO jobs VALUES (?, ?, ?, ?, ?)",
-            [
-                job.id,
-                job.analyst,
-                status.state,
-                status.SerializeToString(),
-                signed.SerializeToString(),
-            ],
-        )
+        with transaction(self._database):
+            self._database.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?)",
+                [
+                    job.id,
+                    job.analyst,
+                    status.state,
+                    status.SerializeToString(),
+                    signed.SerializeToString(),
+                ],
+            )
 
-    def update(self, status: JobStatus, outcome: Outcome | None = None) -> None:
+    def update(self, status: JobStatus) -> None:
         with transaction(self._database):
             self._database.execute(
                 "UPDATE jobs SET state = ?, status = ? WHERE id = ?",
                 [status.state, status.SerializeToString(), status.job.id],
             )
-            if outcome is not None:
+            if status.state != "done":  # of an outcome whose storing was interrupted
+                self._database.execute("DELETE FROM outcome_pieces WHERE id = ?", [status.job.id])
+
+    async def add_outcome(self, job_id: str, outcome: bytes) -> None:
+        """A piece at a time, so others are served meanwhile. It counts once the job is done."""
+        for number, piece in enumerate(_pieces(outcome)):
+            with transaction(self._database):
                 self._database.execute(
-                    "INSERT INTO outcomes VALUES (?, ?)",
-                    [status.job.id, outcome.SerializeToString()],
+                    "INSERT INTO outcome_pieces VALUES (?, ?, ?)", [job_id, number, piece]
                 )
+            await asyncio.sleep(0)
 
     def find(self, job_id: str) -> JobStatus | None:
         row = self._database.execute("SELECT status FROM jobs WHERE id = ?", [job_id]).fetchone()
         return JobStatus.FromString(row[0]) if row else None
 
-    def ids_of(self, analyst: str) -> list[str]:
+    def ids_of(self, analyst: str, start: str = "") -> list[str]:
+        """Of those that begin with `start`, the newest first. Ids are hex, so '~' sorts last."""
         rows = self._database.execute(
-            "SELECT id FROM jobs WHERE analyst = ? ORDER BY rowid DESC", [analyst]
+            "SELECT id FROM jobs WHERE analyst = ? AND id BETWEEN ? AND ? ORDER BY rowid DESC",
+            [analyst, start, f"{start}~"],
         )
         return [job_id for (job_id,) in rows]
 
@@ -61,8 +71,15 @@ class JobStore:
         return dict(self._database.execute("SELECT state, count(*) FROM jobs GROUP BY state"))
 
     def outcome_pieces(self, job_id: str) -> Iterator[bytes]:
-        rows = self._database.execute("SELECT outcome FROM outcomes WHERE id = ?", [job_id])
-        if (row := rows.fetchone()) is None:
+        if (status := self.find(job_id)) is None or status.state != "done":
             raise FedglmError("not_found", f"Job {job_id} has no result.")
-        for start in range(0, len(row[0]), _PIECE_BYTES):
-            yield row[0][start : start + _PIECE_BYTES]
+        # A query for each piece, since an open cursor would keep revocations from being seen.
+        query = "SELECT piece FROM outcome_pieces WHERE id = ? AND number = ?"
+        for number in itertools.count():
+            if not (rows := self._database.execute(query, [job_id, number]).fetchall()):
+                return
+            yield from _pieces(rows[0][0])  # a migrated outcome is one piece, of any size
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))

@@ -127,10 +127,14 @@ class Members:
                 "UPDATE members SET revoked = 1 WHERE name = ? AND fingerprint != ?",
                 [name, applicant],
             )
-            return self.certify(key, role, name)
+            return self._certify(key, role, name)
 
     def certify(self, key: EllipticCurvePublicKey, role: MemberRole, name: str) -> bytes:
         """Make `key` a member's, or extend its membership."""
+        with transaction(self._database):
+            return self._certify(key, role, name)
+
+    def _certify(self, key: EllipticCurvePublicKey, role: MemberRole, name: str) -> bytes:
         certificate = self._authority.certify(key, role, name, self._settings.certificate_days)
         identity = identity_in(certificate)
         self._database.execute(

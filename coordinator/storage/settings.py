@@ -8,7 +8,7 @@ import msgspec
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
 from fedglm.common.limits import MOST_RUNNING_JOBS
-from fedglm.common.service.settings import is_loopback, split_address
+from fedglm.common.service.settings import bytes_in, is_loopback, split_address
 
 SETTINGS_FILE = "coordinator.toml"
 
@@ -19,12 +19,18 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     listen: str
     other_hosts: tuple[Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_.:-]+$")], ...] = ()
     running_jobs: Annotated[int, msgspec.Meta(ge=1, le=MOST_RUNNING_JOBS)] = 4
+    memory_limit: int | str = "4 GB"
     certificate_days: Annotated[float, msgspec.Meta(gt=0, le=3650)] = 365
     wait_for_sites: bool = True
 
     def __post_init__(self) -> None:
         split_address(self.address)
         split_address(self.listen)
+        bytes_in(self.memory_limit)
+
+    @property
+    def memory_bytes(self) -> int:
+        return bytes_in(self.memory_limit)
 
     @property
     def hosts(self) -> list[str]:
@@ -54,6 +60,7 @@ def save_settings(directory: Path, settings: Settings) -> None:
         "listen": "The one port that the coordinator opens.",
         "other_hosts": "Further host names or IP addresses by which members reach it.",
         "running_jobs": "Jobs that compute at once. Others wait their turn.",
+        "memory_limit": "What running jobs may take together. One that does not fit yet waits.",
         "certificate_days": "How long a certificate lasts. Each is renewed after a third of that.",
         "wait_for_sites": "Wait for a lost site until the job's deadline. false: fail at once.",
     }

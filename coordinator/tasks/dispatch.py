@@ -12,13 +12,22 @@ from fedglm.common.protocol.methods import method_module
 from fedglm.common.protocol.rules import governing
 from fedglm.coordinator.tasks.describe import describe
 from fedglm.coordinator.tasks.score import score
-from fedglm.coordinator.tasks.session import Session
+from fedglm.coordinator.tasks.session import Reserve, Session
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.result_pb2 import FitResult, Outcome
 
 
-async def run(job: Job, links: Mapping[str, Link], progress: Callable[[str], None]) -> Outcome:
-    session = await Session.open(job, links, progress)
+async def _unlimited(size: int) -> None:
+    pass
+
+
+async def run(
+    job: Job,
+    links: Mapping[str, Link],
+    progress: Callable[[str], None],
+    reserve: Reserve = _unlimited,
+) -> Outcome:
+    session = await Session.open(job, links, progress, reserve)
     if job.HasField("describe"):
         outcome = Outcome(description=await describe(session))
     elif job.HasField("score"):

@@ -3,6 +3,7 @@
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.agreement import agree_layout, holders, require_everywhere
+from fedglm.common.model.coding import column_names
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Model
@@ -15,6 +16,7 @@ async def prepare(session: Session, model: Model) -> Pool:
     await session.start_sites()
     surveys = await sites.gather("levels", Survey)
     layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
+    await session.reserve_memory(len(column_names(layout)))
     await sites.broadcast("layout", layout)
     await sites.wait_for("ready")
     session.seconds.load += session.lap()

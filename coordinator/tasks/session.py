@@ -1,7 +1,7 @@
 """One attempt at the coordinator: the sites, what they said of themselves, and the clock."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -17,6 +17,12 @@ from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.protos.result_pb2 import Seconds
 
+Reserve = Callable[[int], Awaitable[None]]  # waits until this many bytes are the attempt's
+# Measured: masked sums of a Hessian, the solver's matrices and the result, at their peak.
+_BYTES_PER_HESSIAN_ENTRY = 100
+_BYTES_PER_CELL = 16  # of linked rows: gram's factors and their stack, or sealed's masks
+_BYTES_PER_PERSON = 200  # gram's vectors
+
 
 @dataclass
 class Session:
@@ -27,12 +33,13 @@ class Session:
     hellos: list[Hello]
     rules: Rules  # the strictest of all sites'
     vertical: bool
+    _reserve: Reserve
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
 
     @classmethod
     async def open(
-        cls, job: Job, links: Mapping[str, Link], progress: Callable[[str], None]
+        cls, job: Job, links: Mapping[str, Link], progress: Callable[[str], None], reserve: Reserve
     ) -> Self:
         began, sites = time.perf_counter(), Sites(links)
         progress("sites are reading their tables")
@@ -43,7 +50,7 @@ class Session:
         hellos = [unverified(each, Hello) for each in signed.values()]
         rules, vertical = strictest_rules(hellos), is_vertical(hellos)
         plan = Plan(hellos=signed.values(), columns=columns)
-        return cls(job, sites, progress, plan, hellos, rules, vertical, began)
+        return cls(job, sites, progress, plan, hellos, rules, vertical, reserve, began)
 
     async def start_sites(self) -> None:
         """Passes every site's signed hello to all, so that they can share keys with each other.
@@ -51,6 +58,15 @@ class Session:
         A job's own faults are looked for first, or the first site to meet one would be blamed.
         """
         await self.sites.broadcast("plan", self.plan)
+
+    async def reserve_memory(self, columns: int, people: int = 0) -> None:
+        """Waits for room for a fit. `people` is the number of linked rows, if it is vertical."""
+        side = min(columns, people or columns)  # with fewer people, gram's matrix is theirs
+        await self._reserve(
+            _BYTES_PER_HESSIAN_ENTRY * side**2
+            + _BYTES_PER_CELL * people * columns
+            + _BYTES_PER_PERSON * people
+        )
 
     def lap(self) -> float:
         """Seconds since the last lap."""

@@ -15,6 +15,7 @@ from fedglm.protos.attempt_pb2 import Question, Verdict
 from fedglm.protos.result_pb2 import Traffic
 
 T = TypeVar("T")
+_ARRIVING_BYTES = 256 << 20  # of masked values at once, so memory does not grow with the sites
 
 
 class Sites:
@@ -41,9 +42,11 @@ class Sites:
     async def total(self, label: str, size: int, ring: Ring = STANDARD) -> Floats:
         """The sum of the masked values that the sites send next."""
         limbs = np.zeros((ring.limbs, size), np.int64)
+        turns = asyncio.Semaphore(1 + _ARRIVING_BYTES // (4 * limbs.size + 1))
 
         async def add(_: str, link: Link) -> None:
-            np.add(limbs, await link.receive_array(label, np.uint32, *limbs.shape), out=limbs)
+            async with turns:
+                np.add(limbs, await link.receive_array(label, np.uint32, *limbs.shape), out=limbs)
 
         await self.each(add)
         return ring.decode(limbs)

@@ -135,7 +135,7 @@ class Connection:
         return _job_info(self._client.cancel(self._full_id(job_id)))
 
     def job(self, job_id: str) -> JobInfo:
-        found = [s for s in self._client.jobs() if job_id and s.job.id.startswith(job_id)]
+        found = self._client.jobs(job_id) if job_id else []
         if len(found) != 1:
             problem = "More than one job of yours" if found else "No job of yours"
             raise FedglmError(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def register(commands: options.Commands) -> None:
     for run, summary in (
-        (doctor, "check the network, certificate, clock, data and policy"),
+        (doctor, "check the network, certificate, clock, disk, data and policy"),
         (status, "show who this party is, its connection and its studies"),
         (health, "exit with 0 if the coordinator serves, or the agent is connected"),
     ):
@@ -101,15 +101,14 @@ def _examine(directory: Path) -> Iterator[Finding]:
 
 
 def _examine_coordinator(directory: Path) -> Iterator[Finding]:
-    from fedglm.common.service.diagnosis import Finding, check_private, finding
+    from fedglm.common.service.diagnosis import check_private, finding
+    from fedglm.common.service.disk import check_room
     from fedglm.coordinator.service.probe import probe
     from fedglm.coordinator.storage.authority import AUTHORITY_KEY_FILE
-    from fedglm.coordinator.storage.state import State
+    from fedglm.coordinator.storage.database import check_database
 
-    with State(directory) as state:
-        (verdict,) = state.database.execute("PRAGMA quick_check(1)").fetchone()
-    sound = verdict == "ok"
-    yield Finding("database", sound, "It is sound." if sound else f"{verdict}. Restore a backup.")
+    yield finding("disk", lambda: check_room(directory))
+    yield finding("database", lambda: check_database(directory))
     yield finding("key", lambda: check_private(directory / AUTHORITY_KEY_FILE))
     yield finding("service", lambda: probe(directory))
     yield finding("address", lambda: probe(directory, from_outside=True))

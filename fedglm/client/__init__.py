@@ -13,8 +13,9 @@ import grpc
 
 from fedglm.common.crypto.signing import sign
 from fedglm.common.errors import FedglmError
+from fedglm.common.identifiers import printable
 from fedglm.common.service.credentials import Credentials
-from fedglm.common.service.membership import CALL_SECONDS, renew_if_due
+from fedglm.common.service.membership import CALL_SECONDS, greet, renew_if_due
 from fedglm.common.service.settings import load_settings
 from fedglm.common.service.transport import channel_arguments, error_from, unreachable
 from fedglm.protos.analyst_pb2 import JobId, JobStatus, ListRequest, StudyStatus
@@ -36,6 +37,7 @@ class Client:
         self._patient = patient
         self._deadlines: dict[str, float] = {}  # of jobs that are not known to have ended
         self._channels: list[grpc.Channel] = []  # one a certificate; a call may outlast its own
+        self._greeted = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -87,9 +89,10 @@ class Client:
         """A job that has ended stays as it is."""
         return self._call(lambda stub: stub.Cancel(JobId(id=job_id), timeout=CALL_SECONDS))
 
-    def jobs(self) -> list[JobStatus]:
-        """This analyst's jobs, the newest first."""
-        return self._call(lambda stub: list(stub.ListJobs(ListRequest())))
+    def jobs(self, id_start: str = "") -> list[JobStatus]:
+        """This analyst's jobs whose id begins so, the newest first."""
+        request = ListRequest(id_start=printable(id_start))
+        return self._call(lambda stub: list(stub.ListJobs(request)))
 
     def studies(self) -> list[StudyStatus]:
         return self._call(lambda stub: list(stub.ListStudies(ListRequest())))
@@ -122,6 +125,9 @@ class Client:
             self._credentials.check_unexpired()
             if not self._channels:
                 self._dial()
+            if not self._greeted:
+                greet(self._channels[-1])
+                self._greeted = True
             # A read-only directory works until its certificate expires. If the coordinator
             # refuses or is away, the call that follows says so.
             with suppress(OSError, grpc.RpcError):

@@ -74,7 +74,10 @@ def describe(
 
 @contextmanager
 def _consortium(tables: Tables, id_column: str | None, rules: bool | Rules) -> Iterator[Connection]:
-    consortium = Consortium(tables, id_column, _rules(rules), study=_STUDY, fail_fast=True)
+    alone = {"memory_limit": "1 TB"}  # there is one job, and no settings file to raise it in
+    consortium = Consortium(
+        tables, id_column, _rules(rules), study=_STUDY, fail_fast=True, coordinator_settings=alone
+    )
     with showing_private(), consortium:
         from fedglm.analyst.connection import Connection  # only now, so the sites start sooner
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.diagnosis import Finding, finding
+from fedglm.common.service.disk import check_room
 from fedglm.common.service.membership import look_up
 from fedglm.site_agent.control.policy import Study, load_studies
 from fedglm.site_agent.rows.reading import open_table
@@ -13,6 +14,7 @@ from fedglm.site_agent.service.site import Site
 
 
 def check_site(site: Site, online: bool) -> Iterator[Finding]:
+    yield finding("disk", partial(check_room, site.directory))
     yield finding("audit", partial(_audit, site))
     studies, faults = load_studies(site.directory)
     for name, fault in faults.items():

@@ -4,6 +4,7 @@ A job whose method is "do:SCRIPT" or "do:SCRIPT:SITE" runs a stand-in, in which 
 """
 
 import asyncio
+import time
 
 import numpy as np
 
@@ -18,15 +19,19 @@ real_coordinator, real_site = coordinator_tasks.run, site_tasks.run
 BIG = 8 << 20  # words: more than every buffer between two parties holds
 
 
-async def coordinate(job, links, progress):
+async def coordinate(job, links, progress, reserve):
     if not job.fit.method.startswith("do:"):
-        return await real_coordinator(job, links, progress)
+        return await real_coordinator(job, links, progress, reserve)
     script = job.fit.method.split(":")[1]
+    if script == "hold":
+        await reserve(job.fit.max_bytes)
     for link in links.values():
         await link.send("begin")
     for link in links.values():
         await link.receive_bytes("begun")
     progress("begun")
+    while script == "block-coordinator" and time.time() < job.deadline:
+        time.sleep(0.05)  # like arithmetic, it never yields to its event loop
     if script == "crash-coordinator":
         raise KeyError("a coordinator's secret")
     if script.endswith("while-computing"):

@@ -139,7 +139,8 @@ def test_tls_refuses_a_foreign_an_expired_or_no_certificate(running, tmp_path):
     key = analyst.key.public_key()
 
     def greet(tls):
-        with grpc.secure_channel(running.address, tls, [("grpc.enable_http_proxy", 0)]) as channel:
+        target, _, options = channel_arguments(running.address, analyst, "")
+        with grpc.secure_channel(target, tls, options) as channel:
             return CALLS["greet"](channel)
 
     def presenting(certificate):
@@ -250,12 +251,38 @@ def test_revocation_ends_open_streams_and_a_new_key_needs_repinning(tmp_path):
         assert audited(south, job_id)[-1]["reason"] == "unauthorised"
 
 
+def test_a_revoked_keys_connection_gets_no_job_once_its_site_has_joined_again():
+    with consortium(["north", "south"]) as running, running.client() as client:
+        run(client)
+        # The revocation and the new key arrive between two of the connection's own checks.
+        with State(running.directory("coordinator")) as state:
+            state.members.revoke("south")
+            state.members.certify(new_key().public_key(), "site", "south")
+        job_id = client.submit(job())
+        eventually(lambda: status_of(client, job_id).progress == "Waiting for south to connect")
+        assert status_of(client, job_id).attempts == 0
+        eventually(lambda: "was revoked" in running.log("south"))
+
+
+@pytest.mark.parametrize(
+    ("agent", "theirs", "behind"),
+    [("", 1, "'analyst'"), ("fedglm-protocol/99", 99, "the coordinator")],
+)
+def test_a_member_of_another_version_is_told_so(running, monkeypatch, agent, theirs, behind):
+    monkeypatch.setattr("fedglm.common.service.transport.USER_AGENT", agent)
+    with running.client() as client, refused("protocol", f"Upgrade fedglm at {behind}.") as caught:
+        client.studies()
+    assert f"'analyst' speaks protocol {theirs}," in caught.value.message
+
+
+@pytest.mark.slow
 def test_every_certificate_renews_itself_under_a_running_job():
-    short = {"certificate_days": 5 / 86_400}
+    life = 15  # seconds; a party that a busy machine stalls for two thirds of it is locked out
+    short = {"certificate_days": life / 86_400}
     with consortium(coordinator_settings=short) as running, running.client() as client:
         first = Credentials.load(running.directory("north")).identity
         job_id, started = held(client), time.time()
-        eventually(lambda: client.jobs() and time.time() > started + 6)
+        eventually(lambda: client.jobs() and time.time() > started + life + 1)
         release(running, job_id)
         assert client.wait(job_id).fit.n == COUNT
         assert status_of(client, job_id).attempts == 1

@@ -13,6 +13,7 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+import grpc
 import pytest
 from msgspec.structs import replace
 from service.support import (
@@ -29,7 +30,9 @@ from service.support import (
 
 from fedglm.analyst.request import build_fit
 from fedglm.client import Client
+from fedglm.common.service.credentials import Credentials
 from fedglm.common.service.settings import load_settings, proxy_for, save_settings
+from fedglm.common.service.transport import channel_arguments
 from fedglm.coordinator.storage.authority import Authority
 from fedglm.coordinator.storage.settings import default_listen
 from fedglm.coordinator.storage.state import State
@@ -257,6 +260,34 @@ def test_the_commented_examples_in_the_settings_are_valid(running, tmp_path):
 def test_a_newer_database_is_refused(tmp_path):
     command("init", tmp_path, "--address", "hub.invalid:7443")
     with closing(sqlite3.connect(tmp_path / "coordinator.db")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     with refused("bad_settings", "Upgrade"):
         State(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "no_proxy",
+    [
+        "",
+        "127.0.0.1",
+        "other, .0.1",
+        "27.0.0.1",
+        "0.1",
+        ".127.0.0.1",
+        "127.0.0.0/8",
+        "10.0.0.0/8",
+        "*",
+    ],
+)
+def test_the_doctor_takes_the_route_that_grpc_takes(running, examine, monkeypatch, no_proxy):
+    monkeypatch.setenv("no_proxy", no_proxy)
+    tunnels, credentials = [], Credentials.load(running.analyst_dir)
+    with proxy(tunnels) as address:
+        url = f"http://user:s3cret@{address}"
+        target, tls, _ = channel_arguments(running.address, credentials, "")
+        with grpc.secure_channel(target, tls, [("grpc.http_proxy", url)]) as channel:
+            grpc.channel_ready_future(channel).result(60)
+        grpc_uses_it = bool(tunnels)
+        tunnels.clear()
+        assert examine(proxy=url) == {}
+    assert len(tunnels) == 3 * grpc_uses_it  # for the address, TLS and the membership

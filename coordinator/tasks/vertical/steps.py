@@ -8,7 +8,7 @@ import numpy as np
 from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.agreement import agree_layout, holders
-from fedglm.common.model.coding import coded_terms, term_columns
+from fedglm.common.model.coding import coded_terms, column_names, term_columns
 from fedglm.common.model.ownership import Owners
 from fedglm.common.protocol.rules import Rules
 from fedglm.coordinator.tasks.session import Session
@@ -49,6 +49,7 @@ async def prepare(session: Session, model: Model, rules: Rules, most_columns: in
     _check_agreement(await sites.gather("digests", Digests), model)
     rows_digest = round((await sites.total("rows_digest", 1))[0]).to_bytes(8, "big")
     layout = agree_layout(model, await sites.gather("levels", Survey), rules, most_columns)
+    await session.reserve_memory(len(column_names(layout)), counts[0].matched)
     await sites.broadcast("layout", layout)
     await sites.wait_for("ready")
     session.seconds.load += session.lap()
