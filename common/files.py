@@ -3,6 +3,7 @@
 import os
 import tempfile
 import tomllib
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,12 +13,8 @@ from fedglm.common.errors import FedglmError
 
 T = TypeVar("T")
 
-# The directories of local consortia, which end with their processes. Syncing would only slow them.
-throwaway: set[Path] = set()
-
-
-def must_last(path: Path) -> bool:
-    return not any(path.is_relative_to(root) for root in tuple(throwaway))
+# Whether writes wait for the disk. A local consortium's need not: its files end with it.
+syncing = ContextVar("syncing", default=True)
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -28,12 +25,12 @@ def write_private(path: Path, data: bytes) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            if must_last(path):
+            if syncing.get():
                 os.fsync(descriptor)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    if must_last(path) and os.name == "posix":  # the new name is part of the folder
+    if syncing.get() and os.name == "posix":  # the new name is part of the folder
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)

@@ -16,7 +16,7 @@ from cryptography import x509
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.credentials import CERTIFICATE_FILE, KEY_FILE, Credentials, format_time
 from fedglm.common.service.membership import dial, greet
-from fedglm.common.service.settings import SETTINGS_FILE, Settings, proxy_for, split_address
+from fedglm.common.service.settings import SETTINGS_FILE, MemberSettings, proxy_for, split_address
 
 _SECONDS = 10
 _CLOCKS_MAY_DIFFER = 60  # seconds
@@ -38,7 +38,7 @@ def finding(check: str, look: Callable[[], str]) -> Finding:
 
 
 def check_connection(
-    directory: Path, settings: Settings, credentials: Credentials
+    directory: Path, settings: MemberSettings, credentials: Credentials
 ) -> Iterator[Finding]:
     """Stops at the first step that fails, since each rests on those before."""
     yield finding("key", lambda: check_private(directory / KEY_FILE))
@@ -64,7 +64,7 @@ def check_private(path: Path) -> str:
 
 
 class _Route:
-    def __init__(self, directory: Path, settings: Settings, credentials: Credentials) -> None:
+    def __init__(self, directory: Path, settings: MemberSettings, credentials: Credentials) -> None:
         self._directory = directory
         self._settings = settings
         self._credentials = credentials

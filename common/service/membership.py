@@ -24,7 +24,12 @@ from fedglm.common.service.credentials import (
     load_key,
     parse_key,
 )
-from fedglm.common.service.settings import SETTINGS_FILE, Settings, load_settings, save_settings
+from fedglm.common.service.settings import (
+    SETTINGS_FILE,
+    MemberSettings,
+    load_settings,
+    save_settings,
+)
 from fedglm.common.service.transport import channel_arguments, error_from, unreachable
 from fedglm.common.service.versions import check_protocol
 from fedglm.protos.enrolment_pb2 import (
@@ -53,7 +58,7 @@ class Invitation(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_onl
 
 
 @contextmanager
-def dial(settings: Settings, credentials: Credentials) -> Iterator[grpc.Channel]:
+def dial(settings: MemberSettings, credentials: Credentials) -> Iterator[grpc.Channel]:
     """A channel on which a failed call raises `FedglmError`."""
     credentials.check_unexpired()
     arguments = channel_arguments(settings.coordinator, credentials, settings.proxy)
@@ -77,7 +82,9 @@ def renew_if_due(directory: Path, credentials: Credentials, channel: grpc.Channe
     return credentials.renewed(directory, reply.pem)
 
 
-def look_up(settings: Settings, credentials: Credentials, names: Iterable[str]) -> list[Member]:
+def look_up(
+    settings: MemberSettings, credentials: Credentials, names: Iterable[str]
+) -> list[Member]:
     """The keys that the coordinator says these members hold."""
     with dial(settings, credentials) as channel:
         reply = EnrolmentStub(channel).LookUp(Names(names=names), timeout=CALL_SECONDS)
@@ -96,7 +103,11 @@ def join(
     )
     _check_same_member(directory, invitation)
     has_settings = (directory / SETTINGS_FILE).exists()
-    old = load_settings(directory) if has_settings else Settings(coordinator=invitation.coordinator)
+    old = (
+        load_settings(directory)
+        if has_settings
+        else MemberSettings(coordinator=invitation.coordinator)
+    )
     settings = msgspec.structs.replace(
         old, coordinator=invitation.coordinator, proxy=old.proxy if proxy is None else proxy
     )

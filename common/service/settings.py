@@ -26,12 +26,13 @@ class PeerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             split_address(address)
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class MemberSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     version: Literal[1] = 1
     coordinator: str
     proxy: str | None = None  # unset: as the environment says; empty: none
     memory_limit: int | str = "4 GB"
     dask_scheduler: str | None = None
+    secret_rows_digest: bool = True  # see Context.rows_digest
     peer: PeerSettings | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +53,7 @@ def bytes_in(limit: int | str) -> int:
     return limit
 
 
-def load_settings(directory: Path) -> Settings:
+def load_settings(directory: Path) -> MemberSettings:
     path = directory / SETTINGS_FILE
     if not path.exists():
         raise FedglmError(
@@ -60,10 +61,10 @@ def load_settings(directory: Path) -> Settings:
             f"{directory} is not a site's or an analyst's directory. "
             "Give the right one with --dir, or enrol with `fedglm join`.",
         )
-    return parse_toml(read_bytes(path), Settings, path)
+    return parse_toml(read_bytes(path), MemberSettings, path)
 
 
-def save_settings(directory: Path, settings: Settings, for_site: bool) -> None:
+def save_settings(directory: Path, settings: MemberSettings, for_site: bool) -> None:
     entries = [
         toml_entry("The format of this file and of the keys beside it.", "version", 1),
         toml_entry("The only address that fedglm dials.", "coordinator", settings.coordinator),
@@ -74,6 +75,8 @@ def save_settings(directory: Path, settings: Settings, for_site: bool) -> None:
             "http://proxy.example.org:3128",
         ),
     ]
+    if not settings.secret_rows_digest:
+        entries.append(toml_entry("Only for a local consortium.", "secret_rows_digest", False))
     if for_site:
         entries += [
             toml_entry(

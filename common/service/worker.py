@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, ParamSpec, TypeVar
 
 from fedglm.common.concurrency import first_of
@@ -39,7 +40,7 @@ async def on_own_thread(
         with suppress(RuntimeError):  # the service has stopped meanwhile
             loop.call_soon_threadsafe(on_exit)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
     try:
         return await asyncio.wrap_future(result)
     finally:

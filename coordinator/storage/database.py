@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.files import check_version, must_last
+from fedglm.common.files import check_version, syncing
 from fedglm.common.service.disk import check_room
 
 DATABASE_FILE = "coordinator.db"
@@ -73,7 +73,7 @@ def create_database(directory: Path) -> None:
     path = directory / DATABASE_FILE
     path.touch(0o600)  # SQLite gives its journal the same mode
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        _set_durability(database, path)
+        _set_durability(database)
         database.executescript(_SCHEMA)
 
 
@@ -83,7 +83,7 @@ def open_database(directory: Path) -> sqlite3.Connection:
         database = sqlite3.connect(
             f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None
         )
-        _set_durability(database, path)
+        _set_durability(database)
         version = _version_of(database)
     except sqlite3.Error as error:
         if path.exists():
@@ -137,5 +137,5 @@ def _migrate(database: sqlite3.Connection) -> None:
         database.execute(f"PRAGMA user_version = {_VERSION}")
 
 
-def _set_durability(database: sqlite3.Connection, path: Path) -> None:
-    database.execute(f"PRAGMA synchronous = {'FULL' if must_last(path) else 'OFF'}")
+def _set_durability(database: sqlite3.Connection) -> None:
+    database.execute(f"PRAGMA synchronous = {'FULL' if syncing.get() else 'OFF'}")

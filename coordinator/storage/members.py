@@ -13,7 +13,7 @@ from fedglm.common.service.credentials import Identity, Role, identity_in, key_p
 from fedglm.common.service.membership import Invitation
 from fedglm.coordinator.storage.authority import Authority
 from fedglm.coordinator.storage.database import transaction
-from fedglm.coordinator.storage.settings import Settings
+from fedglm.coordinator.storage.settings import CoordinatorSettings
 
 MemberRole = Literal["site", "analyst"]
 _ASK = "Ask the coordinator's operator for a new invitation."
@@ -30,7 +30,7 @@ class Member(NamedTuple):
 
 class Members:
     def __init__(
-        self, database: sqlite3.Connection, authority: Authority, settings: Settings
+        self, database: sqlite3.Connection, authority: Authority, settings: CoordinatorSettings
     ) -> None:
         self._database = database
         self._authority = authority

@@ -13,7 +13,7 @@ from fedglm.common.service.settings import bytes_in, is_loopback, split_address
 SETTINGS_FILE = "coordinator.toml"
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class CoordinatorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     version: Literal[1] = 1
     address: str
     listen: str
@@ -42,7 +42,7 @@ def default_listen(address: str) -> str:
     return address if is_loopback(host) else f"[::]:{port}"  # gRPC takes this for IPv4 too
 
 
-def load_settings(directory: Path) -> Settings:
+def load_settings(directory: Path) -> CoordinatorSettings:
     path = directory / SETTINGS_FILE
     if not path.exists():
         raise FedglmError(
@@ -50,10 +50,10 @@ def load_settings(directory: Path) -> Settings:
             f"{directory} is not a coordinator's directory. "
             "Give the right one with --dir, or make one with `fedglm init`.",
         )
-    return parse_toml(read_bytes(path), Settings, path)
+    return parse_toml(read_bytes(path), CoordinatorSettings, path)
 
 
-def save_settings(directory: Path, settings: Settings) -> None:
+def save_settings(directory: Path, settings: CoordinatorSettings) -> None:
     comments = {
         "version": "The format of this file and of the keys beside it.",
         "address": "What members dial. It goes into invitations and the coordinator's certificate.",

@@ -15,7 +15,7 @@ from fedglm.coordinator.storage.jobs import JobStore
 from fedglm.coordinator.storage.members import Members
 from fedglm.coordinator.storage.settings import (
     SETTINGS_FILE,
-    Settings,
+    CoordinatorSettings,
     load_settings,
     save_settings,
 )
@@ -33,7 +33,7 @@ class State:
         self.jobs = JobStore(self.database)
 
     @classmethod
-    def create(cls, directory: Path, settings: Settings) -> Self:
+    def create(cls, directory: Path, settings: CoordinatorSettings) -> Self:
         for name in (SETTINGS_FILE, AUTHORITY_KEY_FILE, AUTHORITY_FILE, DATABASE_FILE):
             if (directory / name).exists():
                 raise FedglmError(

@@ -46,7 +46,7 @@ async def _fit(session: Session) -> FitResult:
     method = choose_method(request, model, session.hellos)
     check_request(request, model, governing(method, session.rules))
     if request.max_bytes:
-        raise FedglmError("unsupported", "Only `fedglm peer` has a budget of bytes. Leave it out.")
+        raise FedglmError("unsupported", "A budget of bytes applies only to the method 'peer'.")
     if session.vertical:
         check_vertical(request)
     result: FitResult = await method_module(__package__, method, session.vertical).run(

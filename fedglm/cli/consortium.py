@@ -49,10 +49,12 @@ def register(commands: options.Commands) -> None:
 
 
 def init(args: argparse.Namespace) -> None:
-    from fedglm.coordinator.storage.settings import Settings, default_listen
+    from fedglm.coordinator.storage.settings import CoordinatorSettings, default_listen
     from fedglm.coordinator.storage.state import State
 
-    settings = Settings(address=args.address, listen=args.listen or default_listen(args.address))
+    settings = CoordinatorSettings(
+        address=args.address, listen=args.listen or default_listen(args.address)
+    )
     with State.create(args.dir, settings):
         print(f"Made a consortium in {args.dir}. Members will dial {args.address}.")
         print("Next: start `fedglm coordinator`, and `fedglm invite` each site and analyst.")

@@ -26,7 +26,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.files import throwaway
+from fedglm.common.files import syncing
 from fedglm.common.identifiers import is_id
 from fedglm.common.protocol.methods import METHODS
 from fedglm.common.service.daemon import log_to_standard_error, run_until_stopped
@@ -136,7 +136,7 @@ def _import_everything() -> None:
 
 
 def main(root: str, *scripts: str) -> None:
-    throwaway.add(Path(root))
+    syncing.set(False)
     launcher = Launcher()
     try:
         with redirect_stdout(sys.stderr):  # standard output carries the replies

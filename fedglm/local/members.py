@@ -12,12 +12,14 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from contextvars import copy_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.files import syncing
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.protocol.rules import Rules
@@ -66,7 +68,9 @@ class Members(ABC):
             self._cleanup.callback(shutil.rmtree, self._root, ignore_errors=True)
             self._processes = Processes(self._root, self._preload)
             self._cleanup.callback(self._processes.close)
-            self._set_up()
+            own = copy_context()  # so that the caller's other files are still synced
+            own.run(syncing.set, False)
+            own.run(self._set_up)
         except BaseException:
             self._cleanup.close()
             raise
@@ -116,15 +120,13 @@ class Members(ABC):
 
     def _enrol(self, authority: Mapping[str, Any], sites: Mapping[str, Mapping[str, Any]]) -> None:
         """Takes the entries of the coordinator's settings, and of each site's."""
-        from fedglm.common.files import throwaway
-        from fedglm.common.service.settings import Settings
+        from fedglm.common.service.settings import MemberSettings
         from fedglm.coordinator.storage import settings
         from fedglm.coordinator.storage.state import State
         from fedglm.local.parties import enrol
 
-        throwaway.add(self._root)
-        self._cleanup.callback(throwaway.remove, self._root)
-        own = msgspec.convert(authority, settings.Settings)
+        own = msgspec.convert(authority, settings.CoordinatorSettings)
+        shared = {"coordinator": own.address, "secret_rows_digest": False}
         members = {**sites, self.analyst: {}}
         with State.create(self.directory(COORDINATOR), own) as state:
             for name, fields in members.items():
@@ -133,7 +135,7 @@ class Members(ABC):
                     self.directory(name),
                     name,
                     "site" if name in sites else "analyst",
-                    msgspec.convert({"coordinator": own.address, **fields}, Settings),
+                    msgspec.convert({**shared, **fields}, MemberSettings),
                 )
 
     def _reserve_port(self) -> int:

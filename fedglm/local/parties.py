@@ -8,14 +8,16 @@ from fedglm.client import Client
 from fedglm.common.crypto.signing import new_key
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.credentials import Credentials
-from fedglm.common.service.settings import Settings, save_settings
+from fedglm.common.service.settings import MemberSettings, save_settings
 from fedglm.coordinator.storage.members import MemberRole
 from fedglm.coordinator.storage.state import State
 from fedglm.local.processes import private_file
 from fedglm.protos.result_pb2 import Outcome
 
 
-def enrol(state: State, directory: Path, name: str, role: MemberRole, settings: Settings) -> str:
+def enrol(
+    state: State, directory: Path, name: str, role: MemberRole, settings: MemberSettings
+) -> str:
     """The new member's fingerprint."""
     key = new_key()
     certificate = state.members.certify(key.public_key(), role, name)

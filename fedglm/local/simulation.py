@@ -52,10 +52,8 @@ def simulate(
         peers = Peers(tables, "ring" if topology is None else topology, _rules(rules))
         with showing_private(), peers:
             return peers.fit(formula, progress=progress, **options)
-    if topology is not None or fit.max_bytes:
-        raise FedglmError(
-            "bad_settings", "A topology and a budget of bytes apply only to the method 'peer'."
-        )
+    if topology is not None:
+        raise FedglmError("bad_settings", "A topology applies only to the method 'peer'.")
     with _consortium(tables, id, rules) as connection:
         return connection.fit(_STUDY, formula, timeout=_TIMEOUT, progress=progress, **options)
 

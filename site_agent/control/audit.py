@@ -15,7 +15,7 @@ from typing import Any
 
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
-from fedglm.common.files import check_version, must_last
+from fedglm.common.files import check_version, syncing
 
 AUDIT_FILE = "audit.jsonl"
 _VERSION = 1
@@ -45,7 +45,7 @@ class Audit:
                 }
                 file.write(closing + _sealed(json.dumps(entry)[:-1].encode()))
                 file.flush()
-                if durable and must_last(self.path):
+                if durable and syncing.get():
                     os.fsync(descriptor)
         except OSError as error:
             raise FedglmError(

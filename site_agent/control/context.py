@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedglm.common.crypto.signing import PrivateKey, derive
-from fedglm.common.files import must_last
 from fedglm.site_agent.control.policy import Study
 
 
@@ -16,12 +15,13 @@ class Context:
     study: Study
     memory_limit: int  # bytes that one job's design matrix may take
     dask_scheduler: str | None = None
+    secret_rows_digest: bool = True
 
     def rows_digest(self, positions_hash: int) -> int:
         """Tells whether two fits used the same rows. It is small enough to add up exactly.
 
         Without the site's secret, its size and the rows left out could be found by trial. A
-        throwaway consortium has one owner, and its fits must be comparable between runs.
+        local consortium has one owner, and its fits must be comparable between runs.
         """
-        secret = self.key.private_numbers().private_value if must_last(self.directory) else 0
+        secret = self.key.private_numbers().private_value if self.secret_rows_digest else 0
         return int.from_bytes(derive(secret.to_bytes(32), f"rows {positions_hash % 2**64}")[:5])

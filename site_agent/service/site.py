@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 from fedglm.common.service.credentials import Credentials
-from fedglm.common.service.settings import Settings, load_settings
+from fedglm.common.service.settings import MemberSettings, load_settings
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.policy import Study
@@ -16,7 +16,7 @@ from fedglm.site_agent.control.policy import Study
 @dataclass(frozen=True)
 class Site:
     directory: Path
-    settings: Settings
+    settings: MemberSettings
     credentials: Credentials
     audit: Audit
 
@@ -37,6 +37,7 @@ class Site:
             study=study,
             memory_limit=self.settings.memory_bytes,
             dask_scheduler=self.settings.dask_scheduler,
+            secret_rows_digest=self.settings.secret_rows_digest,
         )
 
     def record_policy(self, name: str, study: Study | None, by: str, durable: bool = True) -> None:

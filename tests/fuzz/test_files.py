@@ -35,7 +35,7 @@ VALUES = st.recursive(
     max_leaves=3,
 )
 MARKS = st.sampled_from([*"\"'[]{}=,.:#\\\n-9", "", "[" * 3000, "9" * 5000, "\\ud800"])
-HUB = coordinator_settings.Settings(address="127.0.0.1:7443", listen="127.0.0.1:7443")
+HUB = coordinator_settings.CoordinatorSettings(address="127.0.0.1:7443", listen="127.0.0.1:7443")
 
 
 @st.composite
@@ -99,7 +99,9 @@ def test_an_invitation_is_refused_or_gets_as_far_as_dialling(invitation, monkeyp
 @given(st.data())
 def test_a_members_settings(tmp_path, data):
     peer = settings.PeerSettings("127.0.0.1:7444", {"south": "south.invalid:7444"})
-    valid = settings.Settings(coordinator="hub.invalid:7443", proxy="proxy.invalid:80", peer=peer)
+    valid = settings.MemberSettings(
+        coordinator="hub.invalid:7443", proxy="proxy.invalid:80", peer=peer
+    )
     path = tmp_path / settings.SETTINGS_FILE
     path.write_bytes(
         data.draw(damaged(msgspec.toml.encode(msgspec.structs.replace(valid, dask_scheduler=""))))

@@ -1,10 +1,10 @@
 import pytest
 
-from fedglm.common.files import throwaway
+from fedglm.common.files import syncing
 
 
 @pytest.fixture(autouse=True)
-def without_syncing(tmp_path):
-    throwaway.add(tmp_path)
+def without_syncing():
+    token = syncing.set(False)
     yield
-    throwaway.remove(tmp_path)
+    syncing.reset(token)
