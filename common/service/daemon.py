@@ -1,7 +1,6 @@
 """What the long-running parties share: logs, a clean stop, and one process to a directory."""
 
 import asyncio
-import fcntl
 import logging
 import os
 import signal
@@ -12,6 +11,8 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import printable
@@ -48,8 +49,12 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
                 leave.daemon = True
                 leave.start()
 
+        loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
+            try:
+                loop.add_signal_handler(number, stop)
+            except NotImplementedError:  # on Windows
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
         with suppress(asyncio.CancelledError):
             await task
         # gRPC's tasks end a moment after their server, and print a traceback if they are cancelled.
@@ -76,23 +81,17 @@ def as_failure(error: BaseException, party: str) -> FedglmError:
 
 @contextmanager
 def sole_process(directory: Path) -> Iterator[None]:
-    with (directory / _LOCK_FILE).open("ab") as file:
-        for _ in range(10):  # `is_running` holds the lock for an instant
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            time.sleep(0.02)
-        else:
-            raise FedglmError("bad_settings", f"fedglm is already running from {directory}.")
+    try:
+        held = FileLock(directory / _LOCK_FILE).acquire(1)  # `is_running` holds it for an instant
+    except Timeout:
+        raise FedglmError("bad_settings", f"fedglm is already running from {directory}.") from None
+    with held:
         yield
 
 
 def is_running(directory: Path) -> bool:
     try:
-        with (directory / _LOCK_FILE).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
+        with FileLock(directory / _LOCK_FILE, timeout=0.1):  # another may be looking too
+            return False
+    except Timeout:
         return True
-    except FileNotFoundError:
-        pass
-    return False

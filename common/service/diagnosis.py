@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import os
 import socket
 import ssl
 import time
@@ -58,6 +59,8 @@ def check_connection(
 
 
 def check_private(path: Path) -> str:
+    if os.name != "posix":
+        return "Not checked: this system does not show who may read it."
     if path.stat().st_mode & 0o077:
         raise _fault(f"Other users may read {path}. Run `chmod 600` on it.")
     return "Only its owner can read it."

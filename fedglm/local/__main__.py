@@ -9,7 +9,7 @@ gc.disable()  # importing makes no garbage worth looking for
 try:
     from fedglm.local.launcher import main
 
-    main(*sys.argv[1:])
+    main(*sys.argv[2:])
 except BrokenPipeError:
     pass  # the caller has gone
 finally:

@@ -1,4 +1,4 @@
-"""Imports everything once, then forks each party on request.
+"""Imports everything once, then forks each party on request. Without fork, each starts afresh.
 
 It never makes a gRPC object or runs a polars query, since their thread pools would not survive a
 fork. Importing polars starts only housekeeping threads, which a party does without.
@@ -10,35 +10,35 @@ every party and deletes the consortium's directory.
 import gc
 import itertools
 import json
-import logging
+import multiprocessing
 import os
 import runpy
 import signal
 import sys
-import threading
-import traceback
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import syncing
-from fedglm.common.identifiers import is_id
 from fedglm.common.protocol.methods import METHODS
-from fedglm.common.service.daemon import log_to_standard_error, run_until_stopped
-from fedglm.local.processes import LOG_FILE, ROLES, private_file
+from fedglm.local.party import run_party
+from fedglm.local.processes import ROLES
 from fedglm.site_agent.control.policy import Study, save_study
 
 
 class Launcher:
-    def __init__(self) -> None:
-        self._lifeline = os.pipe()  # never written: a party ends when the launcher's end closes
-        self._children: set[int] = set()
-        self._ended: dict[int, int] = {}  # exit statuses
+    def __init__(self, scripts: Sequence[str]) -> None:
+        forks = hasattr(os, "fork")
+        self._context: Any = multiprocessing.get_context("fork" if forks else "spawn")
+        self._scripts = () if forks else scripts  # a fork inherits what they did
+        self._children: dict[int, BaseProcess] = {}
 
     def share(self, studies: dict[str, Any]) -> None:
         """Here, so that the caller need not import the table readers."""
@@ -49,82 +49,41 @@ class Launcher:
         """Takes roles and directories. Returns ids once all are ready; None if one ended first."""
         started = []
         for role, directory in parties:
-            serve = import_module(ROLES[role]).serve
-            hears, tells = os.pipe()
-            if (pid := os.fork()) == 0:
-                self._become(serve, Path(directory), tells)
-            os.close(tells)
-            self._children.add(pid)
-            started.append((pid, hears))
-        pids = [pid if os.read(hears, 1) else None for pid, hears in started]
-        for _, hears in started:
-            os.close(hears)
-        return pids
+            import_module(ROLES[role])
+            hears, tells = self._context.Pipe(duplex=False)
+            arguments = (role, Path(directory), tells, self._scripts)
+            child = self._context.Process(target=run_party, args=arguments)
+            child.start()
+            tells.close()
+            self._children[child.pid] = child
+            started.append((child.pid, hears))
+        return [pid if _is_ready(hears) else None for pid, hears in started]
 
-    def end(self, pid: int, number: int) -> int:
+    def end(self, pid: int, gently: bool) -> int | None:
         """Its exit status, which is negative if a signal killed it."""
-        if pid in self._ended:
-            return self._ended.pop(pid)
-        self._children.remove(pid)
-        os.kill(pid, number)
-        os.kill(pid, signal.SIGCONT)
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        child = self._children.pop(pid)
+        (child.terminate if gently else child.kill)()
+        if hasattr(signal, "SIGCONT") and child.is_alive():
+            os.kill(pid, signal.SIGCONT)  # a test may have suspended it
+        child.join()
+        return child.exitcode
 
     def ended(self) -> list[int]:
         """The parties that have ended without being asked to."""
-        for pid in list(self._children):
-            found, status = os.waitpid(pid, os.WNOHANG)
-            if found:
-                self._children.remove(pid)
-                self._ended[pid] = os.waitstatus_to_exitcode(status)
-        return list(self._ended)
+        return [pid for pid, child in self._children.items() if not child.is_alive()]
 
     def end_all(self) -> None:
-        for pid in self._children:
-            os.kill(pid, signal.SIGKILL)
-        for pid in self._children:
-            os.waitpid(pid, 0)
-
-    def _become(self, serve: Callable[..., Any], directory: Path, tells: int) -> NoReturn:
-        def on_ready() -> None:
-            with suppress(BrokenPipeError):  # only the first time is awaited
-                os.write(tells, b"!")
-
-        def end_with_launcher() -> None:
-            os.read(self._lifeline[0], 1)
-            os._exit(1)
-
-        status = 1
-        try:
-            os.close(self._lifeline[1])
-            log = os.open(directory / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            threading.Thread(target=end_with_launcher, daemon=True).start()
-            log_to_standard_error()
-            logging.getLogger().addHandler(_KeepPrivate(directory))
-            run_until_stopped(serve(directory, on_ready))
-            status = 0
-        except FedglmError as error:
-            print(error, file=sys.stderr, flush=True)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(status)
+        for child in self._children.values():
+            child.kill()
+        for child in self._children.values():
+            child.join()
 
 
-class _KeepPrivate(logging.Handler):
-    """Files what a party logs privately about a job, for the caller, who owns every party."""
-
-    def __init__(self, directory: Path) -> None:
-        super().__init__()
-        self._directory = directory
-
-    def emit(self, record: logging.LogRecord) -> None:
-        job, private = getattr(record, "job", ""), getattr(record, "private", "")
-        if private and is_id(job):
-            private_file(self._directory, job).write_text(private, "utf-8", "backslashreplace")
+def _is_ready(party: Connection) -> bool:
+    with party, suppress(EOFError):
+        party.recv_bytes()
+        return True
+    return False
 
 
 def _import_everything() -> None:
@@ -135,9 +94,9 @@ def _import_everything() -> None:
         import_module(f"fedglm.{side}.tasks.{method}.fit")
 
 
-def main(root: str, *scripts: str) -> None:
+def main(*scripts: str) -> None:
     syncing.set(False)
-    launcher = Launcher()
+    launcher = Launcher(scripts)
     try:
         with redirect_stdout(sys.stderr):  # standard output carries the replies
             for script in scripts:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-import signal
 import socket
 import sys
 import tempfile
@@ -108,10 +107,10 @@ class Members(ABC):
 
     def stop(self, name: str) -> int:
         """With SIGTERM. Returns the exit status."""
-        return int(self._processes.ask("end", self._pids.pop(name), signal.SIGTERM))
+        return int(self._processes.ask("end", self._pids.pop(name), True))
 
     def kill(self, name: str) -> None:
-        self._processes.ask("end", self._pids.pop(name), signal.SIGKILL)
+        self._processes.ask("end", self._pids.pop(name), False)
 
     def restart(self, name: str) -> None:
         if name in self._pids:

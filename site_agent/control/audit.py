@@ -4,14 +4,17 @@ A line ends with the SHA-256 of its own text. Its `previous` is the SHA-256 of e
 start of the entry before it, so a fragment left by a crash stays in the file and in the chain.
 """
 
-import fcntl
 import json
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
@@ -28,14 +31,13 @@ class Audit:
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / AUDIT_FILE
+        self._lock = FileLock(directory / "audit.lock", poll_interval=0.001)
 
     def record(self, event: str, durable: bool = True, **details: object) -> None:
         """The entry outlives this process, and if `durable` a power cut. If not, this raises."""
         try:
-            descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-            with os.fdopen(descriptor, "ab") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                tail, closing = self._tail(descriptor)
+            with self._lock, open(self.path, "a+b", opener=partial(os.open, mode=0o600)) as file:
+                tail, closing = self._tail(file.fileno())
                 entry = {
                     "version": _VERSION,
                     "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -46,7 +48,7 @@ class Audit:
                 file.write(closing + _sealed(json.dumps(entry)[:-1].encode()))
                 file.flush()
                 if durable and syncing.get():
-                    os.fsync(descriptor)
+                    os.fsync(file.fileno())
         except OSError as error:
             raise FedglmError(
                 "bad_settings",
@@ -59,9 +61,9 @@ class Audit:
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)  # so that the size is at the end of a line
-            left = os.fstat(file.fileno()).st_size
-            fcntl.flock(file, fcntl.LOCK_UN)
+            left = self.path.stat().st_size
+            with suppress(OSError), self._lock:  # a read-only copy has no lock, and no writer
+                left = self.path.stat().st_size  # which is now at the end of a line
             tail, number = b"", 0
             while line := file.readline(left):
                 left, number = left - len(line), number + 1
@@ -78,6 +80,13 @@ class Audit:
                         f"{self.path} was altered at or just before line {number}. "
                         "Compare it with a backup.",
                     )
+
+    def decisions(self) -> Iterator[Entry]:
+        """The entries other than `sent`, which are most. They are not verified, for speed."""
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                lines = (line for line in file if b'"event": "sent"' not in line[:80])
+                yield from filter(None, map(self._parse, lines))
 
     def _tail(self, descriptor: int) -> tuple[bytes, bytes]:
         """What the next entry chains to, and the line ending that a torn last line needs."""

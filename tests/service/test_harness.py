@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pandas as pd
 import polars as pl
 import psutil
 import pytest
-from service.support import COUNT, consortium, eventually, refused, run
+from service.support import COUNT, consortium, eventually, refused, run, table
 
 from fedglm.common.tables.frames import as_source
 from fedglm.common.tables.source import Source
@@ -105,3 +106,33 @@ def test_a_pandas_frame_keeps_its_values(tmp_path):
         ("007", 1.5, 2**60 + 1, "a", "b", True, "1", 1.0),
         ("008", None, None, None, None, None, "unknown", 2.5),
     ]
+
+
+WITHOUT_POSIX = """
+import asyncio, os, sys
+del os.fork, os.getuid
+sys.modules["fcntl"] = None
+asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
+"""
+FIT_AND_STOP = """
+import os, fedglm
+from fedglm.cli import main
+from fedglm.testing import Consortium
+assert not hasattr(os, "fork")
+with Consortium(["north.csv", "south.csv"]) as running:
+    with fedglm.connect(running.analyst_dir) as connection:
+        assert connection.fit("study", "y ~ x").to_dict()["n"] == 400
+    for command in ["health"], ["audit"], ["withdraw", "study"]:
+        assert main([*command, "--dir", str(running.directory("north"))]) == 0
+    assert running.stop("north") == 0
+"""
+
+
+def test_a_fit_needs_nothing_that_only_posix_has(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
+    for seed, site in enumerate(["north", "south"]):
+        table(seed).write_csv(tmp_path / f"{site}.csv")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    arguments = [sys.executable, "-c", FIT_AND_STOP]
+    ended = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
