@@ -112,6 +112,7 @@ WITHOUT_POSIX = """
 import asyncio, os, sys
 del os.fork, os.getuid
 sys.modules["fcntl"] = None
+os.environ["USERNAME"] = "operator"  # as Windows names its user
 asyncio.SelectorEventLoop.add_signal_handler = asyncio.AbstractEventLoop.add_signal_handler
 """
 FIT_AND_STOP = """
