@@ -206,7 +206,8 @@ class Estimation:
             inverse *= result.dispersion
         to_original = moments.scaling.restore(self.basis)[estimable]
         covariance = to_original @ inverse @ to_original.T
-        result.covariance.extend(((covariance + covariance.T) / 2).ravel().tolist())
+        for row in (covariance + covariance.T) / 2:  # all at once would hold up other threads
+            result.covariance.extend(row.tolist())
         return result
 
     def report_estimates(self, beta: Floats) -> FitResult:
