@@ -2,8 +2,11 @@
 
 import datetime
 import difflib
+import graphlib
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 
 class Names:
@@ -52,6 +55,28 @@ def loosely(level: str) -> str:
     """What is left of a level without its case, spacing or way of writing a number."""
     number = as_number(level)
     return " ".join(level.casefold().split()) if number is None else repr(number)
+
+
+def merged_order(
+    orders: Iterable[Sequence[str]], key: Callable[[str], Any] = str
+) -> list[str] | None:
+    """An order that keeps each of those given, if there is one. `key` settles what they do not."""
+    sorter = graphlib.TopologicalSorter[str]()
+    for order in orders:
+        for level in order:
+            sorter.add(level)
+        for earlier, later in itertools.pairwise(dict.fromkeys(order)):
+            sorter.add(later, earlier)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        return None
+    ready: list[str] = []
+    result = []
+    while ready := sorted([*ready, *sorter.get_ready()], key=key):
+        result.append(ready.pop(0))
+        sorter.done(result[-1])
+    return result
 
 
 def joined(names: Sequence[str], most: int = 8) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import datetime
 import os
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -63,7 +65,12 @@ def _series(name: str, column: pd.Series[Any]) -> pl.Series:
     if column.dtype.name == "category":  # a factor, even if its levels are numbers
         levels = pl.Series(list(map(level_text, column.cat.categories.tolist())), dtype=pl.String)
         codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
-        return levels.gather(codes).cast(pl.Categorical).alias(name)
+        return levels.gather(codes).cast(pl.Enum(levels.unique(maintain_order=True))).alias(name)
+    if column.dtype.name == "Float32":  # as Python's floats, these would gain digits
+        return pl.Series(name, column.to_numpy(np.float32, na_value=np.nan), nan_to_null=True)
+    if column.dtype.kind == "M":
+        moments = column if column.dt.tz is None else column.dt.tz_convert(None)
+        return pl.Series(name, moments.to_numpy("datetime64[us]"))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(name, column.to_numpy(), nan_to_null=True)
     cells = [
@@ -71,8 +78,13 @@ def _series(name: str, column: pd.Series[Any]) -> pl.Series:
         for cell, missing in zip(column.tolist(), column.isna().tolist(), strict=True)
     ]
     kinds = {type(cell) for cell in cells} - {type(None)}
-    if kinds == {bool} or (kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)):
+    fit_64_bits = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
+    if fit_64_bits or kinds in ({bool}, {datetime.date}, {datetime.datetime}):
+        return pl.Series(name, cells)
+    if kinds == {Decimal} and all(cell is None or cell.is_finite() for cell in cells):
         return pl.Series(name, cells)
     if float in kinds and kinds <= {int, float}:
         return pl.Series(name, cells, pl.Float64, strict=False)
+    if not kinds:
+        return pl.Series(name, cells, pl.Null)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)

@@ -1,51 +1,114 @@
 """Parquet, as a scan: a site's table may be larger than its memory."""
 
+import json
+import re
 from pathlib import Path
 
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.tables.table import Raw, damaged
+from fedglm.common.names import level_text, merged_order
+from fedglm.common.tables import folders
+from fedglm.common.tables.table import Coding, Raw, damaged, tidy_level
 
-SUFFIXES = (".parquet", ".parq", ".pq")
-
-
-def files(path: Path) -> list[Path]:
-    """The file itself, or a folder's Parquet files without the bookkeeping that Spark leaves."""
-    if not path.is_dir():
-        return [path]
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in SUFFIXES
-        and file.is_file()
-        and not any(part[0] in "._" and "=" not in part for part in file.relative_to(path).parts)
-    )
+_PATH = "\0path"  # a column that says which file each row is from
 
 
 def read(path: Path) -> Raw:
-    parts = files(path)
+    parts, notes = folders.contents(path)
     if not parts:
-        raise FedglmError("bad_data", "The folder holds no .parquet files.", private=str(path))
+        raise FedglmError("bad_data", "The folder holds no Parquet files.", private=str(path))
     try:
         schemas = [_scan([part]).collect_schema() for part in parts]
     except (pl.exceptions.PolarsError, OSError) as error:
         raise damaged("Parquet", error) from None
-    for part, schema in zip(parts, schemas, strict=True):
-        if dict(schema) != dict(schemas[0]):
+    schema = dict(schemas[0])
+    for part, other in zip(parts, schemas, strict=True):
+        if dict(other) != schema:
             raise FedglmError(
                 "bad_data",
                 "The folder's Parquet files differ in their columns or types. Write them alike.",
                 private=f"{part} differs from {parts[0]}.",
             )
-    # Folders named year=2024 are columns, but only those inside the table's own folder.
-    keys = [name.split("=")[0] for name in parts[0].relative_to(path).parts[:-1] if "=" in name]
-    frame = _scan(parts, hive=bool(keys))
+    keys = {k: values for k, values in folders.partitions(path, parts).items() if k not in schema}
+    frame = _scan(parts, _PATH if keys else None)
+    strings = {name for name, dtype in schema.items() if dtype == pl.String}
     if keys:
-        outside = set(frame.collect_schema()) - {*schemas[0], *keys}
-        frame = frame.drop(outside)
-    return Raw(frame, frame.collect_schema().names())
+        paths = list(map(str, parts))
+        frame = frame.with_columns(
+            pl.col(_PATH).replace_strict(paths, values, return_dtype=pl.String).alias(key)
+            for key, values in keys.items()
+        ).drop(_PATH)
+        # A folder's name has no type, but 00123 is not how a number is written.
+        strings |= {k for k in keys if any(re.match("0[0-9]", value or "") for value in keys[k])}
+    codings = _orders(parts, schema, notes) | _numbered_categories(frame, parts[0], schema)
+    names = frame.collect_schema().names()
+    return Raw(frame, names, strings=strings, codings=codings, notes=notes)
 
 
-def _scan(parts: list[Path], hive: bool = False) -> pl.LazyFrame:
-    return pl.scan_parquet(parts, glob=False, hive_partitioning=hive)
+def _scan(parts: list[Path], path_column: str | None = None) -> pl.LazyFrame:
+    return pl.scan_parquet(
+        parts, glob=False, hive_partitioning=False, include_file_paths=path_column
+    )
+
+
+def _orders(
+    parts: list[Path], schema: dict[str, pl.DataType], notes: list[str]
+) -> dict[str, Coding]:
+    orders = {
+        name: [dtype.categories.to_list()]
+        for name, dtype in schema.items()
+        if isinstance(dtype, pl.Enum)
+    }
+    if names := [name for name, dtype in schema.items() if dtype == pl.Categorical]:
+        for part in parts:
+            for name, order in _dictionaries(part, names).items():
+                orders.setdefault(name, []).append(order)
+    codings = {}
+    for name, each in orders.items():
+        if (whole := merged_order(each)) is None:
+            notes.append(f"The files order the categories of {name!r} differently: none is used.")
+        else:
+            codings[name] = Coding(order=tuple(map(tidy_level, whole)))
+    return codings
+
+
+def _dictionaries(part: Path, names: list[str]) -> dict[str, list[str]]:
+    """The order of a pandas or R factor is stored only as that of its dictionary.
+
+    Polars discards that order, and its own Categorical type declares none.
+    """
+    from arro3.core import dictionary_dictionary
+    from arro3.io import read_parquet
+
+    try:
+        # A batch of one row lies in one row group, and so has the dictionary as it was written.
+        batch = next(iter(read_parquet(part, batch_size=1)), None)
+    except Exception as error:  # the library raises no narrower class
+        raise damaged("Parquet", error) from None
+    if batch is None:
+        return {}
+    return {
+        name: list(map(level_text, dictionary_dictionary(batch[name]).to_pylist()))
+        for name in names
+        if not any(key.startswith(b"_PL_") for key in batch.schema.field(name).metadata)
+    }
+
+
+def _numbered_categories(
+    frame: pl.LazyFrame, part: Path, schema: dict[str, pl.DataType]
+) -> dict[str, Coding]:
+    """pandas stores categories that are numbers as plain numbers, and says so in a note."""
+    with part.open("rb") as file:  # a path would be taken for a pattern
+        note = pl.read_parquet_metadata(file).get("pandas", "{}")
+    try:
+        described = json.loads(note)
+        names = [c["name"] for c in described["columns"] if c["pandas_type"] == "categorical"]
+    except (ValueError, KeyError, TypeError):
+        return {}
+    codings = {}
+    for name in names:
+        if name in schema and schema[name].is_integer():
+            codes = frame.select(pl.selectors.by_name(name).drop_nulls().unique().sort()).collect()
+            codings[name] = Coding(labels={str(code): str(code) for code in codes.to_series()})
+    return codings

@@ -4,17 +4,26 @@ Each reader turns a source into `Raw` columns, and `columns.settle` turns those 
 """
 
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.tables import columns, database, delimited, parquet, statistical, workbook
+from fedglm.common.tables import (
+    columns,
+    database,
+    delimited,
+    folders,
+    parquet,
+    statistical,
+    workbook,
+)
 from fedglm.common.tables.source import Source
-from fedglm.common.tables.table import Raw, Table, damaged, name_key
+from fedglm.common.tables.table import Raw, Table, damaged, name_key, tidy_name
 
 _SIGNATURES = {
-    b"PAR1": "parquet",
+    folders.MAGIC: "parquet",
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "workbook",
     b"SQLite format 3\0": "sqlite",
@@ -27,13 +36,16 @@ def read_table(
     """`text_columns` stay exact text, as ids must."""
     exact = {name_key(name) for name in text_columns}
     try:
-        table = columns.settle(_read(source, exact), exact, source.decimal)
+        raw = _read(source, exact)
+        table = columns.settle(_widened(raw, exact), exact, source.decimal)
     except OSError as error:
         raise _unreachable(error) from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise damaged("a table", error) from None
     if not table.kinds or not (table.rows or allow_empty):
         raise FedglmError("bad_data", "The table has no rows of data. Export it again.")
+    for name, fault in raw.faults.items():
+        table.faults[tidy_name(name)] = FedglmError("bad_data", f"Column '{name}' {fault}")
     return table
 
 
@@ -48,7 +60,7 @@ def fingerprint(source: Source) -> Hashable | None:
         return None
     path = _path(source)
     try:
-        files = parquet.files(path)
+        files, _ = folders.contents(path)
         return source, *(
             (str(file), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             for file, status in zip(files, map(Path.stat, files), strict=True)
@@ -71,6 +83,20 @@ def _read(source: Source, exact: set[str]) -> Raw:
             return statistical.read(_path(source), source.encoding, exact)
         case _:
             return delimited.read(_path(source), source, exact)
+
+
+def _widened(raw: Raw, exact: set[str]) -> Raw:
+    """Single precision means the decimal that it shows: 5.7, and not 5.699999809."""
+    types = raw.frame.collect_schema().dtypes()
+    narrow = [
+        index
+        for index, (name, dtype) in enumerate(zip(raw.names, types, strict=True))
+        if dtype.is_float() and dtype != pl.Float64 and name_key(name) not in exact
+    ]
+    if not narrow:
+        return raw
+    decimals = pl.nth(narrow).cast(pl.String).cast(pl.Float64)
+    return replace(raw, frame=raw.frame.with_columns(decimals))
 
 
 def _format(source: Source) -> str:
@@ -107,7 +133,7 @@ def _file_format(path: Path) -> str:
         raise FedglmError("bad_data", "The table's file is empty. Export it again.")
     if path.suffix.lower() in statistical.FORMATS:
         return "statistical"
-    by_name = "parquet" if path.suffix.lower() in parquet.SUFFIXES else "text"
+    by_name = "parquet" if path.suffix.lower() in folders.SUFFIXES else "text"
     return next((name for magic, name in _SIGNATURES.items() if start.startswith(magic)), by_name)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.census import LOTS
 from fedglm.common.tables.chunks import Chunks
-from fedglm.common.tables.table import Table
+from fedglm.common.tables.table import Coding, Table
 
 _CELLS_A_CHUNK = 1 << 23
 _MOST_ROWS_A_CHUNK = 1 << 17
@@ -27,6 +27,7 @@ class Records:
     positions: Integers  # in the whole table
     lots: NDArray[np.uint16]
     left_out: int = 0  # for missing values
+    codings: Mapping[str, Coding] = field(default_factory=dict)
 
     def where(self, keep: pl.Series) -> "Records":
         flags = keep.to_numpy()
@@ -37,7 +38,7 @@ class Records:
 
     def take(self, index: Integers) -> "Records":
         frame = self.frame[index] if self.frame.width else self.frame
-        return Records(frame, self.positions[index], self.lots[index])
+        return Records(frame, self.positions[index], self.lots[index], codings=self.codings)
 
     def complete(self, weights: str = "") -> "Records":
         """A row without weight adds nothing to a fit, and R does not count it either."""
@@ -60,7 +61,9 @@ def read_records(
     size = min(max(_CELLS_A_CHUNK // max(len(sources), 1), 1024), _MOST_ROWS_A_CHUNK)
     starts = range(0, max(table.rows, 1), size)
     spans = [range(start, min(start + size, table.rows)) for start in starts]
-    return Chunks(spans, (functools.partial(_records, table.frame, sources, condition),), cluster)
+    codings = {name: table.codings[own] for name, own in sources.items() if own in table.codings}
+    read = functools.partial(_records, table.frame, sources, codings, condition)
+    return Chunks(spans, (read,), cluster)
 
 
 def positions_hash(positions: Integers) -> int:
@@ -72,14 +75,20 @@ def positions_hash(positions: Integers) -> int:
 
 
 def _records(
-    frame: pl.LazyFrame, sources: Mapping[str, str], condition: pl.Expr | None, span: range
+    frame: pl.LazyFrame,
+    sources: Mapping[str, str],
+    codings: Mapping[str, Coding],
+    condition: pl.Expr | None,
+    span: range,
 ) -> Records:
     piece = frame.slice(span.start, len(span))
     chosen = [pl.selectors.by_name(column).alias(name) for name, column in sources.items()]
     # A row's lot depends on its place alone, so folds are the same in every job.
     lots = np.random.PCG64(0).advance(span.start).random_raw(len(span)) % LOTS
     positions = np.arange(span.start, span.stop)
-    records = Records(piece.select(chosen).collect(), positions, lots.astype(np.uint16))
+    records = Records(
+        piece.select(chosen).collect(), positions, lots.astype(np.uint16), codings=codings
+    )
     if condition is None:
         return records
     return records.where(piece.select(condition).collect().to_series())

@@ -58,14 +58,21 @@ class Raw:
     lines: pl.Series | None = None  # where each row stands in a text file or sheet
     assume_point: bool = True  # whether 1.234 is a fraction when no other value says
     marks: Sequence[str] = ()  # the decimal marks shown by columns that are already numbers
-    # These two go by `names`. Declared strings are never read as numbers, dates or missing.
+    text_cells: Collection[str] = ()  # the columns of a sheet in which every cell is stored as text
+    # Columns go by `names`. Declared strings are never read as numbers, dates or missing.
     strings: Collection[str] = ()
     codings: Mapping[str, Coding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    faults: Mapping[str, str] = field(default_factory=dict)  # each continues "Column 'x' "
 
 
 def tidy_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).strip(PADDING).splitlines())
+
+
+def tidy_level(level: str) -> str:
+    """As the cells of a text column are tidied."""
+    return unicodedata.normalize("NFC", level.strip(PADDING))
 
 
 def name_key(name: str) -> str:

@@ -10,7 +10,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import merged
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
-from fedglm.common.names import level_text
+from fedglm.common.names import as_number, level_text
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records
@@ -118,6 +118,12 @@ def _name_levels(
         len(counts) > max(counts.total() / 2, 10) and variable.transform == Variable.PLAIN
     )
     if len(raw) > MOST_DISTINCT or len(counts) > rules.max_levels or mostly_unique:
+        numerals = sum(as_number(level) is not None for level in counts)
+        if variable.transform == Variable.PLAIN and 2 * numerals > len(counts):
+            raise _bad_data(
+                f"The column {name!r} is mostly numbers, but its file declares them to be text or "
+                "categories. Ask the site's operator to store them as numbers."
+            )
         raise FedglmError(
             "policy",
             f"The column {name!r} has too many different values for a factor (at most "

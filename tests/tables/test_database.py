@@ -205,3 +205,54 @@ def test_a_cell_in_the_servers_error_stays_private(postgres):
         values(postgres, "SELECT town::int FROM people")
     assert "Zürich" not in caught.value.message
     assert "Zürich" in caught.value.private
+
+
+def test_sqlite_text_stays_text_but_for_its_dates(sqlite):
+    query = "SELECT '042' AS code, 'NA' AS region, '2024-01-31' AS day"
+    expected = {"code": ["042"], "region": ["NA"], "day": [datetime.date(2024, 1, 31)]}
+    assert values(str(sqlite), query) == expected
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+def test_sqlite_in_wal_mode_in_a_read_only_folder(tmp_path, with_log):
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(sqlite3.connect(tmp_path / "t.db", isolation_level=None)) as writer:
+            writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t AS SELECT 7 AS x")
+            if not with_log:
+                writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            names = ["t.db", "t.db-wal"][: 1 + with_log]
+            for name in names:
+                Path(shutil.copy(tmp_path / name, folder)).chmod(0o444)
+        Path(folder).chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may write anywhere
+        try:
+            assert values(f"{folder}/t.db", "SELECT x FROM t") == {"x": [7]}
+        finally:
+            os.seteuid(user)
+        assert sorted(file.name for file in Path(folder).iterdir()) == names
+
+
+@pytest.mark.parametrize("style", ["German", "SQL,DMY", "Postgres,MDY"])
+def test_postgres_dates_in_any_style(postgres, monkeypatch, style):
+    monkeypatch.setenv("PGOPTIONS", f"-c DateStyle={style} -c extra_float_digits=-12")
+    assert values(postgres, "SELECT day, seen, 1.2345678::float8 AS x FROM people LIMIT 1") == {
+        "day": [datetime.date(2024, 1, 31)],
+        "seen": [datetime.datetime(2024, 1, 31, 9, 5)],
+        "x": [1.2345678],
+    }
+
+
+def test_an_infinite_date_spoils_only_its_column(postgres):
+    query = "SELECT day, 'infinity'::date AS until, '-infinity'::timestamptz AS since FROM people"
+    table = read_table(Source(postgres, query))
+    assert (list(table.faults), table.kinds["day"]) == (["until", "since"], "date")
+    assert "NULLIF" in table.faults["until"].message
+
+
+def test_postgres_declares_strings_and_orders(postgres):
+    with psycopg.connect(postgres) as connection:
+        connection.execute("CREATE TYPE grade AS ENUM ('low', 'high')")
+    query = "SELECT 'high'::grade AS grade, '042' AS code, 5.7::real AS lab, 2::money AS fee"
+    assert values(postgres, query) == {"grade": ["high"], "code": ["042"], "lab": [5.7], "fee": [2]}
+    assert read_table(Source(postgres, query)).codings["grade"].order == ("low", "high")
