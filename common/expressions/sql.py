@@ -1,0 +1,79 @@
+"""SQL text to a tree. Import this only where text is parsed: sqlglot is slow to load.
+
+sqlglot reads far more than this language has, and forgives slips. So only the listed nodes are
+taken, and only if every part of them is understood.
+"""
+
+import itertools
+import re
+
+from sqlglot import Dialect, exp
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.sql_nodes import Converter
+from fedglm.common.expressions.tree import check_shape, invalid, too_large
+from fedglm.protos.expression_pb2 import Expression
+
+LONGEST_SQL = 2_000_000
+MOST_BRACKETS = 24  # open at once, counting CASE. sqlglot takes some 30 stack frames for each
+
+_LEAD = "WHERE "  # or a first column called `comment` or `show` would start a command
+_NESTING = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, TokenType.END: -1}
+_QUOTING = "Text goes in 'single quotes', and a column with an unusual name in \"double quotes\"."
+_BEFORE_A_VALUE = {TokenType.L_PAREN, TokenType.COMMA}
+_AFTER_A_VALUE = {TokenType.R_PAREN, TokenType.COMMA}
+# sqlglot lets these stand with nothing after them.
+_UNFINISHED = {TokenType.ELSE, TokenType.ESCAPE, TokenType.NOT, TokenType.FOR, TokenType.FROM}
+
+
+def parse(text: str) -> Expression:
+    if len(text) > LONGEST_SQL:
+        raise too_large()
+    if re.search("[\ud800-\udfff]", text):
+        raise invalid("The expression is not valid Unicode. Check the terminal's encoding.")
+    dialect, sql = Dialect.get_or_raise("postgres"), _LEAD + text
+    try:
+        tokens = dialect.tokenize(sql)[1:]
+    except TokenError:
+        raise invalid(f"A quote or a comment is not closed. {_QUOTING}") from None
+    _check_tokens(tokens)
+    try:
+        (node,) = dialect.parser().parse_into(exp.Condition, tokens, sql)
+    except RecursionError:
+        raise too_large() from None
+    except ParseError as error:
+        raise _unreadable(error.errors[0].get("highlight") if error.errors else None) from None
+    except Exception:  # sqlglot builds some functions without counting their arguments
+        raise _unreadable(None) from None
+    if not isinstance(node, exp.Expression):
+        raise _unreadable(None)
+    kinds = [token.token_type for token in tokens]
+    tree = Converter(has_caret=TokenType.CARET in kinds).convert(node)
+    if kinds.count(TokenType.AND) != sum(1 for _ in node.find_all(exp.And, exp.Between)):
+        raise invalid("BETWEEN needs AND between its two ends.")
+    check_shape(tree)
+    return tree
+
+
+def _check_tokens(tokens: list[Token]) -> None:
+    if not tokens:
+        raise invalid("The expression is empty.")
+    kinds = [token.token_type for token in tokens]
+    if max(itertools.accumulate(_NESTING.get(kind, 0) for kind in kinds)) > MOST_BRACKETS:
+        raise invalid(f"The expression has over {MOST_BRACKETS} brackets open at once.")
+    for token, following in zip(tokens, [*kinds[1:], None], strict=True):
+        kind = token.token_type
+        if (
+            kind in (TokenType.SEMICOLON, TokenType.HEX_STRING, TokenType.BIT_STRING)
+            or (kind in _BEFORE_A_VALUE and following == TokenType.COMMA)
+            or (kind == TokenType.COMMA and following in _AFTER_A_VALUE)
+            or (kind in _UNFINISHED and following in (*_AFTER_A_VALUE, TokenType.END, None))
+        ):
+            raise _unreadable(token.text)
+
+
+def _unreadable(word: str | None) -> FedglmError:
+    near = f" near {word[:40]!r}" if word else ""
+    return invalid(f"The SQL cannot be read{near}: a word is missing or left over. {_QUOTING}")
