@@ -11,8 +11,6 @@ from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables.readers import read_table
 from fedglm.common.tables.source import Source
-from fedglm.site_agent.control.policy import Study
-from fedglm.site_agent.rows.reading import open_table
 
 
 def test_a_job_serialises_to_the_same_bytes_under_every_protobuf():
@@ -30,16 +28,6 @@ def test_a_mask_stream_goes_on_in_the_middle_of_a_block():
     pieces = np.concatenate([stream.words(size) for size in (1, 0, 3, 20_001)])
     assert np.array_equal(pieces, RandomStream(bytes(32)).words(len(pieces)))
     assert pieces[:2].tobytes().hex() == "dc95c078a2408989ad48a21492842087"  # AES-256 of zeros
-
-
-@pytest.mark.parametrize(
-    "where", ["age > 1 AMD consent = 'yes'", "age > 1; consent = 'yes'", "\"consnet\" <> 'no'"]
-)
-def test_polars_applies_all_of_a_row_filter_or_refuses_it(tmp_path, where):
-    (path := tmp_path / "t.csv").write_text("age,consent\n50,yes\n60,no\n")
-    study = Study(name="study", data=Source(str(path)), where=where, sites={}, analysts={})
-    with pytest.raises(FedglmError, match="row filter"):
-        open_table(study)
 
 
 def test_sqlite_is_kept_from_taking_a_misspelt_name_for_text(tmp_path):

@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,16 @@ from typing import Any
 import polars as pl
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.names import Names
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.readers import fingerprint, read_table
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.source import Source
-from fedglm.common.tables.table import Kind, Table
+from fedglm.common.tables.table import Kind, Table, damaged
 from fedglm.site_agent.control.policy import Study
 
+Guard = Callable[[], AbstractContextManager[None]]
 _reading = threading.Lock()  # jobs that start together share one reading of the file
 
 
@@ -27,16 +30,21 @@ class StudyTable:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._version = fingerprint(study.data)
+        self.is_scanned = _is_scanned(study.data)
+        self._scanning: Guard = nullcontext
+        if self.is_scanned:
+            self._scanning = functools.partial(_scanning, study.data, self._version)
         with _reading:
             read = _read if self._version is None else _read_once
             self.table = read(study.data, study.id_column, self._version)
         names = Names(self.table.kinds)
         self.id_column = _required(names, study.id_column) if study.id_column else None
-        allowed = {_required(names, name) for name in study.columns or self.table.kinds}
+        pinned = self.table.kinds if study.columns is None else study.columns
+        allowed = {_required(names, name) for name in pinned}
         allowed.discard(self.id_column or "")
         self.columns = [name for name in self.table.kinds if name in allowed]
         self._names = Names(self.columns)
-        self.condition = _condition(study.where, self.table) if study.where else None
+        self._filter = None if study.where is None else _row_filter(study.where, self.table)
 
     def holds(self, name: str) -> bool:
         return self._names.find(name) is not None
@@ -62,37 +70,36 @@ class StudyTable:
         sources = {name: self.own_name(name) for name in names}
         if id_as and self.id_column:
             sources[id_as] = self.id_column
-        table, condition = self.table, self.condition
+        table, keep = self.table, self._filter
         if at_once:
-            needed = {
-                *sources.values(),
-                *([] if condition is None else condition.meta.root_names()),
-            }
+            needed = {*sources.values(), *(keep.columns if keep else ())}
             frame = table.frame.select(pl.selectors.by_name(needed - table.faults.keys()))
-            table = replace(table, frame=frame.collect().lazy())
-        return read_records(table, sources, condition, cluster)
+            with self._scanning():
+                table = replace(table, frame=frame.collect().lazy())
+        chunks = read_records(table, sources, keep.expr if keep else None, cluster)
+        steps = (functools.partial(_piece, self._scanning, step) for step in chunks.steps)
+        return replace(chunks, steps=tuple(steps))
 
-    @property
-    def is_scanned(self) -> bool:
-        """Whether its pieces can be read from storage one at a time."""
-        path = Path(self._study.data.location)
-        return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
+    def visible(self) -> Table:
+        """All that any job may read."""
+        frame, rows = self.table.frame, self.table.rows
+        if self._filter:
+            frame = frame.filter(self._filter.expr)
+            with self._scanning():
+                rows = frame.select(pl.len()).collect().item()
+        kinds = {name: self.table.kinds[name] for name in (self.id_column, *self.columns) if name}
+        frame = frame.select(pl.selectors.by_name(list(kinds)))
+        return replace(self.table, frame=frame, kinds=kinds, rows=rows)
 
     def check_unchanged(self) -> None:
         """A scanned table is read more than once, and two versions must never be mixed."""
-        if self.is_scanned and fingerprint(self._study.data) != self._version:
-            raise FedglmError("site_unavailable", "Its table changed during the job. Try again.")
+        if self.is_scanned:
+            _check_unchanged(self._study.data, self._version)
 
 
 def open_table(study: Study) -> Table:
     """All that any job may read, for the operator to check."""
-    opened = StudyTable(study)
-    table, condition = opened.table, opened.condition
-    columns = [name for name in (opened.id_column, *opened.columns) if name]
-    frame = table.frame if condition is None else table.frame.filter(condition)
-    rows = table.rows if condition is None else frame.select(pl.len()).collect().item()
-    kinds = {name: table.kinds[name] for name in columns}
-    return replace(table, frame=frame.select(pl.selectors.by_name(columns)), kinds=kinds, rows=rows)
+    return StudyTable(study).visible()
 
 
 def _read(source: Source, id_column: str | None, version: Hashable) -> Table:
@@ -113,20 +120,50 @@ def _required(names: Names, name: str) -> str:
     return column
 
 
-def _condition(where: str, table: Table) -> pl.Expr:
+def _row_filter(where: str, table: Table) -> Translation:
+    from fedglm.common.expressions.sql import parse
+
     try:
-        condition = pl.sql_expr(where).fill_null(False)
-        table.frame.head(1).filter(condition).collect()
-    except pl.exceptions.PolarsError as error:
+        return row_filter(parse(where), table, table.kinds)
+    except FedglmError as error:  # its words quote the filter, which analysts do not see
         raise FedglmError(
-            "bad_settings",
-            "Its row filter does not suit its table. Its operator should correct `where`.",
-            private=str(error).partition("\n")[0],
+            "bad_settings" if error.reason == "bad_formula" else error.reason,
+            "Its row filter is not valid for its table. Its operator should correct `where`.",
+            private=f"{error.message} {error.private}".strip(),
         ) from None
-    columns = condition.meta.root_names()
-    if not columns:
-        raise FedglmError("bad_settings", "Its row filter names no column. Correct `where`.")
-    for column in columns:
-        if fault := table.faults.get(column):
-            raise FedglmError(fault.reason, "Its row filter cannot be applied.", private=str(fault))
-    return condition
+
+
+@contextmanager
+def _scanning(source: Source, version: Hashable) -> Iterator[None]:
+    """Names the cause when Parquet files that could be read a moment ago no longer can."""
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError) as error:
+        _check_unchanged(source, version)
+        raise damaged("Parquet", error) from None
+
+
+def _piece(guard: Guard, read: Callable[[Any], Records], span: Any) -> Records:
+    with guard():
+        return read(span)
+
+
+def _is_scanned(source: Source) -> bool:
+    """Whether its pieces can be read from storage one at a time."""
+    path = Path(source.location)
+    return path.suffix.lower() in (".parquet", ".parq", ".pq") or path.is_dir()
+
+
+def _check_unchanged(source: Source, version: Hashable) -> None:
+    try:
+        if fingerprint(source) == version:
+            return
+        cause = ""
+    except FedglmError as error:
+        cause = f"{error.message} {error.private}"
+    raise FedglmError(
+        "site_unavailable",
+        "Its table changed during the job: a Parquet file was removed, added or rewritten. "
+        "Try again once the table is whole.",
+        private=cause,
+    )
