@@ -45,10 +45,10 @@ def read_bytes(path: Path) -> bytes:
         raise FedglmError("bad_settings", f"Cannot read {path}: {error.strerror}.") from None
 
 
-def parse_toml(data: bytes, kind: type[T], path: Path) -> T:
+def parse_toml(data: bytes, kind: type[T], path: Path, newest: int = 1) -> T:
     try:
         content = tomllib.loads(data.decode("utf-8-sig"))
-        check_version(content.get("version", 1), 1, path)
+        check_version(content.get("version", 1), newest, path)
         return msgspec.convert(content, kind)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise FedglmError("bad_settings", f"{path} is not valid: {error}.") from None

@@ -63,12 +63,15 @@ def _check_tokens(tokens: list[Token]) -> None:
     kinds = [token.token_type for token in tokens]
     if max(itertools.accumulate(_NESTING.get(kind, 0) for kind in kinds)) > MOST_BRACKETS:
         raise invalid(f"The expression has over {MOST_BRACKETS} brackets open at once.")
-    for token, following in zip(tokens, [*kinds[1:], None], strict=True):
+    if kinds.count(TokenType.WHEN) != kinds.count(TokenType.THEN):
+        raise invalid("Each WHEN needs a THEN.")
+    for before, token, following in zip([None, *kinds], tokens, [*kinds[1:], None], strict=False):
         kind = token.token_type
         if (
             kind in (TokenType.SEMICOLON, TokenType.HEX_STRING, TokenType.BIT_STRING)
             or (kind in _BEFORE_A_VALUE and following == TokenType.COMMA)
             or (kind == TokenType.COMMA and following in _AFTER_A_VALUE)
+            or (kind == TokenType.NOT and following == TokenType.NULL and before != TokenType.IS)
             or (kind in _UNFINISHED and following in (*_AFTER_A_VALUE, TokenType.END, None))
         ):
             raise _unreadable(token.text)

@@ -82,6 +82,8 @@ def _written(tree: Expression) -> tuple[str, int]:
         return f"-{_within(first, _ATOM)}", _SIGN
     if operator in _CASTS:
         return f"CAST({_within(first, _OR)} AS {_CASTS[operator]})", _ATOM
+    if operator in (E.YEAR, E.MONTH, E.DAY):
+        return f"EXTRACT({E.Operator.Name(operator)} FROM {_within(first, _OR)})", _ATOM
     if operator == E.CASE:
         *pairs, otherwise = (_within(each, _OR) for each in tree.operands)
         whens = (f"WHEN {a} THEN {b}" for a, b in zip(pairs[::2], pairs[1::2], strict=True))

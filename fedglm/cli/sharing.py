@@ -54,6 +54,8 @@ def share(args: argparse.Namespace) -> None:
     if study.id_column:
         print(printable(f"People are linked by: {columns.pop(0)}"))
     print(printable(f"Columns that jobs may use: {joined(columns, 200)}"))
+    for note in table.notes:
+        print(printable(note))
     for column in table.faults.keys() & table.kinds.keys():
         fault = table.faults[column]
         print(printable(f"A job that uses '{column}' will fail: {fault.message} {fault.private}"))

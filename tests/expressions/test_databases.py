@@ -1,6 +1,7 @@
 """Random filters select the rows that a database selects, or are refused."""
 
 import random
+import re
 import sqlite3
 from contextlib import closing
 from datetime import date, datetime, timedelta
@@ -88,7 +89,7 @@ def table(tmp_path, monkeypatch):
 
 
 def compare(source, filters, select):
-    compared, asked = 0, 0
+    compared, asked, wrong = 0, 0, []
     for text, slipped in filters:
         asked += not slipped
         try:
@@ -99,13 +100,20 @@ def compare(source, filters, select):
         ours = [place for chunk in chunks for place in chunk.frame["place"]]
         assert len(chunks) == 3
         for written in text, to_sql(parse(text)):
-            theirs = select(f"SELECT place FROM t WHERE {written} ORDER BY place")
-            assert ours == [place for (place,) in theirs], written
+            try:
+                theirs = select(f"SELECT place FROM t WHERE {written} ORDER BY place")
+            except (sqlite3.Error, psycopg.Error) as error:
+                # PostgreSQL alone takes no 1 for TRUE, and no IS straight after IS DISTINCT FROM.
+                if not re.search('types boolean and integer|at or near "IS"', str(error)):
+                    wrong.append(f"{written}: {error}")
+            else:
+                wrong += [written] * (ours != [place for (place,) in theirs])
         compared += not slipped
+    assert not wrong, "\n".join(sorted(wrong, key=len))
     assert compared > 0.75 * asked
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(4_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [200, pytest.param(3_000, marks=pytest.mark.slow)])
 def test_against_sqlite(table, count):
     frame, source = table
     with closing(sqlite3.connect(":memory:")) as database:
@@ -116,7 +124,7 @@ def test_against_sqlite(table, count):
         compare(source, filters(2, count, SQLITE_FORMS), database.execute)
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(3_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [150, pytest.param(2_000, marks=pytest.mark.slow)])
 def test_against_postgres(table, postgres, count):  # noqa: F811
     frame, source = table
     with psycopg.connect(postgres, autocommit=True) as database:

@@ -129,6 +129,8 @@ def test_values(text, cells):
         ("age > 1 AMD town = 'Bern'", "left over"),
         ("age > 1; town = 'Bern'", "left over"),
         ("age BETWEEN 1 2", "needs AND"),
+        ("CASE WHEN opted_out 1 END = 1", "needs a THEN"),
+        ("age NOT NULL", "missing"),
         ("age IN (1,,2)", "missing"),
         ("age IN ()", "not supported"),
         ("age > 1 NOT", "missing"),
@@ -243,10 +245,10 @@ def test_any_tree_is_computed_row_by_row_or_refused():
         *(E(date=text) for text in ("0001-01-01", "9999-12-31 23:59:59", "soon")),
         *(E(boolean=True), apply(E.NULL), E(), E(operator=999)),
     ]
-    sound, used = [], set()
+    sound, used = [apply(E.SUBSTRING, E(column="town"), E(number=2))], {E.SUBSTRING}
     for _ in range(12_000):
         pools = [
-            draw.choice([leaves, sound or leaves]) for _ in range(draw.choice([1, 1, 2, 2, 3]))
+            draw.choice([leaves, sound]) for _ in range(draw.choice([1, 1, 2, 2, 3]))
         ]
         tree = apply(draw.choice(E.Operator.values()), *map(draw.choice, pools))
         try:
