@@ -247,9 +247,7 @@ def test_any_tree_is_computed_row_by_row_or_refused():
     ]
     sound, used = [apply(E.SUBSTRING, E(column="town"), E(number=2))], {E.SUBSTRING}
     for _ in range(12_000):
-        pools = [
-            draw.choice([leaves, sound]) for _ in range(draw.choice([1, 1, 2, 2, 3]))
-        ]
+        pools = [draw.choice([leaves, sound]) for _ in range(draw.choice([1, 1, 2, 2, 3]))]
         tree = apply(draw.choice(E.Operator.values()), *map(draw.choice, pools))
         try:
             translation = translate(tree, TABLE, TABLE.kinds)
