@@ -179,9 +179,31 @@ Global___Survey: _TypeAlias = Survey  # noqa: Y015
 class Values(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     KIND_FIELD_NUMBER: _builtins.int
     LEVELS_FIELD_NUMBER: _builtins.int
     PROPORTIONS_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     proportions: _builtins.bool
     """a binomial outcome with values between 0 and 1"""
@@ -189,16 +211,26 @@ class Values(_message.Message):
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """only those that it holds often enough to name"""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """by code, only of codes that it holds often enough to name"""
+
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """where each level stands in the order that its file declares"""
+
     def __init__(
         self,
         *,
         kind: _builtins.str = ...,
         levels: _abc.Iterable[_builtins.str] | None = ...,
         proportions: _builtins.bool = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        ranks: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "levels", b"levels", "proportions", b"proportions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "labels", b"labels", "levels", b"levels", "proportions", b"proportions", "ranks", b"ranks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -280,85 +312,12 @@ class Subset(_message.Message):
 Global___Subset: _TypeAlias = Subset  # noqa: Y015
 
 @_typing.final
-class Question(_message.Message):
-    """Asks a horizontal site for a sum over its rows. The message's label says which sum."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    SUBSET_FIELD_NUMBER: _builtins.int
-    CENTRE_FIELD_NUMBER: _builtins.int
-    SCALE_FIELD_NUMBER: _builtins.int
-    BETA_FIELD_NUMBER: _builtins.int
-    GRID_FIELD_NUMBER: _builtins.int
-    NULL_INTERCEPT_FIELD_NUMBER: _builtins.int
-    centre: _builtins.bytes
-    """float64 arrays, one value a design column"""
-    scale: _builtins.bytes
-    beta: _builtins.bytes
-    null_intercept: _builtins.float
-    """with "summary", for the null deviance"""
-    @_builtins.property
-    def subset(self) -> Global___Subset: ...
-    @_builtins.property
-    def grid(self) -> Global___ScoreGrid: ...
-    def __init__(
-        self,
-        *,
-        subset: Global___Subset | None = ...,
-        centre: _builtins.bytes = ...,
-        scale: _builtins.bytes = ...,
-        beta: _builtins.bytes = ...,
-        grid: Global___ScoreGrid | None = ...,
-        null_intercept: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["grid", b"grid", "subset", b"subset"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["beta", b"beta", "centre", b"centre", "grid", b"grid", "null_intercept", b"null_intercept", "scale", b"scale", "subset", b"subset"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Question: _TypeAlias = Question  # noqa: Y015
-
-@_typing.final
-class ScoreGrid(_message.Message):
-    """Cells of the linear predictor, about equally full, and the bins that they are merged into."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CENTRE_FIELD_NUMBER: _builtins.int
-    SPREAD_FIELD_NUMBER: _builtins.int
-    CELLS_FIELD_NUMBER: _builtins.int
-    STARTS_FIELD_NUMBER: _builtins.int
-    centre: _builtins.float
-    spread: _builtins.float
-    cells: _builtins.int
-    @_builtins.property
-    def starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """the first cell of each bin"""
-
-    def __init__(
-        self,
-        *,
-        centre: _builtins.float = ...,
-        spread: _builtins.float = ...,
-        cells: _builtins.int = ...,
-        starts: _abc.Iterable[_builtins.int] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "centre", b"centre", "spread", b"spread", "starts", b"starts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ScoreGrid: _TypeAlias = ScoreGrid  # noqa: Y015
-
-@_typing.final
 class AdmmStart(_message.Message):
     """Sets up ADMM: the columns that take part, and how the penalty coefficient is matched."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    POINT_FIELD_NUMBER: _builtins.int
+    BETA_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     CURVATURE_FIELD_NUMBER: _builtins.int
     DIAGONAL_FIELD_NUMBER: _builtins.int
@@ -366,20 +325,20 @@ class AdmmStart(_message.Message):
     """of the null model, per unit of weight"""
     diagonal: _builtins.bool
     @_builtins.property
-    def point(self) -> Global___Question: ...
+    def beta(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
-        point: Global___Question | None = ...,
+        beta: _abc.Iterable[_builtins.float] | None = ...,
         columns: _abc.Iterable[_builtins.int] | None = ...,
         curvature: _builtins.float = ...,
         diagonal: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["point", b"point"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "curvature", b"curvature", "diagonal", b"diagonal", "point", b"point"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["beta", b"beta", "columns", b"columns", "curvature", b"curvature", "diagonal", b"diagonal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -475,17 +434,44 @@ class Digests(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CodingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Values: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Values | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COLUMNS_FIELD_NUMBER: _builtins.int
+    CODINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]: ...
+    @_builtins.property
+    def codings(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
+        """common levels, to explain a disagreement"""
+
     def __init__(
         self,
         *,
         columns: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+        codings: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codings", b"codings", "columns", b"columns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -77,6 +77,7 @@ class FitResult(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     partition: _builtins.str
     """"horizontal" or "vertical" """
@@ -97,6 +98,8 @@ class FitResult(_message.Message):
     rows_digest: _builtins.bytes
     """equal for two fits exactly when they used the same rows"""
     study: _builtins.str
+    events: _builtins.float
+    """of a binary outcome: their number, or their weight"""
     @_builtins.property
     def layout(self) -> _model_pb2.Layout:
         """its model carries the penalty that was used"""
@@ -146,10 +149,11 @@ class FitResult(_message.Message):
         incomplete: _builtins.int | None = ...,
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
+        events: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "validation", b"validation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
@@ -159,6 +163,8 @@ class FitResult(_message.Message):
     _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015
     _WhichOneofReturnType__duality_gap: _TypeAlias = _typing.Literal["duality_gap"]  # noqa: Y015
     _WhichOneofArgType__duality_gap: _TypeAlias = _typing.Literal["_duality_gap", b"_duality_gap"]  # noqa: Y015
+    _WhichOneofReturnType__events: _TypeAlias = _typing.Literal["events"]  # noqa: Y015
+    _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
     _WhichOneofReturnType__incomplete: _TypeAlias = _typing.Literal["incomplete"]  # noqa: Y015
     _WhichOneofArgType__incomplete: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete"]  # noqa: Y015
     _WhichOneofReturnType__null_deviance: _TypeAlias = _typing.Literal["null_deviance"]  # noqa: Y015
@@ -171,6 +177,8 @@ class FitResult(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dispersion) -> _WhichOneofReturnType__dispersion | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__duality_gap) -> _WhichOneofReturnType__duality_gap | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__events) -> _WhichOneofReturnType__events | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__incomplete) -> _WhichOneofReturnType__incomplete | None: ...
     @_typing.overload

@@ -13,12 +13,14 @@ from fedglm.common.crypto.signing import fingerprint, new_key, public_bytes
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import linked_in_memory
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import Setting
 from fedglm.common.tables.source import Source
 from fedglm.coordinator.tasks import dispatch as coordinator
 from fedglm.formula.parser import parse_model
 from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.tasks import dispatch as site
 
 DEFAULT_RULES = Rules()
@@ -51,13 +53,18 @@ def contexts(folder, tables, id=None, rules=DEFAULT_RULES, release=("gram", "sco
     return result
 
 
+def permit_of(study):
+    setting = Setting.ROWS if study.id_column is None else Setting.LINKED
+    return Permit(setting, lambda *sent: None, study.release)
+
+
 def run_job(job, sites, connect=linked_in_memory):
     """`connect(site, "coordinator")` makes the two ends of each link."""
     job.id, job.study = job.id or uuid.uuid4().hex, "study"
 
     async def at_site(name, link):
         try:
-            await site.run(job, link, sites[name])
+            await site.run(job, Gate(link, permit_of(sites[name].study)), sites[name])
         except FedglmError as error:
             error.site = name
             raise

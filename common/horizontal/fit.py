@@ -13,7 +13,10 @@ from fedglm.common.fitting.solver import Settings
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.fitting.validation import MOST_BINS, bin_starts, from_bins
 from fedglm.common.horizontal.pool import Pool, PooledLoss, rounding_noise
-from fedglm.protos.attempt_pb2 import ScoreGrid, Subset
+from fedglm.common.queries.derivatives import Sandwich
+from fedglm.common.queries.scores import ScoreBins, ScoreCounts, ScoreGrid
+from fedglm.common.queries.summary import HeldOut, Summary
+from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult, Validation
@@ -60,20 +63,21 @@ class HorizontalFit:
 
         moments = await pool.moments(cross_products)
         estimation = estimation_of(pool.layout.model, moments)
-        loss = PooledLoss(pool, rounding_noise(pool.family, moments))
+        loss = PooledLoss(
+            pool, rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
+        )
         null_model = await estimation.null_model(loss)
 
         candidates: list[Candidate] = []
         if request.HasField("tuning"):
             folds = _Folds(pool, loss, request.tuning.folds, null_model, estimation)
-            # Peers must all take each step in the same order. A coordinator sets the order itself.
             model, candidates = await cross_validate(
                 pool.layout.model,
                 request.tuning,
                 moments.weight,
                 folds.held_out,
                 progress,
-                overlap=pool.masked,
+                overlap=pool.takes_overlapping_queries,
             )
             estimation = estimation_of(model, moments)
         return cls(pool, request, estimation, loss, null_model, candidates, began)
@@ -87,46 +91,39 @@ class HorizontalFit:
         """The solver confirms the minimum, and takes the Hessian that standard errors need."""
         pool, robust = self.pool, self.request.robust
         solution = await self.estimation.solve(self.loss, start, pool.hessians - robust, patience)
-        meat = await pool.matrix("sandwich", pool.question(solution.beta)) if robust else None
+        meat = (await pool.ask(Sandwich(solution.beta)))[0].matrix if robust else None
         return await self.summarise(self.estimation.report(solution, meat), solution.beta)
 
     async def summarise(self, result: FitResult, beta: Floats) -> FitResult:
         result.seconds.fit = time.perf_counter() - self.began
         pool, weight = self.pool, self.estimation.moments.weight
-        question = pool.question(beta)
-        question.null_intercept = self.null_model.beta[0]
-        sums = list(map(float, await pool.sites.ask("summary", question, 8)))
-        loss, null_loss, aic_sum, squared_error, scores, squared_scores, incomplete, digest = sums
-        result.deviance, result.null_deviance = max(2 * loss, 0.0), 2 * null_loss
+        (sums,) = await pool.ask(Summary(beta, float(self.null_model.beta[0])))
+        result.deviance, result.null_deviance = max(2 * sums.loss, 0.0), 2 * sums.null_loss
         if not self.estimation.penalised:
             rank = int(self.estimation.estimable.sum())
-            result.aic = pool.family.aic(aic_sum, result.deviance, result.n, rank)
-        result.incomplete = round(incomplete)
-        result.rows_digest = round(digest).to_bytes(8, "big")
+            result.aic = pool.family.aic(sums.aic_sum, result.deviance, result.n, rank)
+        result.incomplete = round(sums.incomplete)
+        result.rows_digest = round(sums.rows_digest).to_bytes(8, "big")
+        if pool.family.binary:
+            result.events = round(self.estimation.moments.outcome_mean * weight, 6)
         result.tuning.extend(self.candidates)
-        for name in pool.sites.names:
+        for name in pool.sites:
             result.sites.add(site=name)
         if pool.family.binary:
-            result.validation.brier = squared_error / weight
+            result.validation.brier = sums.squared_error / weight
         if pool.family.binary and pool.masked:
-            centre = scores / result.n
-            spread = math.sqrt(max(squared_scores / result.n - centre**2, 1e-12))
+            centre = sums.scores / result.n
+            spread = math.sqrt(max(sums.squared_scores / result.n - centre**2, 1e-12))
             cells = min(max(result.n // 5, 4), MOST_BINS)
-            grid = ScoreGrid(centre=centre, spread=spread, cells=cells)
-            result.validation.CopyFrom(await self._bins(beta, grid, squared_error / weight))
+            grid = ScoreGrid(beta, centre, spread, cells)
+            result.validation.CopyFrom(await self._bins(grid, sums.squared_error / weight))
         return result
 
-    async def _bins(self, beta: Floats, grid: ScoreGrid, brier: float) -> Validation:
-        pool = self.pool
-        question = pool.question(beta)
-        question.grid.CopyFrom(grid)
-        rows = 1 if pool.pooled else len(pool.sites.names)
-        counts = await pool.sites.ask("score_counts", question, rows * grid.cells)
-        starts = bin_starts(counts.reshape(rows, -1), pool.rules.min_group)
-        question.grid.starts[:] = starts
-        sums = await pool.sites.ask("score_bins", question, 3 * len(starts))
-        totals, events, predicted = sums.reshape(3, -1)
-        return from_bins(totals, events, predicted, brier)
+    async def _bins(self, grid: ScoreGrid, brier: float) -> Validation:
+        (counts,) = await self.pool.ask(ScoreCounts(grid))
+        starts = bin_starts(counts.people.reshape(-1, grid.cells), self.pool.rules.min_group)
+        (bins,) = await self.pool.ask(ScoreBins(grid, starts))
+        return from_bins(bins.weight, bins.events, bins.predicted, brier)
 
 
 class _Folds:
@@ -145,9 +142,8 @@ class _Folds:
         start = self._latest.get(fold, self._first)
         solution = await self._estimation.try_penalty(training, start, model)
         self._latest[fold] = Start(solution.beta, solution.curvature)
-        question = self._pool.question(solution.beta, self._subset(fold, False))
-        loss, weight = await self._pool.sites.ask("held_out", question, 2)
-        return 2 * loss, weight
+        (inside,) = await self._pool.ask(HeldOut(solution.beta, part=self._subset(fold, False)))
+        return 2 * inside.loss, inside.weight
 
     def _subset(self, fold: int, complement: bool) -> Subset:
         return Subset(kind=Subset.FOLD, fold=fold, folds=self._folds, complement=complement)

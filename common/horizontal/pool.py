@@ -1,125 +1,109 @@
 """The pooled rows of a horizontal study, seen through the sums that its sites will give.
 
-site_agent/horizontal/answers.py answers each of these questions.
+common/queries/ has each sum.
 """
 
 import math
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, packed_size, unpack
-from fedglm.common.crypto.masks import STANDARD, WIDE, Ring
+from fedglm.common.arrays import Floats
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.model.coding import column_names
-from fedglm.common.model.families import Family, family_named
-from fedglm.common.protocol.census import Census, counted_with, pooled_rules
+from fedglm.common.horizontal.shard import ALL, SAMPLE, Setup
+from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
-from fedglm.protos.attempt_pb2 import Question, Subset, Verdict
+from fedglm.common.queries.counts import Counts
+from fedglm.common.queries.derivatives import Gradient, Hessian
+from fedglm.common.queries.moments import ColumnSums, CrossProducts
+from fedglm.common.queries.query import Query, flat_size, unflatten
+from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.model_pb2 import Layout
 
-ALL = Subset()
-SAMPLE = Subset(kind=Subset.SAMPLE)
+A = TypeVar("A", bound=tuple[Any, ...])
+B = TypeVar("B", bound=tuple[Any, ...])
 _SMALLEST_SAMPLE_GROUP = 40  # a rarer level or event would make the subsample a poor guide
 
 
-def ring_for(label: str) -> Ring:
-    return WIDE if label in ("counts", "moments") else STANDARD
-
-
-def rounding_noise(family: Family, moments: Moments) -> Noise:
+def rounding_noise(family: Family, outcome_mean: float, outcome_spread: float) -> Noise:
     """Rounding grows with the size of the outcome, and curvature with its variance."""
-    size = math.hypot(moments.outcome_mean, moments.outcome_spread)
-    loss = size * (moments.outcome_spread if family.has_dispersion else 1.0)
-    return Noise(1e-13 * loss, 1e-13 * size, 1e-13 * family.variance(moments.outcome_mean))
+    size = math.hypot(outcome_mean, outcome_spread)
+    loss = size * (outcome_spread if family.has_dispersion else 1.0)
+    return Noise(1e-13 * loss, 1e-13 * size, 1e-13 * family.variance(outcome_mean))
 
 
 class Adder(Protocol):
-    """Puts a question to every site, and adds up the answers."""
+    """Reaches every site, through a coordinator or over the peers' tree."""
 
-    @property
-    def names(self) -> list[str]: ...
+    names: list[str]
+    takes_overlapping_queries: bool  # peers do not, since all must take their steps in one order
 
-    async def ask(self, label: str, question: Question, size: int) -> Floats: ...
+    async def add_up(self, queries: Sequence[Query[Any]], sizes: Sequence[int]) -> list[Floats]:
+        """For each query, the total of the sites' flattened answers. It takes one round trip."""
 
     async def announce(self, verdict: Verdict) -> None: ...
 
+    async def rescale(self, scaling: Scaling) -> None: ...
 
-class Pool:
-    def __init__(self, sites: Adder, layout: Layout, rules: Rules, masked: bool = True) -> None:
-        """Where sums are not `masked`, the rules apply to each site."""
-        self.sites, self.layout, self.rules, self.masked = sites, layout, rules, masked
-        self.family = family_named(layout.model.family)
-        self.columns = len(column_names(layout))
-        self.pooled = masked and pooled_rules(layout.model, len(sites.names))
-        self.hessians = 0  # how many more may be opened
+
+class Pool(Setup):
+    def __init__(self, adder: Adder, layout: Layout, rules: Rules, masked: bool = True) -> None:
+        super().__init__(layout, rules, adder.names, masked)
+        self.hessians = 0  # how many more the sites' gates will let through
         self.sample_weight = 0.0  # until `moments` has found a subsample that can be used
+        self.takes_overlapping_queries = adder.takes_overlapping_queries
+        self._adder = adder
         self._has_sample = False
-        self._census = Census(layout, rules)
-        self._scaling = Scaling(np.zeros(self.columns), np.ones(self.columns))
+
+    @overload
+    async def ask(self, query: Query[A], /) -> tuple[A]: ...
+    @overload
+    async def ask(self, first: Query[A], second: Query[B], /) -> tuple[A, B]: ...
+    @overload
+    async def ask(self, *queries: Query[A]) -> tuple[A, ...]: ...
+    async def ask(self, *queries: Query[Any]) -> tuple[Any, ...]:
+        """The answers over all sites' rows, in one round trip."""
+        self.hessians -= sum(query.release.terms.cost for query in queries)
+        blanks = [query.blank(self) for query in queries]
+        totals = await self._adder.add_up(queries, [flat_size(blank) for blank in blanks])
+        return tuple(map(unflatten, blanks, totals))
 
     async def clear(self, folds: int, want_sample: bool) -> None:
         """Counts first and then the verdict. No site gives a moment before it."""
-        rows, smallest = await self._smallest_group(ALL)
-        if folds:
-            await self._smallest_group(Subset(kind=Subset.FOLD, folds=folds))
-        if want_sample and rows >= 32 * max(2000, 50 * self.columns):
-            _, in_sample = await self._smallest_group(SAMPLE)
+        parts = [ALL, Subset(kind=Subset.FOLD, folds=folds)] if folds else [ALL]
+        queries = [Counts(part=part) for part in parts]
+        answers = await self.ask(*queries)
+        smallest, *_ = (q.smallest(self, a) for q, a in zip(queries, answers, strict=True))
+        if want_sample and answers[0].rows >= 32 * max(2000, 50 * self.columns):
+            query = Counts(part=SAMPLE)
+            in_sample = query.smallest(self, *await self.ask(query))
             self._has_sample = min(in_sample, smallest) >= _SMALLEST_SAMPLE_GROUP
             smallest = min(in_sample, smallest) if self._has_sample else smallest
-        self.hessians = self._census.hessians(smallest)
+        self.hessians = self.census.hessians(smallest)
         verdict = Verdict(hessians=self.hessians, sample=self._has_sample, folds=folds)
-        await self.sites.announce(verdict)
+        await self._adder.announce(verdict)
 
     async def moments(self, cross_products: bool = True) -> Moments:
         """Cross-products come from the subsample, if there is one and it resembles the whole."""
-        question = Question(subset=SAMPLE if self._has_sample else ALL)
-        sums = await self.sites.ask("moments", question, 6 + 2 * self.columns)
-        rows, weight, outcome, outcome_squared, offset, part = map(float, sums[:6])
-        means, mean_squares = sums[6:].reshape(2, -1) / weight
-        self._scaling = Scaling.from_moments(means, mean_squares, self.layout.model.intercept)
-        gram = np.eye(self.columns)
-        if self._has_sample:
-            gram = await self.matrix("cross_products", self.question(subset=SAMPLE)) / part
-            self.sample_weight = part if _is_representative(gram) else 0.0
-        if cross_products and not self.sample_weight:
-            gram = await self.matrix("cross_products", self.question()) / weight
-        mean = outcome / weight
-        spread = math.sqrt(max(outcome_squared / weight - mean**2, 1e-14 * mean**2))
-        return Moments(round(rows), weight, self._scaling, gram, mean, spread, offset / weight)
-
-    def question(self, beta: Floats | None = None, subset: Subset = ALL) -> Question:
-        return Question(
-            subset=subset,
-            centre=self._scaling.centre.astype("<f8").tobytes(),
-            scale=self._scaling.scale.astype("<f8").tobytes(),
-            beta=b"" if beta is None else beta.astype("<f8").tobytes(),
+        parts = [ALL, SAMPLE] if self._has_sample else [ALL]
+        sums, *sample = await self.ask(*(ColumnSums(part=part) for part in parts))
+        weight, intercept = sums.weight, self.layout.model.intercept
+        scaling = Scaling.from_moments(
+            sums.columns / weight, sums.column_squares / weight, intercept
         )
-
-    async def matrix(self, label: str, question: Question) -> Floats:
-        self.hessians -= 1
-        return unpack(await self.sites.ask(label, question, packed_size(self.columns)))
-
-    async def evaluate(self, beta: Floats, hessian: bool, subset: Subset) -> Evaluation:
-        self.hessians -= hessian
-        end = 1 + self.columns
-        size = end + hessian * packed_size(self.columns)
-        label = "hessian" if hessian else "gradient"
-        sums = await self.sites.ask(label, self.question(beta, subset), size)
-        return Evaluation(float(sums[0]), sums[1:end], unpack(sums[end:]) if hessian else None)
-
-    async def _smallest_group(self, subset: Subset) -> tuple[float, int]:
-        """The number of rows, and the size of the smallest group."""
-        census, question = self._census, Question(subset=subset)
-        if self.pooled:
-            size = census.size * len(counted_with(subset))
-            counts = await self.sites.ask("counts", question, size)
-            return counts[0], census.smallest(counts, True, subset)
-        # Each site has judged its own rows, and puts a 1 in the place of its smallest group.
-        answer = await self.sites.ask("counts", question, census.cap + 2)
-        return answer[-1], int(np.flatnonzero(answer)[0])
+        await self._adder.rescale(scaling)
+        gram = np.eye(self.columns)
+        if sample:
+            gram = (await self.ask(CrossProducts(part=SAMPLE)))[0].matrix / sample[0].weight
+            self.sample_weight = sample[0].weight if _is_representative(gram) else 0.0
+        if cross_products and not self.sample_weight:
+            gram = (await self.ask(CrossProducts()))[0].matrix / weight
+        mean = sums.outcome / weight
+        spread = math.sqrt(max(sums.outcome_squares / weight - mean**2, 1e-14 * mean**2))
+        return Moments(round(sums.rows), weight, scaling, gram, mean, spread, sums.offset / weight)
 
 
 class PooledLoss:
@@ -134,10 +118,11 @@ class PooledLoss:
         # The search often starts where the null model ended, but for rounding.
         if self._last and not hessian and np.allclose(beta, self._last[0], rtol=1e-15, atol=0):
             return self._last[1]
-        sums, factor = await self._pool.evaluate(beta, hessian, self._subset), self._factor
+        (sums,) = await self._pool.ask((Hessian if hessian else Gradient)(beta, part=self._subset))
+        factor = self._factor
         point = Evaluation(factor * sums.loss, factor * sums.gradient)
         self._last = beta, point
-        if sums.hessian is None:
+        if not hessian:
             return point
         return Evaluation(point.loss, point.gradient, factor * sums.hessian)
 

@@ -1,115 +1,47 @@
-"""Labelled messages between two parties. Methods are written over this, and never see gRPC."""
+"""A conversation that can also send. At a site, only the gate may hold one."""
 
 import asyncio
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NoReturn
 
-import numpy as np
-from google.protobuf.message import DecodeError, Message
-from numpy.typing import NDArray
-
-from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.inbox import Inbox, Payload, Tally, as_bytes, count
 from fedglm.protos.frame_pb2 import Frame
 
 CHUNK_BYTES = 1 << 20
-LARGEST_MESSAGE = 256 << 20  # a typed message; an array's size is known before it arrives
-
-M = TypeVar("M", bound=Message)
-Scalar = TypeVar("Scalar", bound=np.generic)
-Payload = Message | NDArray[Any] | bytes
 
 
-class Link:
-    """One attempt's ordered conversation with `partner`.
-
-    `read` and `write` move one frame, and raise `FedglmError` once the connection is lost. One
-    task may send while another receives. `before_send` is told of each message before it leaves.
-    """
+class Link(Inbox):
+    """One task may send while another receives."""
 
     def __init__(
         self,
         partner: str,
         read: Callable[[], Awaitable[Frame]],
         write: Callable[[Frame], Awaitable[None]],
-        before_send: Callable[[str, int], None] = lambda label, size: None,
     ) -> None:
-        self.partner = partner
-        self._read = read
+        super().__init__(partner, read)
+        self.sent: Tally = {}
         self._write = write
-        self._before_send = before_send
-        self._peeked: Frame | None = None
-        # For each label, the number of messages and their bytes.
-        self.sent: dict[str, tuple[int, int]] = {}
-        self.received: dict[str, tuple[int, int]] = {}
 
     async def send(self, label: str, payload: Payload = b"") -> None:
         data = memoryview(as_bytes(payload))
-        self._before_send(label, len(data))
-        _count(self.sent, label, len(data))
+        count(self.sent, label, len(data))
         for start in range(0, max(len(data), 1), CHUNK_BYTES):
             end = start + CHUNK_BYTES
             await self._write(Frame(label=label, data=bytes(data[start:end]), more=end < len(data)))
 
-    async def next_label(self) -> str:
-        """The label of the message that comes next, for steps at which the partner chooses."""
-        self._peeked = await self._next_frame()
-        return self._peeked.label
+    def queued(self) -> tuple["Link", Callable[[], Coroutine[Any, Any, NoReturn]]]:
+        """A link on which sending never waits, and the task that delivers what was sent."""
+        outbox: asyncio.Queue[Frame] = asyncio.Queue()
 
-    async def receive_bytes(self, label: str, limit: int = LARGEST_MESSAGE) -> bytes:
-        return b"".join([piece async for piece in self._pieces(label, limit)])
+        async def deliver() -> NoReturn:
+            while True:
+                await self._write(await outbox.get())
 
-    async def receive(self, label: str, kind: type[M]) -> M:
-        try:
-            return kind.FromString(await self.receive_bytes(label))
-        except DecodeError:
-            raise self.malformed(f"its '{label}' message cannot be decoded") from None
+        return Link(self.partner, self.next_frame, outbox.put), deliver
 
-    async def receive_array(self, label: str, dtype: type[Scalar], *shape: int) -> NDArray[Scalar]:
-        array = np.empty(math.prod(shape), np.dtype(dtype).newbyteorder("<"))
-        buffer, filled = array.view(np.uint8).data, 0
-        async for piece in self._pieces(label, array.nbytes):
-            buffer[filled : filled + len(piece)] = piece
-            filled += len(piece)
-        if filled != array.nbytes:
-            raise self.malformed(f"its '{label}' message is too short")
-        return array.reshape(shape)
-
-    def malformed(self, cause: str) -> FedglmError:
-        return FedglmError(
-            "protocol",
-            f"'{self.partner}' broke the protocol: {cause}. "
-            "Check that every party runs the same version of fedglm.",
-        )
-
-    async def _next_frame(self) -> Frame:
-        frame = await self._read() if self._peeked is None else self._peeked
-        self._peeked = None
-        if frame.HasField("failure"):
-            raise FedglmError.from_failure(frame.failure)
-        return frame
-
-    async def _pieces(self, label: str, limit: int) -> AsyncIterator[bytes]:
-        size, more = 0, True
-        while more:
-            frame = await self._next_frame()
-            if frame.label != label:
-                raise self.malformed(f"it sent {frame.label[:40]!r} where '{label}' was due")
-            piece, more = frame.data, frame.more
-            size += len(piece)
-            if size > limit or (more and not piece):
-                raise self.malformed(f"its '{label}' message is too long")
-            yield piece
-        _count(self.received, label, size)
-
-
-def as_bytes(payload: Payload) -> bytes | memoryview:
-    if isinstance(payload, Message):
-        return payload.SerializeToString(deterministic=True)
-    if isinstance(payload, np.ndarray):
-        little_endian = np.ascontiguousarray(payload, payload.dtype.newbyteorder("<"))
-        return little_endian.reshape(-1).view(np.uint8).data
-    return payload
+    def reading(self, inbox: Inbox) -> "Link":
+        return Link(self.partner, inbox.next_frame, self._write)
 
 
 def linked_in_memory(one: str, other: str) -> tuple[Link, Link]:
@@ -117,8 +49,3 @@ def linked_in_memory(one: str, other: str) -> tuple[Link, Link]:
     forth: asyncio.Queue[Frame] = asyncio.Queue(4)
     back: asyncio.Queue[Frame] = asyncio.Queue(4)
     return Link(other, back.get, forth.put), Link(one, forth.get, back.put)
-
-
-def _count(tally: dict[str, tuple[int, int]], label: str, size: int) -> None:
-    messages, total = tally.get(label, (0, 0))
-    tally[label] = (messages + 1, total + size)

@@ -1,7 +1,7 @@
 """The disclosure rules. Each site sets its own, and the strictest of each governs a job."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -16,6 +16,10 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     min_effective_rows: Count = 10  # one row with most of the weight would be readable
     max_power: Count = 3  # and so would the largest value under a high power
     limit_hessians: bool = True
+
+    def is_small(self, count: Any) -> Any:
+        """Of a count, or of each in an array."""
+        return (count > 0) & (count < self.min_group)
 
 
 NO_RULES = Rules(0, 0, 100_000, 0, 0, 100, False)

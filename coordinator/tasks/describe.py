@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.crypto.masks import WIDE
 from fedglm.common.model.agreement import sorted_levels, spelling_clash, type_clash
 from fedglm.common.names import listed
 from fedglm.common.protocol import describe as place
@@ -42,9 +41,9 @@ async def describe(session: Session) -> Description:
 
     chosen = np.flatnonzero(cleared).tolist()
     sizes = np.array([counts[index][place.PRESENT] for index in chosen])
-    means = await sites.total("moments", len(chosen), WIDE) / sizes
+    means = await sites.total("moments", len(chosen)) / sizes
     await sites.broadcast("means", means)
-    spreads = np.sqrt(await sites.total("moments", len(chosen), WIDE) / np.maximum(sizes - 1, 1))
+    spreads = np.sqrt(await sites.total("moments", len(chosen)) / np.maximum(sizes - 1, 1))
     for index, mean, spread in zip(chosen, means, spreads, strict=True):
         result.columns[index].mean, result.columns[index].std_dev = mean, spread
     whole = [each for each in result.columns if each.sites == sites.names and each.present]

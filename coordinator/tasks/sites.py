@@ -1,17 +1,21 @@
 """Talking to all the sites of one attempt at once."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.concurrency import all_of
-from fedglm.common.crypto.masks import STANDARD, Ring
-from fedglm.common.horizontal.pool import ring_for
-from fedglm.common.protocol.link import Link, M, Payload, as_bytes
-from fedglm.protos.attempt_pb2 import Question, Verdict
+from fedglm.common.crypto.masks import STANDARD, WIDE
+from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.protocol.inbox import M, Payload, as_bytes
+from fedglm.common.protocol.link import Link
+from fedglm.common.queries.catalogue import encode
+from fedglm.common.queries.query import Query
+from fedglm.common.releases import BY_LABEL
+from fedglm.protos.attempt_pb2 import Verdict
 from fedglm.protos.result_pb2 import Traffic
 
 T = TypeVar("T")
@@ -19,6 +23,8 @@ _ARRIVING_BYTES = 256 << 20  # of masked values at once, so memory does not grow
 
 
 class Sites:
+    takes_overlapping_queries = True
+
     def __init__(self, links: Mapping[str, Link]) -> None:
         self.names = sorted(links)
         self.links = {name: links[name] for name in self.names}
@@ -39,8 +45,9 @@ class Sites:
     async def wait_for(self, label: str) -> None:
         await self.each(lambda _, link: link.receive_bytes(label, 0))
 
-    async def total(self, label: str, size: int, ring: Ring = STANDARD) -> Floats:
+    async def total(self, label: str, size: int) -> Floats:
         """The sum of the masked values that the sites send next."""
+        ring = WIDE if BY_LABEL[label].terms.wide else STANDARD
         limbs = np.zeros((ring.limbs, size), np.int64)
         turns = asyncio.Semaphore(1 + _ARRIVING_BYTES // (4 * limbs.size + 1))
 
@@ -51,12 +58,15 @@ class Sites:
         await self.each(add)
         return ring.decode(limbs)
 
-    async def ask(self, label: str, question: Question, size: int) -> Floats:
-        """Questions may overlap. The locks are fair, so answers are read in the order asked."""
+    async def add_up(self, queries: Sequence[Query[Any]], sizes: Sequence[int]) -> list[Floats]:
+        """Calls may overlap. The locks are fair, so answers are read in the order asked."""
         async with self._asking:
-            await self.broadcast(label, question)
+            await self.broadcast("queries", encode(queries))
         async with self._hearing:
-            return await self.total(label, size, ring_for(label))
+            return [await self.total(q.release, n) for q, n in zip(queries, sizes, strict=True)]
+
+    async def rescale(self, scaling: Scaling) -> None:
+        await self.broadcast("scaling", np.array([scaling.centre, scaling.scale]))
 
     async def announce(self, verdict: Verdict) -> None:
         await self.broadcast("verdict", verdict)

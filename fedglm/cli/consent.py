@@ -8,50 +8,46 @@ import msgspec
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import Setting, listing
 from fedglm.display.text import printable
 from fedglm.site_agent.control.policy import Study
 
-_COLUMNS = (
-    "The names and kinds of the allowed columns, the levels of a factor that are common enough "
-    "here to be named, and summaries that pass the disclosure rules."
-)
-_SUMS = (
-    "Sums over this site's rows, masked so that the coordinator sees only totals over all sites. "
-    "The analyst gets the fitted model. No row leaves."
-)
 _FEW_SITES = {
-    1: "With one site, those totals are this site's own sums.",
+    1: "With one site, totals are this site's own sums.",
     2: "With two sites, the other can work out this site's sums from the totals.",
 }
-_PEER = "Only if you run `fedglm peer`: this site's own estimates, unmasked, to its neighbours."
-_LINKING = (
-    "A keyed token for each id. The coordinator cannot read the ids, but learns how many people "
-    "each site holds and shares. Each other site learns which of its people this site also holds "
-    "with values present, which may itself be sensitive."
-)
-_SHARES = (
-    "Secret shares of the rows, which tell nothing unless the coordinator and a site collude. "
-    "The analyst gets the fitted model."
-)
-_RELEASES = {
-    "gram": "gram: THE COORDINATOR GETS THE OUTCOME OF EACH PERSON AND CAN REBUILD MUCH OF THESE "
+_WARNINGS = {
+    "gram": "THE COORDINATOR GETS THE OUTCOME OF EACH PERSON AND CAN REBUILD MUCH OF THESE "
     "COLUMNS, without the ids. The disclosure rules do not limit this.",
-    "scores": "scores: one site of the study, named by the analyst, gets a score for each linked "
+    "scores": "One site of the study, named by the analyst, gets a score for each linked "
     "person, from which it can work out this site's part of that score.",
 }
+_LINKING = (
+    "Each other site learns which of its people this site also holds, which may itself be "
+    "sensitive. Secret shares tell nothing unless the coordinator and a site collude."
+)
+_PEER = "Only if you run `fedglm peer`: sums and estimates go unmasked to this site's neighbours."
 
 
 def show_what_leaves(study: Study) -> None:
     if study.id_column is None:
-        points = [_COLUMNS, f"{_SUMS} {_FEW_SITES.get(len(study.sites), '')}", _PEER]
+        points = [*_points(Setting.ROWS), _FEW_SITES.get(len(study.sites), "No row leaves."), _PEER]
     else:
-        points = [_COLUMNS, _LINKING, _SHARES]
-    _show("What will leave this site:", [*points, *(_RELEASES[each] for each in study.release)])
+        points = [*_points(Setting.LINKED), _LINKING]
+    _show("What will leave this site:", [*points, "The analyst gets the fitted model."])
+    show_releases(study.release)
 
 
-def show_releases(releases: Iterable[str]) -> None:
-    if points := [_RELEASES[each] for each in releases]:
-        _show("What may then also leave this site:", points)
+def show_releases(grants: Iterable[str]) -> None:
+    for grant in grants:
+        _show(f"Under the grant `{grant}`:", [_WARNINGS[grant], *_points(Setting.LINKED, grant)])
+
+
+def _points(setting: Setting, grant: str = "") -> list[str]:
+    return [
+        f"The coordinator can read {readable}: {'. '.join(words)}."
+        for readable, words in listing(setting, grant).items()
+    ]
 
 
 def show_rules(rules: Rules) -> None:

@@ -148,7 +148,7 @@ class Result:
     def report(self, path: str | PathLike[str]) -> None:
         from fedglm.report import disclosure
 
-        html = page.page(self.fit, disclosure.sent(self), disclosure.notes(self))
+        html = page.page(self.fit, disclosure.sent(self.fit), disclosure.notes(self.fit))
         write_whole(Path(path), html.encode())
 
     def to_dict(self) -> dict[str, Any]:

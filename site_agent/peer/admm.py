@@ -10,7 +10,6 @@ and then i sends v_ij to j.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from fedglm.common.fitting.estimation import Start
 from fedglm.common.fitting.solver import Penalty
 from fedglm.common.horizontal.admm import cushion
 from fedglm.common.horizontal.fit import HorizontalFit
+from fedglm.common.releases import Release
 from fedglm.site_agent.peer.graph import Graph
 from fedglm.site_agent.peer.mixing import MEMORY, Cycle, RidingSum
 from fedglm.site_agent.peer.network import Network
@@ -53,11 +53,8 @@ async def first_step(fit: HorizontalFit) -> Floats:
 
 
 class Admm:
-    def __init__(
-        self, network: Network, fit: HorizontalFit, local: LocalUpdate, spend: Callable[[], None]
-    ) -> None:
-        """`spend` is called before a Hessian leaves."""
-        self._network, self._fit, self._local, self._spend = network, fit, local, spend
+    def __init__(self, network: Network, fit: HorizontalFit, local: LocalUpdate) -> None:
+        self._network, self._fit, self._local = network, fit, local
         estimation, sites = fit.estimation, len(network.graph.sites)
         self._columns = columns = np.flatnonzero(estimation.estimable)
         whole = estimation.penalty
@@ -84,7 +81,7 @@ class Admm:
         refreshes = min(_MOST_REFRESHES, fit.spare_hessians) * (not fit.pool.family.has_dispersion)
         sums = RidingSum(network.name, network.graph, 2 + MEMORY)
         cycle, lowest = Cycle(sums.lag), math.inf
-        await self._match(self._variance * await self._local.cross_products())
+        await self._match(Release.START, self._variance * await self._local.cross_products())
 
         allowed = estimation.settings.max_rounds - len(estimation.history)
         for number in range(1, min(patience(network.graph), allowed) + 1):
@@ -107,7 +104,7 @@ class Admm:
         """The mean of the sites' estimates, and the sum of the curvatures already given."""
         size, sites = len(self._columns), len(self._network.graph.sites)
         own = np.append(self._local.estimate / sites, pack(self._curvature))
-        total = await self._network.total("consensus", own)
+        (total,) = await self._network.totals([(Release.CONSENSUS, own)])
         beta, curvature = self.estimate, np.zeros_like(self._fit.null_model.curvature)
         beta[self._columns] = total[:size]
         curvature[np.ix_(self._columns, self._columns)] = unpack(total[size:])
@@ -130,7 +127,7 @@ class Admm:
             for other, vector in zip(self._others, own, strict=True)
         }
         size = len(estimate)
-        received = await self._network.exchange("update", size, messages, sums.size)
+        received = await self._network.exchange(Release.UPDATE, size, messages, sums.size)
         self._state = np.array([own, [received[other][:size] for other in self._others]])
         totals = sums.incoming({other: received[other][size:] for other in riders})
         cycle.add(self._state, totals[2:])
@@ -138,20 +135,19 @@ class Admm:
 
     async def _refresh(self) -> None:
         """Each link keeps its consensus and its multiplier."""
-        self._spend()
         self._fit.pool.hessians -= 1
         consensus = self._state.mean(axis=0)
         multipliers = _each(self._coefficients, self._state[0] - consensus)
         self._matched_at = self._local.estimate
-        await self._match(await self._local.hessian(self._matched_at))
+        await self._match(Release.CURVATURE, await self._local.hessian(self._matched_at))
         scaled = np.linalg.solve(self._coefficients, multipliers[..., None])[..., 0]
         self._state = np.array([consensus + scaled, consensus - scaled])
 
-    async def _match(self, curvature: Floats) -> None:
+    async def _match(self, kind: Release, curvature: Floats) -> None:
         """Each end shares its curvature among its links, and a link takes the mean of its two."""
         graph, packed = self._network.graph, pack(curvature)
         messages = dict.fromkeys(self._others, packed)
-        received = await self._network.exchange("curvature", len(packed), messages)
+        received = await self._network.exchange(kind, len(packed), messages)
         pooled = self._fit.null_model.curvature[np.ix_(self._columns, self._columns)]
         added = np.diag(self._penalty.l2) + cushion(pooled) / len(graph.sites)
         own = (curvature + added) / len(self._others)

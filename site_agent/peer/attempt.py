@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,19 +10,23 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import Settings
 from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
+from fedglm.common.horizontal.shard import Setup
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.agreement import agree_layout, holders, merge_headers, require_everywhere
 from fedglm.common.model.terms import expand
 from fedglm.common.protocol.handshake import check_request, strictest_rules
-from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
-from fedglm.protos.attempt_pb2 import Header, Question, Verdict
+from fedglm.common.queries.query import Query
+from fedglm.common.releases import Release
+from fedglm.protos.attempt_pb2 import Header, Verdict
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.peer_pb2 import Tally
 from fedglm.protos.result_pb2 import FitResult
+from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.peer.admm import Admm, first_step, patience
 from fedglm.site_agent.peer.meeting import Meeting
 from fedglm.site_agent.peer.network import BudgetSpent, Network
@@ -30,77 +34,84 @@ from fedglm.site_agent.peer.run import Run
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
-from fedglm.site_agent.tasks.horizontal.shard import CompleteCases, Shard
-from fedglm.site_agent.tasks.horizontal.steps import cluster_for
+from fedglm.site_agent.tasks.horizontal.steps import CompleteCases, cluster_for
 
 # However little of the allowance is left, an attempt may give the Hessian at the minimum again.
 _MOST_REPEATS = 4
 
 
 async def attempt(
-    run: Run, meeting: Meeting, links: Mapping[str, Link], progress: Progress
+    run: Run, meeting: Meeting, links: Mapping[str, Gate], permit: Permit, progress: Progress
 ) -> FitResult:
     began = time.perf_counter()
     with _own_fault(run):  # since it judges by its own pins
         rules = strictest_rules(meeting.hellos(run))
+    permit.introduce(masks=None)
     network = Network(run.name, meeting.graph, links, run.request.max_bytes)
-    for site, tally in (await network.gather("traffic", Tally(sent=run.ledger.traffic))).items():
+    for site, tally in (
+        await network.gather(Release.TRAFFIC, Tally(sent=run.sent.traffic))
+    ).items():
         for sent in tally.sent:
-            network.ledger.add(site, sent.kind, sent.bytes, sent.messages)
+            network.sent.add(site, sent.kind, sent.bytes, sent.messages)
 
     progress("sites are reading their tables")
     with _own_fault(run):
         table = await asyncio.to_thread(StudyTable, run.study)
     async with cluster_for(run.context, table) as cluster:
-        answers = await _prepare(run, network, table, rules, cluster)
+        answers = await _prepare(run, permit, network, table, rules, cluster)
         loaded = time.perf_counter()
         sums = _Sums(run, network, table, answers)
         given = max(card.hessians for card in meeting.cards.values())
-        result = await _fit(sums, Pool(sums, answers.shard.layout, rules, False), given, progress)
+        result = await _fit(
+            sums, Pool(sums, answers.shard.setup.layout, rules, False), given, progress
+        )
     result.study, result.method, result.partition = run.study.name, "peer", "horizontal"
     result.seconds.load = loaded - began
-    result.traffic.extend(network.ledger.traffic)
+    result.traffic.extend(network.sent.traffic)
     return result
 
 
 async def _prepare(
-    run: Run, network: Network, table: StudyTable, rules: Rules, cluster: Any
+    run: Run, permit: Permit, network: Network, table: StudyTable, rules: Rules, cluster: Any
 ) -> Answers:
     """Every site works out the same design from the same headers and surveys."""
     request, sites = run.request, network.graph.sites
-    columns = merge_headers(await network.gather("column_names", Header(columns=table.columns)))
+    columns = merge_headers(
+        await network.gather(Release.COLUMN_NAMES, Header(columns=table.columns))
+    )
     model = await asyncio.to_thread(expand, request.model, [column.name for column in columns])
     check_request(request, model, rules)
     require_everywhere(holders(model, columns, sites), sites)
     with _own_fault(run):
         cases = await asyncio.to_thread(CompleteCases, run.context, table, model, rules, cluster)
-    layout = agree_layout(model, await network.gather("levels", cases.survey), rules, MOST_COLUMNS)
+    layout = agree_layout(
+        model, await network.gather(Release.LEVELS, cases.survey), rules, MOST_COLUMNS
+    )
     with _own_fault(run):
-        shard = await asyncio.to_thread(Shard, run.context, cases.records, layout)
-    return Answers(shard, rules, False, request.tuning.folds, sites.index(run.name), len(sites))
+        shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, sites, masked=False))
+    return Answers(shard, permit, request.tuning.folds)
 
 
 class _Sums:
     """The `Adder` of a pool: this site answers for itself, and the graph adds up."""
 
+    takes_overlapping_queries = False
+
     def __init__(self, run: Run, network: Network, table: StudyTable, answers: Answers) -> None:
         self.run, self.network, self.answers, self._table = run, network, answers, table
         self.names = network.graph.sites
 
-    async def ask(self, label: str, question: Question, size: int) -> Floats:
+    async def add_up(self, queries: Sequence[Query[Any]], sizes: Sequence[int]) -> list[Floats]:
         with _own_fault(self.run):
-            values = await asyncio.to_thread(self.answers.answer, label, question)
+            parts = [(q.release, await asyncio.to_thread(self.answers.answer, q)) for q in queries]
             self._table.check_unchanged()  # any sum may be the last, after which others finish
-        if label in ("hessian", "sandwich"):
-            self.run.count_hessian()
-        return await self.network.total(label, values)
+        return await self.network.totals(parts)
 
     async def announce(self, verdict: Verdict) -> None:
         self.answers.accept(verdict)
 
-    def spend_hessian(self) -> None:
-        self.answers.spend_hessian()
-        self.run.count_hessian()
+    async def rescale(self, scaling: Scaling) -> None:
+        self.answers.shard.rescale(scaling)
 
 
 async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitResult:
@@ -126,9 +137,8 @@ async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitRe
     pool.hessians -= min(given, fit.spare_hessians)
 
     columns = np.flatnonzero(fit.estimation.estimable)
-    arguments = sums.answers.shard, fit.estimation.moments.scaling, columns
-    local = await asyncio.to_thread(LocalUpdate, *arguments, start[columns])
-    admm = Admm(network, fit, local, sums.spend_hessian)
+    local = await asyncio.to_thread(LocalUpdate, sums.answers.shard, columns, start[columns])
+    admm = Admm(network, fit, local)
     try:
         if len(sums.names) == 1:
             return await fit.finish(fit.null_model)
@@ -149,7 +159,7 @@ def _cut_short(fit: HorizontalFit, estimate: Floats) -> FitResult:
     result.converged = False
     result.seconds.fit = time.perf_counter() - fit.began
     result.tuning.extend(fit.candidates)
-    for name in fit.pool.sites.names:
+    for name in fit.pool.sites:
         result.sites.add(site=name)
     return result
 

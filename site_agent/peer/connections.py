@@ -7,7 +7,6 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,12 +17,11 @@ from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.fit import Progress
 from fedglm.common.names import listed
-from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
 from fedglm.common.service.credentials import site_host_name
 from fedglm.common.service.settings import SETTINGS_FILE, PeerSettings
 from fedglm.common.service.transport import (
     Context,
-    Frames,
     caller,
     channel_arguments,
     new_server,
@@ -34,6 +32,7 @@ from fedglm.protos.peer_pb2 import Challenge, Proof
 from fedglm.protos.peer_pb2_grpc import PeersStub, add_PeersServicer_to_server
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.policy import Study, load_study
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.peer.meeting import one_sided
 from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.node import Node
@@ -109,9 +108,9 @@ class _Connections:
         async with refusals(context):
             identity = caller(context)
             name = identity.name
-            frames, link = self._ends(context, name)
+            gate = self._gate(context, name)
             async with asyncio.timeout(_GREETING_SECONDS):
-                greeting = decoded(await link.receive_bytes("greeting", _GREETING_BYTES), Challenge)
+                greeting = decoded(await gate.receive_bytes("greeting", _GREETING_BYTES), Challenge)
             if greeting.study != self._run.study.name:
                 raise FedglmError("site_unavailable", "It is running a fit of another study.")
             if identity.role != "site" or identity.fingerprint != self._pins.get(name):
@@ -124,9 +123,9 @@ class _Connections:
             if name not in self._node.neighbours:
                 raise one_sided(name, self._site.name)
             proof = Proof(challenge=greeting.nonce, caller=name)
-            await link.send("proof", sign(proof, self._site.credentials.key))
+            await gate.release(Release.PROOF, sign(proof, self._site.credentials.key))
             if name < self._site.name:
-                await self._node.attend(name, frames.read, frames.write)
+                await self._node.attend(gate)
 
     async def dial(self, name: str, address: str) -> NoReturn:
         """The later name calls only while there is no link, to learn what stands in its way."""
@@ -157,24 +156,23 @@ class _Connections:
         )
         async with grpc.aio.secure_channel(*arguments) as channel:
             stub: Any = PeersStub(channel)
-            frames, link = self._ends(stub.Talk(), name)
+            gate = self._gate(stub.Talk(), name)
             expected = Proof(challenge=secrets.token_bytes(32), caller=site.name)
             greeting = Challenge(study=self._run.study.name, nonce=expected.challenge)
-            await link.send("greeting", greeting)
-            signed = decoded(await link.receive_bytes("proof", _GREETING_BYTES), Signed)
+            await gate.release(Release.GREETING, greeting)
+            signed = decoded(await gate.receive_bytes("proof", _GREETING_BYTES), Signed)
             try:
                 if verify(signed, Proof, name, self._pins) != expected:
                     raise FedglmError("policy", f"{name!r} did not prove that it holds its key.")
             except FedglmError as error:
                 raise FedglmError(error.reason, error.message, site.name) from None
             if stay:
-                await self._node.attend(name, frames.read, frames.write)
+                await self._node.attend(gate)
 
-    def _ends(self, stream: Any, name: str) -> tuple[Frames, Link]:
+    def _gate(self, stream: Any, name: str) -> Gate:
         lost = FedglmError(
             "site_unavailable",
             "Check that `fedglm peer` runs there, at the address that its neighbours have, with "
             "a certificate of this consortium.",
         )
-        frames = Frames(stream, name, lost)
-        return frames, Link(name, frames.read, frames.write, partial(self._run.note_sent, name))
+        return Gate.over(stream, name, lost, self._run.between_attempts)

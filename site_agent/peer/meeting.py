@@ -8,9 +8,10 @@ from typing import Self
 from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import listed
-from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Hello
 from fedglm.protos.peer_pb2 import Bundle, Card
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.peer.graph import Graph, disconnected
 from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.run import Run
@@ -23,7 +24,7 @@ class Meeting:
     graph: Graph
 
     @classmethod
-    async def hold(cls, run: Run, neighbours: Sequence[str], links: Mapping[str, Link]) -> Self:
+    async def hold(cls, run: Run, neighbours: Sequence[str], links: Mapping[str, Gate]) -> Self:
         """Floods the cards, one link a step. A site that has them all knows the graph, and so
         how many steps the last site needs.
         """
@@ -35,11 +36,11 @@ class Meeting:
         heard: dict[str, dict[str, bytes]] = {other: {} for other in links}
         steps, graph = 0, _whole_graph(cards)
         while graph is None or steps < graph.diameter:
-            for other, link in links.items():
+            for other, gate in links.items():
                 news = {site: card for site, card in fresh.items() if site not in heard[other]}
-                await link.send("hello", Bundle(by_site=news))
-            for other, link in links.items():
-                heard[other] = dict((await link.receive("hello", Bundle)).by_site)
+                await gate.release(Release.HELLO, Bundle(by_site=news))
+            for other, gate in links.items():
+                heard[other] = dict((await gate.receive("hello", Bundle)).by_site)
             fresh = {
                 s: card for each in heard.values() for s, card in each.items() if s not in cards
             }

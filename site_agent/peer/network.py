@@ -4,16 +4,18 @@ Every site takes each step, and each knows what the step costs all of them. So a
 account of the traffic, and stop at the same step when the budget is spent.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.link import Link, M
+from fedglm.common.protocol.inbox import M
+from fedglm.common.releases import Release
 from fedglm.protos.peer_pb2 import Bundle
 from fedglm.protos.result_pb2 import Traffic
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.peer.graph import Graph
 
 
@@ -21,7 +23,7 @@ class BudgetSpent(Exception):
     """The next step would pass the limit on bytes."""
 
 
-class Ledger:
+class TrafficCount:
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], Traffic] = {}
         self.bytes = 0
@@ -40,38 +42,47 @@ class Ledger:
 class Network:
     """Sending on `links` must not wait for the neighbour to receive."""
 
-    def __init__(self, name: str, graph: Graph, links: Mapping[str, Link], most_bytes: int) -> None:
+    def __init__(self, name: str, graph: Graph, links: Mapping[str, Gate], most_bytes: int) -> None:
         self.name, self.graph, self._links = name, graph, links
-        self.ledger = Ledger()
+        self.sent = TrafficCount()
         self._most_bytes = most_bytes or np.inf
         self._parent = graph.parents.get(name)
         self._children = graph.children(name)
 
     async def exchange(
-        self, label: str, size: int, values: Mapping[str, Floats], riding: int = 0
+        self, label: Release, size: int, values: Mapping[str, Floats], riding: int = 0
     ) -> dict[str, Floats]:
         """`size` numbers to and from each neighbour, and `riding` more on the tree's links."""
         degrees = {site: len(others) for site, others in self.graph.neighbours.items()}
         costs = [(site, degree * size, degree) for site, degree in degrees.items()]
         self._spend(label, costs + [(site, riding, 0) for site in self._tree_senders()])
         for other, own in values.items():
-            await self._links[other].send(label, own)
+            await self._links[other].release(label, own)
         return {other: await self._receive(other, label, len(own)) for other, own in values.items()}
 
-    async def total(self, label: str, values: Floats) -> Floats:
+    async def totals(self, parts: Sequence[tuple[Release, Floats]]) -> list[Floats]:
         """Added up the tree and handed down it, so that every site gets the same bits."""
-        size = len(values)
-        self._spend(label, [(site, size, 1) for site in self._tree_senders()])
-        for child in self._children:
-            values = values + await self._receive(child, label, size)
-        if self._parent is not None:
-            await self._links[self._parent].send(label, values)
-            values = await self._receive(self._parent, label, size)
-        for child in self._children:
-            await self._links[child].send(label, values)
-        return values
+        kinds, sums = [kind for kind, _ in parts], [values for _, values in parts]
 
-    async def gather(self, label: str, own: M) -> dict[str, M]:
+        async def send(other: str) -> None:
+            for kind, values in zip(kinds, sums, strict=True):
+                await self._links[other].release(kind, values)
+
+        async def receive(other: str) -> list[Floats]:
+            return [await self._receive(other, kind, len(values)) for kind, values in parts]
+
+        for kind, values in parts:
+            self._spend(kind, [(site, len(values), 1) for site in self._tree_senders()])
+        for child in self._children:
+            sums = list(map(np.add, sums, await receive(child)))
+        if self._parent is not None:
+            await send(self._parent)
+            sums = await receive(self._parent)
+        for child in self._children:
+            await send(child)
+        return sums
+
+    async def gather(self, label: Release, own: M) -> dict[str, M]:
         """Every site's message. Each crosses each link of the tree once."""
         graph, known = self.graph, {self.name: own.SerializeToString()}
 
@@ -84,13 +95,13 @@ class Network:
         for child in self._children:
             known |= await self._bundle(child, label, graph.branch(child))
         if self._parent is not None:
-            await self._links[self._parent].send(label, Bundle(by_site=known))
+            await self._links[self._parent].release(label, Bundle(by_site=known))
             known |= await self._bundle(self._parent, label, set(graph.sites) - known.keys())
         for child in self._children:
-            await self._links[child].send(label, beyond(child)[1])
+            await self._links[child].release(label, beyond(child)[1])
         for child, parent in graph.parents.items():
             for sender, bundle in zip((child, parent), beyond(child), strict=True):
-                self.ledger.add(sender, label, bundle.ByteSize())
+                self.sent.add(sender, label, bundle.ByteSize())
         return {site: decoded(known[site], type(own)) for site in graph.sites}
 
     async def _bundle(self, other: str, label: str, sites: Iterable[str]) -> dict[str, bytes]:
@@ -107,10 +118,10 @@ class Network:
 
     def _spend(self, label: str, costs: list[tuple[str, int, int]]) -> None:
         """Each cost is a sender, a count of numbers, and the messages that they make."""
-        if self.ledger.bytes + 8 * sum(numbers for _, numbers, _ in costs) > self._most_bytes:
+        if self.sent.bytes + 8 * sum(numbers for _, numbers, _ in costs) > self._most_bytes:
             raise BudgetSpent
         for site, numbers, messages in costs:
-            self.ledger.add(site, label, 8 * numbers, messages)
+            self.sent.add(site, label, 8 * numbers, messages)
 
 
 def decoded(data: bytes, kind: type[M]) -> M:

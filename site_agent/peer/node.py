@@ -7,28 +7,25 @@ again. A site that has the conclusion stays until it knows that all have it.
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.fit import Progress
 from fedglm.common.names import listed
-from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.inbox import Mailbox
+from fedglm.common.releases import Release
 from fedglm.common.service.daemon import as_failure
-from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.peer_pb2 import Conclusion, Epoch, Informed
 from fedglm.protos.result_pb2 import FitResult
+from fedglm.site_agent.gate import Gate, Permit, leaving
 from fedglm.site_agent.peer.attempt import attempt
 from fedglm.site_agent.peer.meeting import Meeting
 from fedglm.site_agent.peer.run import Run
 
 log = logging.getLogger(__name__)
-Read = Callable[[], Awaitable[Frame]]
-Write = Callable[[Frame], Awaitable[None]]
-
 SECONDS_FOR_ALL_LINKS = 3.0  # at the start, before a site makes do with those that it has
 SECONDS_TO_SPREAD_A_FAILURE = 5.0
 MOST_ATTEMPTS = 50
@@ -38,12 +35,11 @@ _GOSSIP_SECONDS = 0.01  # gathers several sites' news into one message
 class _Line:
     """One connection to a neighbour. It outlasts attempts, which may be cancelled at any time."""
 
-    def __init__(self, name: str, read: Read, run: Run) -> None:
-        self.name = name
-        # The sites go in step, so that neither kind of queue grows beyond a few messages.
-        self.outbox: asyncio.Queue[Frame] = asyncio.Queue()
-        self.inboxes: dict[int, asyncio.Queue[Frame]] = defaultdict(asyncio.Queue)  # by epoch
-        self.link = Link(name, read, self.outbox.put, partial(run.note_sent, name))
+    def __init__(self, gate: Gate) -> None:
+        self.name = gate.partner
+        # The sites go in step, so that no queue grows beyond a few messages.
+        self.gate, self.deliver = gate.queued()
+        self.inboxes: dict[int, Mailbox] = defaultdict(lambda: Mailbox(self.name))  # by epoch
         self.replaced = asyncio.Event()
         self.epoch = 0  # the neighbour's
         self.informed: set[str] = set()  # as the neighbour last said
@@ -68,21 +64,18 @@ class Node:
     def is_linked(self, name: str) -> bool:
         return name in self._lines
 
-    async def attend(self, name: str, read: Read, write: Write) -> None:
+    async def attend(self, gate: Gate) -> None:
         """Uses a connection to a neighbour whose key has been checked, until it breaks."""
+        name = gate.partner
         if name in self._lines:  # the old one may have broken silently
             self._lines[name].replaced.set()
-        line = self._lines[name] = _Line(name, read, self.run)
+        line = self._lines[name] = _Line(gate)
         self.troubles.pop(name, None)
         self._links_changed()
 
-        async def pump() -> NoReturn:
-            while True:
-                await write(await line.outbox.get())
-
         try:
             with suppress(FedglmError):
-                await first_of(self._listen(line), pump(), line.replaced.wait())
+                await first_of(self._listen(line), line.deliver(), line.replaced.wait())
             if self._conclusion is None:
                 log.warning("The link to %s was lost", name)
         finally:
@@ -92,7 +85,7 @@ class Node:
 
     def fail(self, error: FedglmError) -> None:
         if self._conclusion is None:
-            self._own_error, self._conclusion = error, Conclusion(failure=error.to_failure())
+            self._own_error, self._conclusion = error, Conclusion(failure=leaving(error))
             self._news.set()
 
     async def fit(self) -> FitResult | FedglmError:
@@ -141,10 +134,10 @@ class Node:
     async def _inform(self, line: _Line, conclusion: Conclusion, informed: set[str]) -> None:
         """A neighbour that is still in the last epoch comes to the result by itself."""
         if not (line.has_conclusion or line.name in informed or line.epoch == self._finished_in):
-            await line.link.send("conclusion", conclusion)
+            await line.gate.release(Release.CONCLUSION, conclusion)
             line.has_conclusion = True
         if line.said != informed:
-            await line.link.send("informed", Informed(sites=sorted(informed)))
+            await line.gate.release(Release.INFORMED, Informed(sites=sorted(informed)))
             line.said = informed
 
     async def _keep_trying(self) -> None:
@@ -156,12 +149,13 @@ class Node:
             epoch = self._announced = self._epoch
             lines = [self._lines[name] for name in sorted(self._lines)]
             for line in lines:
-                await line.link.send("epoch", Epoch(number=epoch))
-            links = {line.name: self._link_in(epoch, line) for line in lines}
+                await line.gate.release(Release.EPOCH, Epoch(number=epoch))
+            permit = self.run.permit()
+            links = {line.name: self._link_in(epoch, line, permit) for line in lines}
             overtaken = self._until(lambda: self._epoch != self._announced)
-            await first_of(self._attempt(epoch, links), overtaken)
+            await first_of(self._attempt(epoch, links, permit), overtaken)
 
-    async def _attempt(self, epoch: int, links: Mapping[str, Link]) -> None:
+    async def _attempt(self, epoch: int, links: Mapping[str, Gate], permit: Permit) -> None:
         now = asyncio.get_running_loop().time()
         self._give_up_at = self._give_up_at or now + self.run.timeout
         try:
@@ -180,7 +174,7 @@ class Node:
                 "site_unavailable",
                 f"Links broke during each of {MOST_ATTEMPTS} attempts. The sites' logs say which.",
             )
-        result = await attempt(self.run, meeting, links, self._progress)
+        result = await attempt(self.run, meeting, links, permit, self._progress)
         if self._conclusion is None:
             runs = [card.run for card in meeting.cards.values()]
             self._conclusion, self._finished_in = Conclusion(result=result, runs=runs), epoch
@@ -193,32 +187,29 @@ class Node:
         message = f"It could not be reached for {self.run.timeout:g} seconds.{nor} {cause}"
         return FedglmError("site_unavailable", message, site)
 
-    def _link_in(self, epoch: int, line: _Line) -> Link:
-        def before_send(label: str, size: int) -> None:
-            self.run.check_policy()
-            self.run.note_sent(line.name, label, size)
-
+    @staticmethod
+    def _link_in(epoch: int, line: _Line, permit: Permit) -> Gate:
         for earlier in [each for each in line.inboxes if each < epoch]:
             del line.inboxes[earlier]
-        return Link(line.name, line.inboxes[epoch].get, line.outbox.put, before_send)
+        return line.gate.branch(line.inboxes[epoch], permit)
 
     async def _listen(self, line: _Line) -> NoReturn:
-        link = line.link
+        gate = line.gate
         while True:
-            label = await link.next_label()
+            label = await gate.next_label()
             if label == "epoch":
-                line.epoch = (await link.receive(label, Epoch)).number
+                line.epoch = (await gate.receive(label, Epoch)).number
                 self._epoch = max(self._epoch, line.epoch)
             elif label == "conclusion":
-                await self._adopt(line, await link.receive(label, Conclusion))
+                await self._adopt(line, await gate.receive(label, Conclusion))
             elif label == "informed":
-                line.informed = set((await link.receive(label, Informed)).sites)
+                line.informed = set((await gate.receive(label, Informed)).sites)
                 if self._conclusion is None and self.run.name in line.informed:
                     await self._release(line)
             else:
-                frame = Frame(label=label, data=await link.receive_bytes(label))
+                data = await gate.receive_bytes(label)
                 if line.epoch == self._epoch and self._conclusion is None:
-                    line.inboxes[line.epoch].put_nowait(frame)
+                    line.inboxes[line.epoch].put(label, data)
                 continue
             self._news.set()
 
@@ -233,7 +224,7 @@ class Node:
 
     async def _release(self, line: _Line) -> None:
         """The neighbour is still at the end of an earlier fit, which this site has left."""
-        await line.link.send("informed", Informed(sites=self.run.study.sites))
+        await line.gate.release(Release.INFORMED, Informed(sites=self.run.study.sites))
 
     def _links_changed(self) -> None:
         self._epoch = max(self._epoch, self._announced + 1)

@@ -13,13 +13,15 @@ from google.protobuf.json_format import MessageToDict
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
+from fedglm.common.releases import Release, Setting, Stage
 from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.protos.peer_pb2 import Conclusion
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.models import save_model
 from fedglm.site_agent.control.policy import Study, load_study
-from fedglm.site_agent.peer.network import Ledger, decoded
+from fedglm.site_agent.gate import Permit
+from fedglm.site_agent.peer.network import TrafficCount, decoded
 
 
 class _Saved(msgspec.Struct, kw_only=True):
@@ -35,9 +37,10 @@ class Run:
         self.context, self.request, self.timeout = context, request, timeout
         self.name, self.study = context.name, context.study
         self.digest = job_digest(self.study.name, request)
-        self.ledger = Ledger()  # of what this site has sent
+        self.sent = TrafficCount()  # of what this site has sent
         self._audit = Audit(context.directory)
         self._path = context.directory / "peer" / f"{self.digest.hex()[:32]}.json"
+        self.between_attempts = Permit(Setting.PEERS, self._note_sent, stage=Stage.CONNECTED)
         self._saved = self._load()
         if self._saved.run:
             self._count_earlier_traffic()
@@ -57,15 +60,20 @@ class Run:
     def earlier_conclusion(self) -> Conclusion | None:
         return decoded(self._saved.conclusion, Conclusion) if self._saved.conclusion else None
 
-    def count_hessian(self) -> None:
-        self._saved.hessians += 1
-        self._save()
+    def permit(self) -> Permit:
+        """For one attempt."""
+        return Permit(Setting.PEERS, self._note_sent, (), self._check_policy, self._count_hessian)
 
-    def note_sent(self, to: str, label: str, size: int) -> None:
-        self._audit.record("sent", False, **self._ids, label=label, bytes=size, to=to)
-        self.ledger.add(self.name, label, size)
+    def _count_hessian(self, kind: Release) -> None:
+        if kind != Release.CROSS_PRODUCTS:  # which are the same in every attempt
+            self._saved.hessians += 1
+            self._save()
 
-    def check_policy(self) -> None:
+    def _note_sent(self, kind: Release, size: int, to: str) -> None:
+        self._audit.record("sent", False, **self._ids, label=kind, bytes=size, to=to)
+        self.sent.add(self.name, kind, size)
+
+    def _check_policy(self) -> None:
         """Analysts and grants play no part among peers. Any other change stops the fit."""
         before = self.study
         try:
@@ -124,7 +132,7 @@ class Run:
     def _count_earlier_traffic(self) -> None:
         for entry in self._audit.entries():
             if entry["event"] == "sent" and entry["job"] == self._saved.run:
-                self.ledger.add(self.name, entry["label"], entry["bytes"])
+                self.sent.add(self.name, entry["label"], entry["bytes"])
 
 
 def job_digest(study: str, request: Fit) -> bytes:

@@ -23,9 +23,10 @@ from fedglm.common.service.membership import CALL_SECONDS
 from fedglm.common.service.transport import channel_arguments, error_from, unreachable
 from fedglm.protos.enrolment_pb2 import RenewRequest
 from fedglm.protos.enrolment_pb2_grpc import EnrolmentStub
-from fedglm.protos.site_pb2 import Assignment, Order, Report
+from fedglm.protos.site_pb2 import Assignment, Order
 from fedglm.protos.site_pb2_grpc import SitesStub
 from fedglm.site_agent.control.policy import Study, load_studies, offer_of
+from fedglm.site_agent.gate import ControlGate
 from fedglm.site_agent.service.assignment import POLICY_SECONDS, Attempt
 from fedglm.site_agent.service.site import Site
 
@@ -47,7 +48,7 @@ class Agent:
         self._heartbeat = Heartbeat(site.directory)
         self._studies: dict[str, Study] = {}
         self._faults: dict[str, str] = {}
-        self._reports: asyncio.Queue[Report] = asyncio.Queue()
+        self._control = ControlGate(site.audit)
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
 
     async def run(self) -> None:
@@ -84,7 +85,7 @@ class Agent:
         async with grpc.aio.secure_channel(*arguments) as channel:
             stub: Any = SitesStub(channel)
             control = stub.Attend()
-            self._reports = asyncio.Queue()
+            self._control.restart()
             self._offer()
             try:
                 await first_of(self._hear(control, stub), self._tell(control), self._renew(channel))
@@ -112,14 +113,13 @@ class Agent:
 
     async def _tell(self, control: Any) -> None:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while True:
-                await control.write(await self._reports.get())
+            await self._control.deliver(control)
         await asyncio.Future()  # the reader gets the true cause
 
     def _start(self, assignment: Assignment, stub: Any) -> None:
         if not is_id(assignment.attempt) or assignment.attempt in self._attempts:
             return
-        attempt = Attempt(self._site, assignment, self._reports.put_nowait)
+        attempt = Attempt(self._site, assignment, self._control)
         task = asyncio.create_task(attempt.run(stub, len(self._attempts) >= MOST_RUNNING_JOBS))
         self._attempts[assignment.attempt] = attempt, task
         task.add_done_callback(lambda _: self._attempts.pop(assignment.attempt))
@@ -175,4 +175,4 @@ class Agent:
         return bool(changed)
 
     def _offer(self) -> None:
-        self._reports.put_nowait(Report(offer=offer_of(self._site.name, self._studies)))
+        self._control.offer(offer_of(self._site.name, self._studies))

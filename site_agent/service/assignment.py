@@ -3,19 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import COORDINATOR
-from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release, Setting
 from fedglm.common.service.daemon import as_failure
-from fedglm.common.service.transport import ATTEMPT_KEY, FINISHED, Frames
-from fedglm.protos.frame_pb2 import Frame
-from fedglm.protos.site_pb2 import Assignment, Ending, Report
+from fedglm.common.service.transport import ATTEMPT_KEY
+from fedglm.protos.site_pb2 import Assignment
 from fedglm.site_agent.control.approval import Approval, approve, describe_request
+from fedglm.site_agent.gate import ControlGate, Gate, Permit
 from fedglm.site_agent.service.site import Site
 from fedglm.site_agent.tasks import dispatch
 
@@ -26,12 +25,10 @@ _SECONDS_FOR_A_VERDICT = 10
 
 
 class Attempt:
-    def __init__(
-        self, site: Site, assignment: Assignment, report: Callable[[Report], None]
-    ) -> None:
+    def __init__(self, site: Site, assignment: Assignment, control: ControlGate) -> None:
         self._site = site
         self._assignment = assignment
-        self._report = report
+        self._control = control
         self._request = describe_request(assignment.job)
         self._ids = {"job": self._request["job"], "attempt": assignment.attempt[:32]}
         self._over = asyncio.Event()
@@ -53,7 +50,7 @@ class Attempt:
         lost = FedglmError("coordinator_unavailable", "The link to the coordinator was lost.")
         error: FedglmError | None = None
         try:
-            computing = self._compute(approval, Frames(call, COORDINATOR, lost))
+            computing = self._compute(approval, call, lost)
             await first_of(self._over.wait(), self._guard(approval), computing)
             error = self._verdict
         except Exception as caught:
@@ -83,15 +80,17 @@ class Attempt:
         log.info("Job %s: approved for %s on study %s", job.id, job.analyst, job.study)
         return approval
 
-    async def _compute(self, approval: Approval, frames: Frames) -> None:
-        def before_send(label: str, size: int) -> None:
-            approval.check_still_holds()
-            self._site.audit.record("sent", False, **self._ids, label=label, bytes=size)
-
-        link = Link(COORDINATOR, frames.read, frames.write, before_send)
-        await dispatch.run(approval.job, link, self._site.context(approval.study))
-        await frames.write(Frame(label=FINISHED))
+    async def _compute(self, approval: Approval, call: Any, lost: FedglmError) -> None:
+        study = approval.study
+        setting = Setting.ROWS if study.id_column is None else Setting.LINKED
+        permit = Permit(setting, self._note_sent, study.release, approval.check_still_holds)
+        gate = Gate.over(call, COORDINATOR, lost, permit)
+        await dispatch.run(approval.job, gate, self._site.context(study))
+        await gate.release(Release.FINISHED)
         await self._over.wait()
+
+    def _note_sent(self, kind: Release, size: int, recipient: str) -> None:
+        self._site.audit.record("sent", False, **self._ids, label=kind, bytes=size)
 
     @staticmethod
     async def _guard(approval: Approval) -> NoReturn:
@@ -105,8 +104,7 @@ class Attempt:
         if error.reason != "coordinator_unavailable":
             extra = {"job": job, "private": error.private}
             log.warning("Job %s: %s. %s", job, error.reason, error.message, extra=extra)
-        ending = Ending(attempt=self._assignment.attempt, failure=error.to_failure())
-        self._report(Report(ending=ending))
+        self._control.fail(self._assignment.attempt, error)
 
     def _record_end(self, error: FedglmError | None) -> None:
         log.info("Job %s: %s", self._ids["job"], f"ended. {error}" if error else "done")

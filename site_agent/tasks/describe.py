@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
-from fedglm.common.crypto.masks import WIDE
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.describe import COUNTS, described
 from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.queries.counts import Tally, differing, tally_columns
+from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
-from fedglm.site_agent.rows.counting import Tally, differing, tally_columns
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.survey import MOST_DISTINCT, nameable, tally
 from fedglm.site_agent.tasks.session import Session
@@ -51,35 +51,38 @@ class _Column:
         named = [self.levels[level] for level in levels.levels]
         unusual = differing(self.tallies, rules.min_group)
         groups = [self.missing, unusual, *named, self.present - sum(named)]
-        small = any(0 < size < rules.min_group for size in groups)
+        small = any(map(rules.is_small, groups))
         small = small or 0 < self.present < rules.min_rows
         limited = min(self.present, rules.min_rows)
         return [self.present, self.missing, unusual, limited, self.present > 0, small, *named]
 
 
 async def describe(session: Session) -> None:
-    link, rules, place = session.link, session.rules, session.sites.index(session.name)
+    gate, rules, place = session.gate, session.rules, session.sites.index(session.name)
     entries = described(session.plan.columns, is_vertical(session.hellos))
     own = [entry.name for entry in entries if place in entry.holders]
     found = await asyncio.to_thread(_summarise, session.table, own, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
-    await link.send("levels", ColumnSurvey(columns=[column.values(rules) for column in columns]))
+    await gate.release(
+        Release.LEVELS, ColumnSurvey(columns=[column.values(rules) for column in columns])
+    )
 
-    agreed = (await link.receive("levels", ColumnSurvey)).columns
+    agreed = (await gate.receive("levels", ColumnSurvey)).columns
     counts = [column.counts(levels, rules) for column, levels in zip(columns, agreed, strict=True)]
-    await session.send_masked("counts", np.concatenate([[], *counts]))
+    await session.gate.release(Release.COUNTS, np.concatenate([[], *counts]))
 
-    cleared: Flags = await link.receive_array("verdict", np.bool_, len(columns))
+    cleared: Flags = await gate.receive_array("verdict", np.bool_, len(columns))
     alone = [len(entry.holders) < 3 for entry in entries]
     if np.any(cleared & alone & np.array([each[COUNTS - 1] for each in counts], bool)):
         raise FedglmError("policy", "It was asked for the mean of too small a group.")
+    gate.permit.clear(matrices=0)
     chosen = [column for column, allowed in zip(columns, cleared, strict=True) if allowed]
     sizes, means, squares = (
         np.array([[each.present, each.mean, each.squares] for each in chosen]).reshape(-1, 3).T
     )
-    await session.send_masked("moments", sizes * means, WIDE)
-    pooled: Floats = await link.receive_array("means", np.float64, len(chosen))
-    await session.send_masked("moments", squares + sizes * (means - pooled) ** 2, WIDE)
+    await session.gate.release(Release.MOMENTS, sizes * means)
+    pooled: Floats = await gate.receive_array("means", np.float64, len(chosen))
+    await session.gate.release(Release.MOMENTS, squares + sizes * (means - pooled) ** 2)
 
 
 def _summarise(table: StudyTable, names: list[str], rules: Rules) -> dict[str, _Column]:

@@ -8,20 +8,21 @@ from fedglm.common.protocol.handshake import (
     choose_method,
     is_vertical,
 )
-from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
 from fedglm.common.protocol.rules import governing
+from fedglm.common.releases import Release
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.models import save_model
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.tasks.describe import describe
 from fedglm.site_agent.tasks.score import score
 from fedglm.site_agent.tasks.session import Session
 
 
-async def run(job: Job, link: Link, context: Context) -> None:
-    session = await Session.open(job, link, context)
+async def run(job: Job, gate: Gate, context: Context) -> None:
+    session = await Session.open(job, gate, context)
     if job.HasField("describe"):
         await describe(session)
     elif job.HasField("score"):
@@ -29,7 +30,7 @@ async def run(job: Job, link: Link, context: Context) -> None:
     else:
         await _fit(session)
     session.table.check_unchanged()
-    await link.send("done")
+    await gate.release(Release.DONE)
 
 
 async def _fit(session: Session) -> None:
@@ -41,7 +42,7 @@ async def _fit(session: Session) -> None:
     check_request(request, model, governing(method, session.rules))
     await method_module(__package__, method, is_vertical(session.hellos)).run(session, model)
 
-    share = await session.link.receive("result", FitResult)
+    share = await session.gate.receive("result", FitResult)
     session.table.check_unchanged()
     share.job_id, share.study = session.job.id, session.context.study.name
     await asyncio.to_thread(save_model, session.context.directory, share)

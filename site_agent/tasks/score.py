@@ -13,10 +13,11 @@ from fedglm.common.limits import MOST_SITES
 from fedglm.common.model.families import family_named
 from fedglm.common.model.scoring import Scorer
 from fedglm.common.names import Names
+from fedglm.common.releases import Release
 from fedglm.common.tables.export import write_csv
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.models import load_model
-from fedglm.site_agent.tasks.session import Session, require_grant
+from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.vertical.linking import ID, link_records
 
 _UNIT = 2.0**32  # of a linear predictor in fixed point
@@ -25,7 +26,7 @@ _UNIT = 2.0**32  # of a linear predictor in fixed point
 async def score(session: Session) -> None:
     """Each site's part of the predictor is masked, and only the recipient learns their sum."""
     context, request = session.context, session.job.score
-    require_grant(context, "scores")
+    session.gate.permit.require_grant(Release.SCORES)  # before any token leaves
     share = await asyncio.to_thread(load_model, context.directory, request.fit_id)
     _check_share(share, session)
     estimates = {each.term: each.estimate for each in share.coefficients}
@@ -41,12 +42,13 @@ async def score(session: Session) -> None:
     part = await asyncio.to_thread(scorer, records)
     if not np.all(np.abs(part) < 2.0**62 / _UNIT / MOST_SITES):
         raise FedglmError("too_large", "Some scores are in the millions. Check the table's units.")
-    hidden = session.masks.hide_words(np.rint(part * _UNIT).astype(np.int64).view(np.uint64))
+    words = np.rint(part * _UNIT).astype(np.int64).view(np.uint64)
     if session.name != request.recipient:
-        await session.link.send("scores", hidden)
+        await session.gate.release(Release.SCORES, words)
         return
-    others: Words = await session.link.receive_array("scores", np.uint64, len(part))
-    eta = (hidden + others).view(np.int64) / _UNIT
+    others: Words = await session.gate.receive_array("scores", np.uint64, len(part))
+    assert session.gate.permit.masks is not None
+    eta = (session.gate.permit.masks.hide_words(words) + others).view(np.int64) / _UNIT
     prediction = family_named(share.layout.model.family).mean(eta)
     frame = pl.DataFrame(
         {"id": records.frame[ID], "linear_predictor": eta, "prediction": prediction}

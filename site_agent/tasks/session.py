@@ -8,18 +8,17 @@ from typing import Self
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from fedglm.common.arrays import Floats
-from fedglm.common.crypto.masks import STANDARD, PairMasks, Ring
+from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.signing import derive, sha256, sign, unverified, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import listed
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
-from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.site_agent.control.context import Context
-from fedglm.site_agent.control.policy import Grant
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.rows.reading import StudyTable
 
 
@@ -27,25 +26,24 @@ from fedglm.site_agent.rows.reading import StudyTable
 class Session:
     context: Context
     job: Job
-    link: Link
+    gate: Gate
     table: StudyTable
     plan: Plan
     hellos: list[Hello]
     rules: Rules  # the strictest of all sites'
-    masks: PairMasks
     pair_secrets: Mapping[str, bytes]
 
     @classmethod
-    async def open(cls, job: Job, link: Link, context: Context) -> Self:
+    async def open(cls, job: Job, gate: Gate, context: Context) -> Self:
         """Exchanges fresh keys with exactly the sites that the operator has pinned."""
         table = await asyncio.to_thread(StudyTable, context.study)
         exchange_key = X25519PrivateKey.generate()
         digest = sha256(job.SerializeToString(deterministic=True))
         own = hello(context, digest, exchange_key.public_key().public_bytes_raw())
-        await link.send("hello", sign(own, context.key))
-        await link.send("column_names", Header(columns=table.columns))
+        await gate.release(Release.HELLO, sign(own, context.key))
+        await gate.release(Release.COLUMN_NAMES, Header(columns=table.columns))
 
-        plan = await link.receive("plan", Plan)
+        plan = await gate.receive("plan", Plan)
         hellos = check_hellos(plan.hellos, own, context.study.sites)
         secrets = {
             other.site: exchange_key.exchange(X25519PublicKey.from_public_bytes(other.exchange_key))
@@ -53,8 +51,8 @@ class Session:
             if other.site != context.name
         }
         keys = {site: derive(secret, "masks") for site, secret in secrets.items()}
-        masks = PairMasks(context.name, keys)
-        return cls(context, job, link, table, plan, hellos, strictest_rules(hellos), masks, secrets)
+        gate.permit.introduce(PairMasks(context.name, keys))
+        return cls(context, job, gate, table, plan, hellos, strictest_rules(hellos), secrets)
 
     @property
     def name(self) -> str:
@@ -63,9 +61,6 @@ class Session:
     @property
     def sites(self) -> list[str]:
         return [each.site for each in self.hellos]
-
-    async def send_masked(self, label: str, values: Floats, ring: Ring = STANDARD) -> None:
-        await self.link.send(label, await asyncio.to_thread(self.masks.hide, values, ring))
 
 
 def hello(context: Context, job_digest: bytes, exchange_key: bytes = b"") -> Hello:
@@ -93,12 +88,3 @@ def check_hellos(signed: Sequence[Signed], own: Hello, pins: Mapping[str, str]) 
         raise FedglmError("policy", "The sites were not all given the same job.")
     is_vertical(hellos)
     return hellos
-
-
-def require_grant(context: Context, grant: Grant) -> None:
-    if grant not in context.study.release:
-        other_way = ", or use --method sealed, which needs no grant" if grant == "gram" else ""
-        raise FedglmError(
-            "policy",
-            f"It has not granted `{grant}` for this study. Ask its operator{other_way}.",
-        )

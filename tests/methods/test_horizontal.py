@@ -11,8 +11,8 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from fedglm.common.protocol.rules import NO_RULES
+from fedglm.common.tables import records
 from fedglm.coordinator.tasks.admm import fit as admm
-from fedglm.site_agent.rows import reading
 
 both_methods = pytest.mark.parametrize("method", ["newton", "admm"])
 TERMS = ["age", "sex", "arm", "C(stage)", "log(dose)", "sqrt(dose)", "I(dose**2)"]
@@ -112,7 +112,7 @@ def test_the_rows_digest_tells_only_whether_the_rows_are_the_same(tmp_path, monk
         return run_job(fit_job(formula, **options), sites).fit.rows_digest
 
     first = digest(sites, "y ~ age + dose")
-    monkeypatch.setattr(reading, "_CELLS_A_CHUNK", 1)  # a wider model is read in shorter pieces
+    monkeypatch.setattr(records, "_CELLS_A_CHUNK", 1)  # a wider model is read in shorter pieces
     assert digest(sites, "y ~ age", complete=["dose"]) == first != digest(sites, "y ~ age")
     with_other_keys = contexts(tmp_path, by_rows(table))
     assert digest(with_other_keys, "y ~ age + dose") != first
@@ -268,7 +268,7 @@ def test_a_code_for_missing_outside_the_subsample_does_not_derail_a_large_fit(fa
 
 @both_methods
 def test_a_table_larger_than_memory_is_streamed_to_the_same_answer(method, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_MOST_ROWS_A_CHUNK", 300)
+    monkeypatch.setattr(records, "_MOST_ROWS_A_CHUNK", 300)
     table = people(11, 3000).sort("arm")
     sites = contexts(tmp_path, by_rows(table), memory_limit=30_000)
     result = run_job(fit_job("y ~ age + arm * sex", method), sites).fit
@@ -278,7 +278,7 @@ def test_a_table_larger_than_memory_is_streamed_to_the_same_answer(method, tmp_p
 def test_a_site_hands_its_partitions_to_a_dask_cluster(tmp_path, monkeypatch):
     from distributed import Client, LocalCluster
 
-    monkeypatch.setattr(reading, "_MOST_ROWS_A_CHUNK", 400)
+    monkeypatch.setattr(records, "_MOST_ROWS_A_CHUNK", 400)
     table = people(12, 2400)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster,

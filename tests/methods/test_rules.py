@@ -9,9 +9,12 @@ import pytest
 from inmemory import contexts, fit, fit_job, run_job
 from samples import by_columns, by_rows, people, refusal
 
-from fedglm.common.horizontal.pool import ALL, SAMPLE, Pool
+from fedglm.common.horizontal.pool import Pool
+from fedglm.common.horizontal.shard import SAMPLE
 from fedglm.common.protocol.link import linked_in_memory
 from fedglm.common.protocol.rules import NO_RULES, Rules
+from fedglm.common.queries.derivatives import Hessian
+from fedglm.common.queries.moments import CrossProducts
 from fedglm.coordinator.tasks.horizontal import prepare
 from fedglm.coordinator.tasks.newton import fit as newton
 
@@ -172,13 +175,13 @@ async def moments_first(pool):
 
 async def an_uncounted_subsample(pool):
     await pool.clear(0, want_sample=False)
-    await pool.matrix("cross_products", pool.question(subset=SAMPLE))
+    await pool.ask(CrossProducts(part=SAMPLE))
 
 
 async def endless_hessians(pool):
     await pool.clear(0, want_sample=False)
     for _ in range(33):
-        await pool.evaluate(np.zeros(pool.columns), True, ALL)
+        await pool.ask(Hessian(np.zeros(pool.columns)))
 
 
 @pytest.mark.parametrize("misstep", [moments_first, an_uncounted_subsample, endless_hessians])

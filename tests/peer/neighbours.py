@@ -10,8 +10,10 @@ from inmemory import DEFAULT_RULES, contexts
 
 from fedglm.analyst.request import build_fit
 from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.link import Link
 from fedglm.local.topology import neighbours_in
 from fedglm.site_agent.control.policy import save_study
+from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.peer.node import Node
 from fedglm.site_agent.peer.run import Run
 
@@ -96,7 +98,8 @@ class Neighbours:
                 inboxes[partner].put_nowait(frame)
                 self.on_frame(site, partner, frame)
 
-            return asyncio.create_task(self._nodes[site].attend(partner, inboxes[site].get, write))
+            node, link = self._nodes[site], Link(partner, inboxes[site].get, write)
+            return asyncio.create_task(node.attend(Gate(link, node.run.between_attempts)))
 
         self._links[frozenset([one, other])] = [end(one, other), end(other, one)]
 

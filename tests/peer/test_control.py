@@ -81,8 +81,9 @@ def test_a_small_group_limits_the_matrices_that_leave(tmp_path):
     frames = recorded(ring)
     assert results(ring.fit("y ~ age"))[0].converged
     sent = Counter(f.label for *link, f in frames if link == ["site0", "site1"])
-    # The first curvature is the cross-products again, so these are two matrices.
-    assert (sent["cross_products"], sent["curvature"], sent["hessian"]) == (1, 1, 1)
+    assert not sent["curvature"]
+    # The start is the cross-products again, so these are two matrices.
+    assert (sent["cross_products"], sent["start"], sent["hessian"]) == (1, 1, 1)
 
 
 def test_withdrawing_the_study_stops_the_fit(ring):
@@ -155,7 +156,7 @@ def test_a_looser_tolerance_saves_rounds(ring):
 
 def test_the_report_says_that_neighbours_see_single_sites(ring):
     result = Result(results(ring.fit(FORMULA, robust=True))[0])
-    rows = disclosure.sent(result).rows
+    rows = disclosure.sent(result.fit).rows
     assert all(reading for _, _, reading, _, _ in rows)
-    assert "only the total" not in str(rows) and "the site's own estimate" in str(rows)
-    assert "nothing is masked" in " ".join(disclosure.notes(result))
+    assert "only the total" not in str(rows) and "own estimate" in str(rows)
+    assert "nothing is masked" in " ".join(disclosure.notes(result.fit))

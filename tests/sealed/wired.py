@@ -8,10 +8,13 @@ import numpy as np
 
 from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.shares.parties import Seat
-from fedglm.common.protocol.link import as_bytes, linked_in_memory
+from fedglm.common.protocol.inbox import as_bytes
+from fedglm.common.protocol.link import linked_in_memory
+from fedglm.common.releases import Setting
 from fedglm.coordinator.tasks.sealed import passes as dealing
 from fedglm.coordinator.tasks.sealed import rows as at_coordinator
 from fedglm.protos.sealed_pb2 import SealedQuery
+from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.tasks.sealed import passes as holding
 from fedglm.site_agent.tasks.sealed import rows as at_site
 
@@ -76,8 +79,12 @@ class Wired:
         sites, secrets = len(self.widths), self.secrets
         masks = PairMasks(str(k), {str(j): secrets.pair(j, k) for j in range(sites) if j != k})
         seat = Seat(k, sites, secrets.seed(k), secrets.group(sites))
+        permit = Permit(Setting.LINKED, lambda *sent: None)
+        permit.introduce(masks)
+        permit.clear(1000)
+        link = Gate(link, permit)
         rows = at_site.SealedRows(
-            holding.Sharing(link, masks, seat),
+            holding.Sharing(link, seat),
             self.widths,
             len(self.outcome),
             self.outcome if k == sites - 1 else None,

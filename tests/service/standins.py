@@ -9,6 +9,7 @@ import time
 import numpy as np
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks import dispatch as coordinator_tasks
 from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.job_pb2 import Failure
@@ -16,6 +17,7 @@ from fedglm.protos.result_pb2 import FitResult, Outcome
 from fedglm.site_agent.tasks import dispatch as site_tasks
 
 real_coordinator, real_site = coordinator_tasks.run, site_tasks.run
+BEGUN, COUNT, FLOOD = Release.READY, Release.HELLO, Release.COLUMN_NAMES
 BIG = 8 << 20  # words: more than every buffer between two parties holds
 
 
@@ -28,7 +30,7 @@ async def coordinate(job, links, progress, reserve):
     for link in links.values():
         await link.send("begin")
     for link in links.values():
-        await link.receive_bytes("begun")
+        await link.receive_bytes(BEGUN)
     progress("begun")
     while script == "block-coordinator" and time.time() < job.deadline:
         time.sleep(0.05)  # like arithmetic, it never yields to its event loop
@@ -41,29 +43,29 @@ async def coordinate(job, links, progress, reserve):
             await link.send("big", np.zeros(BIG))
     if script == "flood":
         for link in links.values():
-            await link.receive_array("big", np.float64, job.fit.max_bytes // 8)
+            await link.receive_array(FLOOD, np.float64, job.fit.max_bytes // 8)
     if script == "extra-step":
-        await next(iter(links.values())).receive_bytes("count")
-    counts = [await link.receive_array("count", np.int64, 1) for link in links.values()]
+        await next(iter(links.values())).receive_bytes(COUNT)
+    counts = [await link.receive_array(COUNT, np.int64, 1) for link in links.values()]
     covariance = np.arange(job.fit.max_rounds, dtype=float)
     return Outcome(fit=FitResult(job_id=job.id, n=int(sum(counts)[0]), covariance=covariance))
 
 
-async def take_part(job, link, context):
+async def take_part(job, gate, context):
     if not job.fit.method.startswith("do:"):
-        return await real_site(job, link, context)
+        return await real_site(job, gate, context)
     _, script, *culprit = job.fit.method.split(":")
-    await link.receive_bytes("begin")
-    await link.send("begun")
+    await gate.receive_bytes("begin")
+    await gate.release(BEGUN)
     if culprit == [context.name]:
-        await misbehave(script, link)
+        await misbehave(script, gate._link)  # as the gate never would
     elif "-while-" in script:
         await asyncio.Future()
     while script == "hold" and not (context.directory / f"go-{job.id}").exists():
         await asyncio.sleep(0.01)
     if script == "flood":
-        await link.send("big", np.zeros(job.fit.max_bytes // 8))
-    await link.send("count", np.array([len(context.name)]))
+        await gate.release(FLOOD, np.zeros(job.fit.max_bytes // 8))
+    await gate.release(COUNT, np.array([len(context.name)]))
     return None
 
 
@@ -81,7 +83,7 @@ async def misbehave(script, link):
     if script == "stall":
         await asyncio.Future()
     if script == "wait-for-more":
-        await link.send("count", np.array([1]))
+        await link.send(COUNT, np.array([1]))
         await link.receive_bytes("more")
     if script == "wrong-label":
         await link.send("surprise")
@@ -91,7 +93,7 @@ async def misbehave(script, link):
         await link._write.__self__._stream._cython_call.send_serialized_message(b"\xff\xff\xff")
         await link.receive_bytes("more")
     if script == "oversized":
-        await link._write(Frame(label="count", data=bytes(5 << 20)))
+        await link._write(Frame(label=COUNT, data=bytes(5 << 20)))
         await link.receive_bytes("more")
 
 

@@ -25,13 +25,14 @@ def test_a_job_is_recorded_from_request_to_end(running, client, capsys):
     assert request["task"]["fit"]["method"] == "do:flood"
     assert [(entry["event"], entry.get("label"), entry.get("bytes")) for entry in rest] == [
         ("approved", None, None),
-        ("sent", "begun", 0),
-        ("sent", "big", 3_000_000),
-        ("sent", "count", 8),
+        ("sent", "ready", 0),
+        ("sent", "column_names", 3_000_000),
+        ("sent", "hello", 8),
+        ("sent", "attempt finished", 0),
         ("done", None, None),
     ]
     assert command("audit", north, job_id[:8]) == 0
-    assert "sent big: 1 message, 3.0 MB" in capsys.readouterr().out
+    assert "sent column_names: 1 message, 3.0 MB" in capsys.readouterr().out
     assert command("audit", north, "--json") == 0
     assert job_id in [each["job"] for each in json.loads(capsys.readouterr().out)["jobs"]]
 

@@ -53,13 +53,13 @@ def set_traps(links, name):
         watch(link)
 
 
-async def run(job, links, progress):
+async def run(job, links, progress, *more):
     set_traps(links, job.fit.method)
-    return await real_run(job, links, progress)
+    return await real_run(job, links, progress, *more)
 
 
 def network(self, name, graph, links, *more):
-    set_traps(links, name)
+    set_traps({other: gate._link for other, gate in links.items()}, name)
     real_network(self, name, graph, links, *more)
 
 

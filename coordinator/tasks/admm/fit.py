@@ -15,6 +15,7 @@ from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.limits import WIDEST_HESSIAN
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.protocol.handshake import penalties_of
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.horizontal import prepare
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.sites import Sites
@@ -47,8 +48,12 @@ async def _iterate(sites: Sites, fit: HorizontalFit, diagonal: bool) -> Start:
     block = np.ix_(columns, columns)
     penalty = Penalty(estimation.penalty.l2[columns], estimation.penalty.l1[columns])
     variance = estimation.family.variance(moments.outcome_mean)
-    point = fit.pool.question(fit.null_model.beta)
-    start = AdmmStart(point=point, columns=columns.tolist(), curvature=variance, diagonal=diagonal)
+    start = AdmmStart(
+        beta=fit.null_model.beta.tolist(),
+        columns=columns.tolist(),
+        curvature=variance,
+        diagonal=diagonal,
+    )
     await sites.broadcast("admm_start", start)
     pooled, gram = fit.null_model.curvature[block], moments.gram[block]
     await sites.broadcast("pooled_curvature", to_wire(pooled, diagonal))
@@ -66,13 +71,13 @@ async def _iterate(sites: Sites, fit: HorizontalFit, diagonal: bool) -> Start:
         if refreshes and moved > max(_STALE, 2 * residual):
             await sites.broadcast("refresh", message)
             fit.pool.hessians -= 1
-            values = await sites.total("curvature", len(to_wire(pooled, diagonal)))
+            values = await sites.total(Release.CURVATURE, len(to_wire(pooled, diagonal)))
             await sites.broadcast("pooled_curvature", values)
             pooled, matched_at, refreshes = from_wire(values, diagonal), z, refreshes - 1
             mixer, message = _Anderson(), AdmmRound(consensus=z.tolist())
 
         await sites.broadcast("consensus", message)
-        sums = await sites.total("update", len(z) + len(mixer.mixture) + 1)
+        sums = await sites.total(Release.UPDATE, len(z) + len(mixer.mixture) + 1)
         pull = mixer.mix(sums[: len(z)], sums[len(z) :])
         coefficient, last = pooled + cushion(pooled), z
         z = penalty.minimise(coefficient, coefficient @ last - pull, last)

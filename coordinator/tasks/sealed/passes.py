@@ -11,6 +11,7 @@ from fedglm.common.arrays import Words
 from fedglm.common.crypto.shares.blocks import schedule
 from fedglm.common.crypto.shares.parties import SEED_BYTES, Dealer
 from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
 
 Deal = Callable[[Dealer, slice], Words]
 Outbox = asyncio.Queue[tuple[str, Words] | None]
@@ -28,7 +29,9 @@ class Sharing:
         for link, seed in zip(self.links, self._seeds, strict=True):
             await link.send("sealed_seed", seed)
 
-    async def run(self, blocks: Sequence[slice], rounds: int, deal: Deal) -> Words:
+    async def run(
+        self, blocks: Sequence[slice], rounds: int, deal: Deal, kind: Release = Release.SEALED_SUMS
+    ) -> Words:
         """The sum over blocks of the result that the sites and `deal` hold shares of."""
         # Only these tasks ever wait to write. So the relay always goes on reading, and no site
         # stays blocked on a full link. The schedule bounds what the outboxes can hold.
@@ -40,7 +43,7 @@ class Sharing:
                 own = await self._relay(blocks, rounds, deal, outboxes)
                 for outbox in outboxes:
                     outbox.put_nowait(None)
-                total: Words = own + await self.add_up("sealed_sums", len(own))
+                total: Words = own + await self.add_up(kind, len(own))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return total
@@ -62,7 +65,7 @@ class Sharing:
                 openings[block] = dealer.openings
                 outboxes[dealer.recipient].put_nowait(("sealed_dealt", dealer.delivery()))
             else:
-                total = await self.add_up("sealed_padded", *openings[block][step - 1])
+                total = await self.add_up(Release.SEALED_PADDED, *openings[block][step - 1])
                 for outbox in outboxes:
                     outbox.put_nowait(("sealed_opened", total))
         return own

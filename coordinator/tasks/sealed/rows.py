@@ -18,6 +18,7 @@ from fedglm.common.crypto.shares.series import (
 )
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.sealed.passes import Sharing
 from fedglm.protos.sealed_pb2 import SealedQuery
 
@@ -109,6 +110,7 @@ class SealedRows:
             sums.blocks(len(beta)),
             sums.rounds,
             lambda dealer, rows: sums.deal(dealer, self._mask[:, rows]),
+            Release.SEALED_HESSIAN if want == SealedQuery.HESSIAN else Release.SEALED_SUMS,
         )
         totals = to_floats(words)
         even = self._sigmoid.log_cosh(totals[0] / 2**self._scales.loss_bits, self.count)

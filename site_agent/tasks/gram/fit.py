@@ -10,30 +10,33 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.protocol.rules import governing
+from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
-from fedglm.site_agent.tasks.session import Session, require_grant
+from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.vertical.steps import prepare
 
 
 async def run(session: Session, model: Model) -> None:
-    require_grant(session.context, "gram")
-    link = session.link
+    session.gate.permit.require_grant(Release.GRAM_FACTOR)  # before any token leaves
+    gate = session.gate
     linked = await prepare(session, model, governing("gram", session.rules))
     rows, columns = linked.rows, linked.columns
     if rows.y is not None:
-        await link.send("outcome", rows.y.astype(np.uint8))
+        await gate.release(Release.OUTCOME, rows.y.astype(np.uint8))
         if session.job.fit.HasField("tuning"):
-            await link.send("folds", (rows.lots % session.job.fit.tuning.folds).astype(np.uint8))
+            await gate.release(
+                Release.FOLDS, (rows.lots % session.job.fit.tuning.folds).astype(np.uint8)
+            )
     if rows.offset is not None:
-        await link.send("offset", rows.offset)
+        await gate.release(Release.OFFSET, rows.offset)
 
     # An intercept absorbs the means, so they need not leave.
     means = await asyncio.to_thread(_centre, columns) if model.intercept else np.zeros(len(columns))
     axes = await asyncio.to_thread(principal_axes, columns)
-    await link.send("gram_factor", await asyncio.to_thread(np.matmul, axes.T, columns))
+    await gate.release(Release.GRAM_FACTOR, await asyncio.to_thread(np.matmul, axes.T, columns))
 
-    beta = axes @ await link.receive_array("share", np.float64, axes.shape[1])
-    await link.send("coefficients", np.append(beta, means @ beta))
+    beta = axes @ await gate.receive_array("share", np.float64, axes.shape[1])
+    await gate.release(Release.COEFFICIENTS, np.append(beta, means @ beta))
 
 
 def principal_axes(columns: Floats) -> Floats:

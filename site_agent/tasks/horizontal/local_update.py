@@ -1,18 +1,16 @@
 """The step that a site takes alone in `admm` and in `peer`."""
 
 import asyncio
-from functools import partial
 
 import numpy as np
 
 from fedglm.common.arrays import Floats, Integers
-from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation
-from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import Penalty, Settings, minimise
-from fedglm.common.horizontal.pool import ALL, rounding_noise
-from fedglm.site_agent.tasks.horizontal import sums
-from fedglm.site_agent.tasks.horizontal.shard import Shard
+from fedglm.common.horizontal.pool import rounding_noise
+from fedglm.common.horizontal.shard import Shard
+from fedglm.common.queries.derivatives import Gradient, Hessian
+from fedglm.common.queries.moments import CrossProducts, outcome_sums
 
 
 class LocalUpdate:
@@ -21,14 +19,13 @@ class LocalUpdate:
     `columns` are the standardised columns that take part. Nothing here leaves the site.
     """
 
-    def __init__(self, shard: Shard, scaling: Scaling, columns: Integers, start: Floats) -> None:
-        self._shard, self._scaling, self._columns = shard, scaling, columns
-        rows, weight, outcome, squares, _ = map(float, shard.total(sums.totals))
+    def __init__(self, shard: Shard, columns: Integers, start: Floats) -> None:
+        self._shard, self._columns = shard, columns
+        rows, weight, outcome, squares, _ = map(float, shard.total(outcome_sums))
         # A small site's outcome may be constant, so take the size from its mean square.
         size = max(squares / weight, outcome / weight, 1e-300) ** 0.5
-        moments = Moments(round(rows), weight, scaling, np.empty(0), 0.5, size)
-        self.noise = rounding_noise(shard.family, moments)
-        unit = size if shard.family.has_dispersion else 1.0
+        self.noise = rounding_noise(shard.setup.family, 0.5, size)
+        unit = size if shard.setup.family.has_dispersion else 1.0
         self._settings = Settings(round(rows), weight, 1e-11, unit, hessians=Settings.max_rounds)
         self.estimate = start
         self._curvature: Floats | None = None  # the latest exact Hessian of the loss alone
@@ -54,11 +51,10 @@ class LocalUpdate:
         )
 
     async def loss(self, beta: Floats, hessian: bool) -> Evaluation:
-        full = np.zeros(len(self._scaling.scale))
+        full = np.zeros(self._shard.setup.columns)
         full[self._columns] = beta
-        evaluate = partial(self._shard.evaluate, self._scaling, full, hessian, ALL)
-        point = await asyncio.to_thread(evaluate)
-        if point.hessian is None:
+        point = await asyncio.to_thread((Hessian if hessian else Gradient)(full).over, self._shard)
+        if not hessian:
             return Evaluation(point.loss, point.gradient[self._columns])
         self._curvature = self._chosen(point.hessian)
         return Evaluation(point.loss, point.gradient[self._columns], self._curvature)
@@ -69,8 +65,7 @@ class LocalUpdate:
         return self._curvature
 
     async def cross_products(self) -> Floats:
-        products = await asyncio.to_thread(self._shard.total, sums.cross_products)
-        return self._chosen(self._shard.standardised(self._scaling, products))
+        return self._chosen((await asyncio.to_thread(CrossProducts().over, self._shard)).matrix)
 
     def _chosen(self, matrix: Floats) -> Floats:
         return matrix[np.ix_(self._columns, self._columns)]

@@ -3,57 +3,84 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
-from fedglm.common.crypto.masks import Limbs
+import numpy as np
+
 from fedglm.common.errors import FedglmError
-from fedglm.common.horizontal.pool import ring_for
-from fedglm.common.protocol.census import pooled_rules
-from fedglm.protos.attempt_pb2 import Question, Verdict
+from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.horizontal.shard import Setup, Shard
+from fedglm.common.model.terms import predictors, side_variables, used_columns
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.queries.catalogue import decode
+from fedglm.common.releases import Release
+from fedglm.common.tables.records import Records
+from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.horizontal.answers import Answers
-from fedglm.site_agent.tasks.horizontal.shard import CompleteCases, Shard
 from fedglm.site_agent.tasks.session import Session
+
+
+class CompleteCases:
+    """The records that a model can use, before the sites have agreed on their levels."""
+
+    def __init__(
+        self, context: Context, table: StudyTable, model: Model, rules: Rules, cluster: Any = None
+    ) -> None:
+        variables = [*side_variables(model), *predictors(model).values()]
+        check_types(table, model, variables)
+        columns = used_columns(model)
+        # Records and design are both held while one is turned into the other.
+        fits = 16 * table.table.rows * len(columns) <= context.memory_limit
+        records = table.records(columns, cluster=cluster, at_once=fits and not cluster)
+        records = records.map(partial(Records.complete, weights=model.weights))
+        self._context, self._records = context, records.held() if cluster or fits else records
+        self.survey: Survey = survey(table, self._records, model, variables, rules)
+
+    def shard(self, setup: Setup) -> Shard:
+        context = self._context
+        return Shard(setup, context.name, self._records, context.memory_limit, context.rows_digest)
 
 
 @contextlib.asynccontextmanager
 async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
-    context, link, sites = session.context, session.link, session.sites
+    context, gate, rules = session.context, session.gate, session.rules
     async with cluster_for(context, session.table) as cluster:
         cases = await asyncio.to_thread(
-            CompleteCases, context, session.table, model, session.rules, cluster
+            CompleteCases, context, session.table, model, rules, cluster
         )
-        await link.send("levels", cases.survey)
-        layout = await receive_layout(session, model)
-        shard = await asyncio.to_thread(Shard, context, cases.records, layout)
+        await gate.release(Release.LEVELS, cases.survey)
+        setup = Setup(await receive_layout(session, model), rules, session.sites, masked=True)
+        shard = await asyncio.to_thread(cases.shard, setup)
         del cases
-        await link.send("ready")
-        pooled, folds = pooled_rules(model, len(sites)), session.job.fit.tuning.folds
-        yield Answers(shard, session.rules, pooled, folds, sites.index(session.name), len(sites))
+        await gate.release(Release.READY)
+        yield Answers(shard, gate.permit, session.job.fit.tuning.folds)
 
 
 async def receive_layout(session: Session, model: Model) -> Layout:
-    layout = await session.link.receive("layout", Layout)
+    layout = await session.gate.receive("layout", Layout)
     if layout.model != model:
         raise FedglmError("policy", "It was sent a model other than the one that was signed.")
     return layout
 
 
 async def answer_until(session: Session, answers: Answers, last: str) -> None:
-    """Answers questions, each through a masked sum, until the message `last` is next."""
-    link = session.link
-
-    def masked_answer(label: str, question: Question) -> Limbs:
-        return session.masks.hide(answers.answer(label, question), ring_for(label))
-
-    while (label := await link.next_label()) != last:
+    """Answers queries until the message `last` is next."""
+    gate, shard = session.gate, answers.shard
+    while (label := await gate.next_label()) != last:
         if label == "verdict":
-            answers.accept(await link.receive(label, Verdict))
-            continue
-        question = await link.receive(label, Question)
-        await link.send(label, await asyncio.to_thread(masked_answer, label, question))
+            answers.accept(await gate.receive(label, Verdict))
+        elif label == "scaling":
+            shard.rescale(
+                Scaling(*await gate.receive_array(label, np.float64, 2, shard.setup.columns))
+            )
+        else:
+            for query in decode(await gate.receive_bytes("queries")):
+                await gate.release(query.release, await asyncio.to_thread(answers.answer, query))
 
 
 @contextlib.asynccontextmanager

@@ -13,9 +13,11 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.coding import term_columns
 from fedglm.common.model.design import Rows
+from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.sealed_pb2 import SealedQuery
+from fedglm.site_agent.gate import out_of_turn
 from fedglm.site_agent.tasks.sealed.passes import Sharing
 from fedglm.site_agent.tasks.sealed.rows import SealedRows
 from fedglm.site_agent.tasks.session import Session
@@ -23,28 +25,28 @@ from fedglm.site_agent.tasks.vertical.steps import LinkedDesign, clear, prepare
 
 
 async def run(session: Session, model: Model) -> None:
-    link, index = session.link, session.sites.index(session.name)
+    gate, index = session.gate, session.sites.index(session.name)
     linked = await prepare(session, model, session.rules)
     widths = [_width(linked, site) for site in session.sites]
     folds = session.job.fit.tuning.folds
     _check_memory(session, len(linked.rows.lots), sum(widths) + (2 + bool(folds)) * widths[index])
     if folds:
         linked = await _with_common_folds(session, linked, folds)
-    hessians = await clear(session, linked, folds)
+    await clear(session, linked, folds)
 
     # The row of ones is a column only at the site that keeps the intercept.
     first = len(linked.rows.x) - widths[index]
     moments = await asyncio.to_thread(_standardise, linked.rows, model.intercept)
-    await link.send("column_moments", moments[:, first:])
-    seed = await link.receive_bytes("sealed_seed", SEED_BYTES)
+    await gate.release(Release.COLUMN_MOMENTS, moments[:, first:])
+    seed = await gate.receive_bytes("sealed_seed", SEED_BYTES)
     seat = Seat(index, len(widths), seed, derive(linked.group_key, "pads"))
-    sharing = Sharing(link, session.masks, seat)
+    sharing = Sharing(gate, seat)
 
     sealed: dict[bool, SealedRows] = {}  # the rows being fitted, and under True a held-out fold
     whole = False
-    while (label := await link.next_label()) != "result":
+    while (label := await gate.next_label()) != "result":
         if label == "sealed_rows":
-            subset = await link.receive(label, Subset)
+            subset = await gate.receive(label, Subset)
             whole = subset.kind == Subset.ALL
             if not whole and not (
                 subset.kind == Subset.FOLD and subset.fold < subset.folds == folds
@@ -55,13 +57,11 @@ async def run(session: Session, model: Model) -> None:
             sealed[held_out] = SealedRows(sharing, widths, len(rows.lots), rows.y, rows.offset)
             await sealed[held_out].mask(rows.x[first:])
             continue
-        query = await link.receive("sealed_query", SealedQuery)
+        query = await gate.receive("sealed_query", SealedQuery)
         if query.held_out not in sealed:
-            raise link.malformed("it asked about rows that are not masked")
-        if query.want == SealedQuery.HESSIAN:
-            hessians -= 1
-            if hessians < 0 or query.held_out or not whole:
-                raise FedglmError("policy", "It was asked for more Hessians than the rules allow.")
+            raise gate.malformed("it asked about rows that are not masked")
+        if query.want == SealedQuery.HESSIAN and (query.held_out or not whole):
+            raise out_of_turn(Release.SEALED_HESSIAN)
         await sealed[query.held_out].answer(query)
 
 
@@ -82,14 +82,14 @@ def _check_memory(session: Session, people: int, columns: int) -> None:
 
 async def _with_common_folds(session: Session, linked: LinkedDesign, folds: int) -> LinkedDesign:
     """All take the folds of the site with the outcome, padded on their way past the coordinator."""
-    link, lots = session.link, linked.rows.lots
+    gate, lots = session.gate, linked.rows.lots
     stream = RandomStream(derive(linked.group_key, "folds"))
     pad = stream.words(len(lots)).astype(np.uint8)
     if session.name == linked.owners.outcome:
         own = (lots % folds).astype(np.uint8)
-        await link.send("fold_sizes", np.bincount(own, minlength=folds).astype(np.int64))
-        await link.send("sealed_folds", own ^ pad)
-    common = await link.receive_array("sealed_folds", np.uint8, len(lots)) ^ pad
+        await gate.release(Release.FOLD_SIZES, np.bincount(own, minlength=folds).astype(np.int64))
+        await gate.release(Release.SEALED_FOLDS, own ^ pad)
+    common = await gate.receive_array("sealed_folds", np.uint8, len(lots)) ^ pad
     return replace(linked, rows=replace(linked.rows, lots=common.astype(np.uint16)))
 
 

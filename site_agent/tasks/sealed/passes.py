@@ -6,21 +6,24 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fedglm.common.arrays import Words
-from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.shares.blocks import schedule
 from fedglm.common.crypto.shares.parties import Holder, Seat, Steps, recipient
-from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
+from fedglm.site_agent.gate import Gate
 
 
 class Sharing:
-    def __init__(self, link: Link, masks: PairMasks, seat: Seat) -> None:
-        self.link = link
+    def __init__(self, gate: Gate, seat: Seat) -> None:
+        self.gate = gate
         self.seat = seat
-        self._masks = masks
         self._blocks_done = 0
 
     async def run(
-        self, blocks: Sequence[slice], rounds: int, work: Callable[[Holder, slice], Steps[Words]]
+        self,
+        blocks: Sequence[slice],
+        rounds: int,
+        work: Callable[[Holder, slice], Steps[Words]],
+        kind: Release = Release.SEALED_SUMS,
     ) -> None:
         """Do `work` on each block, and open the sum of its results to the coordinator."""
         first, self._blocks_done = self._blocks_done, self._blocks_done + len(blocks)
@@ -31,24 +34,20 @@ class Sharing:
                 steps, opened = work(await self._holder(first + block), blocks[block]), None
             else:
                 steps, shape = waiting.pop(block)
-                opened = await self.link.receive_array("sealed_opened", np.uint64, *shape)
+                opened = await self.gate.receive_array("sealed_opened", np.uint64, *shape)
             words, finished = await asyncio.to_thread(_advance, steps, opened)
             assert finished == (step == rounds)
             if finished:
                 total = total + words
             else:
                 waiting[block] = steps, words.shape
-                await self.link.send("sealed_padded", words)
-        await self.add_up("sealed_sums", total)
-
-    async def add_up(self, label: str, share: Words) -> None:
-        """The coordinator learns the total of the sites' shares, and no single one."""
-        await self.link.send(label, self._masks.hide_words(share))
+                await self.gate.release(Release.SEALED_PADDED, words)
+        await self.gate.release(kind, total)
 
     async def _holder(self, block: int) -> Holder:
         if recipient(block, self.seat.sites) != self.seat.index:
             return Holder(self.seat, block, None)
-        delivery = await self.link.receive_bytes("sealed_dealt")
+        delivery = await self.gate.receive_bytes("sealed_dealt")
         return Holder(self.seat, block, np.frombuffer(delivery, "<u8", len(delivery) // 8))
 
 

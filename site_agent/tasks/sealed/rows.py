@@ -12,6 +12,7 @@ from fedglm.common.crypto.shares.logistic import Moments, Scales, Sums
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.crypto.shares.series import LARGEST_BOUND, Sigmoid, power_of_two_above
 from fedglm.common.errors import FedglmError
+from fedglm.common.releases import Release
 from fedglm.protos.sealed_pb2 import SealedQuery
 from fedglm.site_agent.tasks.sealed.passes import Sharing
 
@@ -47,7 +48,7 @@ class SealedRows:
     async def mask(self, columns: Floats) -> None:
         """Mask this site's columns, one in each row of the array, and open their moments."""
         self._factor = await asyncio.to_thread(_cholesky_factor, columns)
-        await self._sharing.link.send("sealed_factor", pack(self._factor))
+        await self._sharing.gate.release(Release.SEALED_FACTOR, pack(self._factor))
         whiten = np.linalg.inv(self._factor) * self._scales.unit
         await self._report_bound(self._offset)
         moments = Moments(self._widths)
@@ -61,14 +62,14 @@ class SealedRows:
         await self._sharing.run(moments.blocks(self._scales.rows), moments.rounds, work)
 
     async def answer(self, query: SealedQuery) -> None:
-        link, coefficients = self._sharing.link, np.array(query.coefficients)
+        gate, coefficients = self._sharing.gate, np.array(query.coefficients)
         if len(coefficients) != len(self._factor) or not np.all(np.isfinite(coefficients)):
-            raise link.malformed("its coefficients do not fit this site's columns")
+            raise gate.malformed("its coefficients do not fit this site's columns")
         eta = await asyncio.to_thread(self._predictor, coefficients)
         await self._report_bound(eta)
-        bound = int((await link.receive_array("sealed_bound", np.uint64, 1))[0])
+        bound = int((await gate.receive_array("sealed_bound", np.uint64, 1))[0])
         if bound > LARGEST_BOUND:
-            raise link.malformed("its bound on the linear predictor is past the limit")
+            raise gate.malformed("its bound on the linear predictor is past the limit")
         sums = Sums(query.want, Sigmoid(bound), self._scales)
         await self._sharing.run(
             sums.blocks(sum(self._widths)),
@@ -76,12 +77,15 @@ class SealedRows:
             lambda holder, rows: sums.run(
                 holder, self._design.rows(rows), eta[rows], self._sign[rows]
             ),
+            Release.SEALED_HESSIAN if query.want == SealedQuery.HESSIAN else Release.SEALED_SUMS,
         )
 
     async def _report_bound(self, part: Floats) -> None:
         """Only a power of two, since the largest value is one person's."""
         largest = max(np.abs(part).max(), _HIDDEN_BOUND // self._sharing.seat.sites)
-        await self._sharing.add_up("sealed_bound", np.array([power_of_two_above(largest)], "u8"))
+        await self._sharing.gate.release(
+            Release.SEALED_BOUND, np.array([power_of_two_above(largest)], "u8")
+        )
 
     def _predictor(self, coefficients: Floats) -> Floats:
         """From the rounded columns, so that the gradient is exactly that of the loss."""

@@ -19,6 +19,7 @@ from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
 from fedglm.common.names import listed
+from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.site_agent.tasks.session import Session
@@ -36,15 +37,15 @@ class Linked:
 
 async def link_records(session: Session, columns: Sequence[str]) -> Linked:
     """Incomplete rows are left out first, so the sites end with the same people."""
-    link = session.link
+    gate = session.gate
     records, linkage = await asyncio.to_thread(_load, session, columns)
-    await link.send("row_counts", linkage)
+    await gate.release(Release.ROW_COUNTS, linkage)
     group_key = await _agree_group_key(session)
     tokens, order = await asyncio.to_thread(
         sorted_tokens, records.frame[ID], derive(group_key, "tokens")
     )
-    await link.send("tokens", tokens)
-    packed = await link.receive_array("matches", np.uint8, (len(order) + 7) // 8)
+    await gate.release(Release.TOKENS, tokens)
+    packed = await gate.receive_array("matches", np.uint8, (len(order) + 7) // 8)
     return Linked(records, order[np.unpackbits(packed, count=len(order)).view(bool)], group_key)
 
 
@@ -75,12 +76,12 @@ async def _agree_group_key(session: Session) -> bytes:
     if session.name == first:
         key = os.urandom(32)
         wrapped = b"".join(wrapper(site).encrypt(_NONCE, key, None) for site in others)
-        await session.link.send("group_key", wrapped)
+        await session.gate.release(Release.GROUP_KEY, wrapped)
         return key
     try:
-        return wrapper(first).decrypt(_NONCE, await session.link.receive_bytes("group_key"), None)
+        return wrapper(first).decrypt(_NONCE, await session.gate.receive_bytes("group_key"), None)
     except InvalidTag:
-        raise session.link.malformed("the group key was altered on its way") from None
+        raise session.gate.malformed("the group key was altered on its way") from None
 
 
 def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:

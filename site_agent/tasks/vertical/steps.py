@@ -17,11 +17,12 @@ from fedglm.common.model.ownership import Owners, check_vertical
 from fedglm.common.model.terms import label
 from fedglm.common.protocol.census import Census
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.queries.counts import count
+from fedglm.common.releases import Release
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records, positions_hash
 from fedglm.protos.attempt_pb2 import Digests, Subset, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
-from fedglm.site_agent.rows.counting import count
 from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.horizontal.steps import receive_layout
 from fedglm.site_agent.tasks.session import Session
@@ -43,7 +44,7 @@ class LinkedDesign:
 
 
 async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
-    link, name = session.link, session.name
+    gate, name = session.gate, session.name
     check_vertical(session.job.fit)
     held = holders(model, session.plan.columns, session.sites)
     owners = Owners.of(model, held)
@@ -56,12 +57,14 @@ async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
     group_key, records = linked.group_key, await asyncio.to_thread(_in_linked_order, linked)
     del linked
     shared = [column for column, sites in held.items() if name in sites and len(sites) > 1]
-    await link.send("digests", await asyncio.to_thread(_digests, records, shared, group_key))
+    await gate.release(
+        Release.DIGESTS, await asyncio.to_thread(_digests, records, shared, group_key)
+    )
     rows_digest = session.context.rows_digest(positions_hash(records.positions))
-    await session.send_masked("rows_digest", np.array([rows_digest], float))
+    await session.gate.release(Release.ROWS_DIGEST, np.array([rows_digest], float))
     chunks: Chunks[Records] = Chunks([records])
     levels = await asyncio.to_thread(survey, session.table, chunks, model, variables, rules)
-    await link.send("levels", levels)
+    await gate.release(Release.LEVELS, levels)
 
     layout = await receive_layout(session, model)
     design = Design(layout, owners.terms_of(name, layout), sides, name)
@@ -72,12 +75,12 @@ async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
             "to raise memory_limit.",
         )
     rows = await asyncio.to_thread(design.rows, records)
-    await link.send("ready")
+    await gate.release(Release.READY)
     return LinkedDesign(layout, owners, design, rows, group_key)
 
 
-async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> int:
-    """Applies the rules to the linked rows, and returns how many Hessians the fit may open.
+async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> None:
+    """Applies the rules to the linked rows, and agrees how many Hessians may leave.
 
     With `folds`, `linked.rows.lots` must be those that every site uses.
     """
@@ -91,8 +94,9 @@ async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> int:
     own = census.hessians(await asyncio.to_thread(smallest_group, Subset()))
     if folds:
         await asyncio.to_thread(smallest_group, Subset(kind=Subset.FOLD, folds=folds))
-    await session.link.send("verdict", Verdict(hessians=own, folds=folds))
-    return min(own, (await session.link.receive("verdict", Verdict)).hessians)
+    await session.gate.release(Release.VERDICT, Verdict(hessians=own, folds=folds))
+    agreed = await session.gate.receive("verdict", Verdict)
+    session.gate.permit.clear(min(own, agreed.hessians))
 
 
 def _in_linked_order(linked: Linked) -> Records:

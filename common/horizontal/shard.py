@@ -1,0 +1,115 @@
+"""One site's rows in a horizontal fit, on which it answers queries."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.model.coding import coded_terms, column_names
+from fedglm.common.model.design import Design, Rows
+from fedglm.common.model.families import family_named
+from fedglm.common.model.terms import side_variables
+from fedglm.common.protocol.census import Census, pooled_rules
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.chunks import Chunks
+from fedglm.common.tables.records import Records, positions_hash
+from fedglm.protos.attempt_pb2 import Subset
+from fedglm.protos.model_pb2 import Layout
+
+ALL = Subset()
+SAMPLE = Subset(kind=Subset.SAMPLE)
+
+
+class Setup:
+    """What every party knows of a fit before any sum is taken."""
+
+    def __init__(self, layout: Layout, rules: Rules, sites: list[str], masked: bool) -> None:
+        self.layout, self.rules, self.sites, self.masked = layout, rules, sites, masked
+        self.family = family_named(layout.model.family)
+        self.columns = len(column_names(layout))
+        self.census = Census(layout, rules)
+        # Whether the rules apply to all rows together, and not to each site's.
+        self.pooled = masked and pooled_rules(layout.model, len(sites))
+
+
+class Shard:
+    """Columns are stored less a typical value, which never leaves the site.
+
+    Otherwise sums of squares of years and the like would lose their digits. `stored` and
+    `standardised` translate to and from the standardised columns that queries speak of.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        site: str,
+        records: Chunks[Records],
+        memory_limit: int,
+        keyed: Callable[[int], int],
+    ) -> None:
+        """`keyed` turns a hash of the rows' positions into a digest that may leave."""
+        self.setup, self.site, layout = setup, site, setup.layout
+        design = Design(layout, coded_terms(layout), side_variables(layout.model), site)
+        sizes, left_out, hashes, heads = zip(*records.map(_glance), strict=True)
+        self.size, self.left_out, self.digest = sum(sizes), sum(left_out), keyed(sum(hashes))
+        row_bytes = 8 * (len(design.names) + 4)
+        if max(sizes) * row_bytes > memory_limit:
+            raise FedglmError(
+                "too_large",
+                "The model has too many columns for this site's memory limit. Use fewer terms, "
+                "or ask its operator to raise memory_limit.",
+            )
+        head = design.rows(heads[int(np.argmax(sizes))]).x[1:]
+        self._shift = np.median(head, axis=1) if self.size else np.zeros(len(head))
+        self.rows: Chunks[Rows] = records.map(partial(design.rows, shift=self._shift))
+        self._rows_that_fit = np.inf if records.cluster else memory_limit // row_bytes
+        if self.size <= self._rows_that_fit:
+            self.rows = self.rows.held()
+        self._first = 0 if layout.model.intercept else 1  # of the stored columns, in the model
+        self.remembered: dict[Hashable, Floats] = {}  # passes that two queries share
+        self.rescale(Scaling(np.zeros(setup.columns), np.ones(setup.columns)))
+
+    def rescale(self, scaling: Scaling) -> None:
+        """From now on, a standardised column is its stored one times a factor, plus a constant."""
+        slopes = slice(1 - self._first, None)
+        centre, scale = scaling.centre[slopes], scaling.scale[slopes]
+        self._factor = np.append(1.0, 1 / scale)
+        self._constant = np.append(0.0, (self._shift - centre) / scale)
+
+    def total(self, of_chunk: Callable[[Rows], Floats], part: Subset = ALL) -> Floats:
+        rows = self._sample if part == SAMPLE else self.rows.map(partial(Rows.only, subset=part))
+        return np.asarray(sum(rows.map(of_chunk)))
+
+    def stored(self, beta: Floats) -> Floats:
+        """The coefficients that give the same predictor from the stored columns."""
+        if len(beta) != self.setup.columns:
+            raise FedglmError("protocol", "A query does not fit the model's columns.")
+        beta = np.append(np.zeros(self._first), beta)
+        coefficients: Floats = self._factor * beta
+        coefficients[0] += self._constant @ beta
+        return coefficients
+
+    def standardised(self, sums: Floats) -> Floats:
+        """A vector or a matrix of sums over the stored columns, as over the standardised ones."""
+        for _ in range(sums.ndim):
+            sums = (sums * self._factor + sums[..., :1] * self._constant)[..., self._first :].T
+        return sums
+
+    def unshifted(self, sums: Floats, squares: Floats) -> tuple[Floats, Floats]:
+        """Sums of the stored columns and of their squares, as those of the table's own."""
+        weight, shift = sums[0], np.append(0.0, self._shift)
+        squares = squares + shift * (2 * sums + weight * shift)
+        return (sums + weight * shift)[self._first :], squares[self._first :]
+
+    @cached_property
+    def _sample(self) -> Chunks[Rows]:
+        sample = self.rows.map(partial(Rows.only, subset=SAMPLE))
+        return sample.held() if self.size / 32 <= self._rows_that_fit else sample
+
+
+def _glance(records: Records) -> tuple[int, int, int, Records]:
+    head = records.take(np.arange(min(len(records.positions), 101)))
+    return len(records.positions), records.left_out, positions_hash(records.positions), head

@@ -1,0 +1,147 @@
+"""Every kind of message that can leave a site. site_agent/gate.py sends nothing else.
+
+The consent screen, the report and the tables of docs/privacy.md are all written from this table.
+"""
+
+from enum import Enum, Flag, IntEnum, StrEnum, auto
+from typing import NamedTuple, Self
+
+
+class Stage(IntEnum):
+    """How far a job must have come before a message may leave."""
+
+    CONNECTED = auto()  # no job yet
+    APPROVED = auto()  # the site's policy allows this job
+    INTRODUCED = auto()  # every other site has proved that it holds its pinned key
+    CLEARED = auto()  # the job has passed the disclosure rules
+
+
+class Protection(Enum):
+    """Each value says what the recipient can read."""
+
+    NONE = "all of it"
+    MASKED = "only the total over all sites"  # among peers there are no masks
+    KEYED = "only which values are equal at different sites"
+    PADDED = "nothing"
+    PER_PERSON = "a value for each person, without ids"
+
+
+class Setting(Flag):
+    """The kinds of study in which a message is sent."""
+
+    ROWS = auto()  # sites hold different people, and there is a coordinator
+    LINKED = auto()  # sites hold different columns of the same people
+    PEERS = auto()  # sites hold different people, and there is no coordinator
+
+
+class Terms(NamedTuple):
+    settings: Setting
+    stage: Stage
+    protection: Protection
+    grant: str = ""  # what the site's operator must have allowed besides
+    cost: int = 0  # matrices of second moments, of which the rules allow only so many
+    wide: bool = False  # a masked sum in the columns' own units, which needs more digits
+
+
+CONNECTED, APPROVED, INTRODUCED, CLEARED = Stage
+NONE, MASKED, KEYED, PADDED, PER_PERSON = Protection
+ROWS, LINKED, PEERS = Setting
+SUMS, ANY = ROWS | PEERS, ROWS | LINKED | PEERS
+
+_STEERING = Terms(ANY, APPROVED, NONE)
+_SUM = Terms(SUMS, CLEARED, MASKED)
+_MATRIX = Terms(SUMS, CLEARED, MASKED, cost=1)
+_LINKED_SUM = Terms(LINKED, CLEARED, MASKED)
+_UNDER_GRAM = Terms(LINKED, INTRODUCED, PER_PERSON, grant="gram")
+_AMONG_PEERS = Terms(PEERS, CONNECTED, NONE)
+
+
+class Release(StrEnum):
+    """A label on the wire and in the audit log, its terms, and the words that a steward reads."""
+
+    terms: Terms
+    words: str
+
+    def __new__(cls, label: str, terms: Terms, words: str) -> Self:
+        release = str.__new__(cls, label)
+        release._value_, release.terms, release.words = label, terms, words
+        return release
+
+    # fmt: off
+    OFFER = "offer", Terms(ANY, CONNECTED, NONE), "The names of studies and of their members"
+    FAILURE = "failure", Terms(ANY, CONNECTED, NONE), "The cause of a failure, from a fixed list"
+    HELLO = "hello", _STEERING, "The site's public keys, rules and grants"
+    COLUMN_NAMES = "column_names", _STEERING, "The names of the allowed columns"
+    READY = "ready", _STEERING, "That a step is finished"
+    DONE = "done", _STEERING, "That a step is finished"
+    FINISHED = "attempt finished", _STEERING, "That a step is finished"
+    LEVELS = "levels", Terms(ANY, INTRODUCED, NONE), "Column types, and levels that are common here"
+
+    # Sums over the site's rows. common/queries/ has how each is taken.
+    COUNTS = "counts", Terms(ANY, INTRODUCED, MASKED, wide=True), "Counts for the disclosure rules"
+    MOMENTS = "moments", Terms(ANY, CLEARED, MASKED, wide=True), "Each column's mean and spread"
+    CROSS_PRODUCTS = "cross_products", _MATRIX, "Sums of the products of each pair of columns"
+    GRADIENT = "gradient", _SUM, "The model's loss and its gradient"
+    HESSIAN = "hessian", _MATRIX, "The curvature of the loss (its Hessian)"
+    CURVATURE = "curvature", _MATRIX, "The curvature of the loss (its Hessian)"
+    SANDWICH = "sandwich", _MATRIX, "Sums of squared scores, for robust errors"
+    UPDATE = "update", _SUM, "The site's own estimate in each round of ADMM"
+    HELD_OUT = "held_out", _SUM, "The deviance of a held-out fold"
+    SUMMARY = "summary", _SUM, "Fit statistics, and a digest of which rows were used"
+    SCORE_COUNTS = "score_counts", _SUM, "People by predicted risk, by site if the rules are"
+    SCORE_BINS = "score_bins", _SUM, "Events in bins of predicted risk"
+
+    # Linking.
+    ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"
+    GROUP_KEY = "group_key", Terms(LINKED, INTRODUCED, PADDED), "A key for the other sites"
+    TOKENS = "tokens", Terms(LINKED, INTRODUCED, KEYED), "A keyed token in place of each id"
+    DIGESTS = "digests", Terms(LINKED, INTRODUCED, KEYED), "A digest of any column held twice"
+    ROWS_DIGEST = "rows_digest", Terms(LINKED, INTRODUCED, MASKED), "A digest of the rows used"
+
+    # The method `sealed`.
+    FOLD_SIZES = "fold_sizes", Terms(LINKED, INTRODUCED, NONE), "The size of each fold"
+    SEALED_FOLDS = "sealed_folds", Terms(LINKED, INTRODUCED, PADDED), "Folds, for the other sites"
+    VERDICT = "verdict", Terms(LINKED, INTRODUCED, NONE), "How many Hessians its rules allow"
+    COLUMN_MOMENTS = "column_moments", Terms(LINKED, CLEARED, NONE), "Each column's mean and SD"
+    SEALED_FACTOR = "sealed_factor", Terms(LINKED, CLEARED, NONE), "Its columns' correlations"
+    SEALED_PADDED = "sealed_padded", Terms(LINKED, CLEARED, PADDED), "Secret shares of the rows"
+    SEALED_BOUND = "sealed_bound", _LINKED_SUM, "A coarse bound on the largest score"
+    SEALED_SUMS = "sealed_sums", _LINKED_SUM, "Shares of sums over all linked rows"
+    SEALED_HESSIAN = "sealed_hessian", _LINKED_SUM._replace(cost=1), "Shares of the Hessian"
+
+    # Only under a grant, since these tell of each person.
+    GRAM_FACTOR = "gram_factor", _UNDER_GRAM, "A rotation of its columns, which can be undone"
+    OUTCOME = "outcome", _UNDER_GRAM, "The outcome"
+    OFFSET = "offset", _UNDER_GRAM, "The offset"
+    FOLDS = "folds", _UNDER_GRAM, "Cross-validation folds"
+    COEFFICIENTS = "coefficients", _UNDER_GRAM._replace(protection=NONE), "Its own coefficients"
+    SCORES = "scores", Terms(LINKED, INTRODUCED, MASKED, "scores"), "Its part of everyone's score"
+
+    # Among peers.
+    GREETING = "greeting", _AMONG_PEERS, "Proof of the site's key"
+    PROOF = "proof", _AMONG_PEERS, "Proof of the site's key"
+    EPOCH = "epoch", _AMONG_PEERS, "That the fit begins again, or has ended"
+    INFORMED = "informed", _AMONG_PEERS, "That the fit begins again, or has ended"
+    CONCLUSION = "conclusion", _AMONG_PEERS, "The result, for a site that missed the end"
+    TRAFFIC = "traffic", Terms(PEERS, APPROVED, NONE), "How many bytes it has sent"
+    START = "start", Terms(PEERS, CLEARED, NONE), "Sums of the products of each pair of columns"
+    CONSENSUS = "consensus", Terms(PEERS, CLEARED, NONE), "Its last estimate and curvature, again"
+    # fmt: on
+
+    def readable(self, setting: Setting) -> str:
+        """What the recipient can read of it."""
+        if setting == PEERS and self.terms.protection == MASKED:
+            return "the site's own, or its sum with some other sites'"
+        return self.terms.protection.value
+
+
+BY_LABEL = {release.value: release for release in Release}
+
+
+def listing(setting: Setting, grant: str = "") -> dict[str, list[str]]:
+    """The words of all that leaves in a setting, under what the recipient can read of it."""
+    found: dict[str, dict[str, None]] = {}
+    for release in Release:
+        if setting in release.terms.settings and release.terms.grant == grant:
+            found.setdefault(release.readable(setting), {})[release.words] = None
+    return {readable: list(words) for readable, words in found.items()}

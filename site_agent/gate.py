@@ -1,0 +1,153 @@
+"""The one way out of a site. Nothing else at a site holds a link, which import-linter checks.
+
+A message leaves only if common/releases.py declares it, the job has reached its stage, the
+operator has given any grant that it needs, and the allowance covers its cost. The gate then masks
+it and writes the audit log, and only then sends it.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
+from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.inbox import Inbox, Payload, as_bytes
+from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Protection, Release, Setting, Stage
+from fedglm.common.service.transport import Frames, Stream
+from fedglm.protos.job_pb2 import Failure
+from fedglm.protos.site_pb2 import Ending, Offer, Report
+from fedglm.site_agent.control.audit import Audit
+
+
+@dataclass
+class Permit:
+    """What one attempt may send. A peer's gates, one for each neighbour, share one."""
+
+    setting: Setting
+    record: Callable[[Release, int, str], None]  # logs a message's kind, size and recipient
+    grants: Collection[str] = ()
+    check_policy: Callable[[], None] = lambda: None  # raises once the approval is withdrawn
+    on_cost: Callable[[Release], None] = lambda kind: None
+    stage: Stage = Stage.APPROVED
+    masks: PairMasks | None = None
+    _allowance: int = 0
+    _spent: Counter[str] = field(default_factory=Counter)  # by recipient
+
+    def introduce(self, masks: PairMasks | None) -> None:
+        """The other sites are the pinned ones."""
+        self.stage, self.masks = Stage.INTRODUCED, masks
+
+    def clear(self, matrices: int) -> None:
+        """The job has passed the disclosure rules, which allow this many matrices."""
+        if self.stage != Stage.INTRODUCED:
+            raise out_of_turn("verdict")
+        self.stage, self._allowance = Stage.CLEARED, matrices
+
+    def require_grant(self, kind: Release) -> None:
+        if (grant := kind.terms.grant) and grant not in self.grants:
+            other_way = ", or use --method sealed, which needs no grant" if grant == "gram" else ""
+            raise FedglmError(
+                "policy",
+                f"It has not granted `{grant}` for this study. Ask its operator{other_way}.",
+            )
+
+    def admit(self, kind: Release, recipient: str) -> None:
+        """Raises unless the message may leave now, and charges its cost."""
+        terms = kind.terms
+        if self.setting not in terms.settings or self.stage < terms.stage:
+            raise out_of_turn(kind)
+        self.require_grant(kind)
+        self.check_policy()
+        # Neighbours that are given the same matrix are given one matrix.
+        most = max(self._spent.values(), default=0)
+        self._spent[recipient] += terms.cost
+        if terms.cost and self._spent[recipient] > self._allowance:
+            raise FedglmError("policy", "It was asked for more Hessians than its rules allow.")
+        if self._spent[recipient] > most:
+            self.on_cost(kind)
+
+
+class Gate(Inbox):
+    """A site's end of one link. It receives freely, and sends only through `release`."""
+
+    def __init__(self, link: Link, permit: Permit) -> None:
+        super().__init__(link.partner, link.next_frame)
+        self.permit = permit
+        self._link = link
+
+    @classmethod
+    def over(cls, stream: Stream, partner: str, lost: FedglmError, permit: Permit) -> Self:
+        frames = Frames(stream, partner, lost)
+        return cls(Link(partner, frames.read, frames.write), permit)
+
+    async def release(self, kind: Release, value: Payload = b"") -> None:
+        self.permit.admit(kind, self.partner)
+        if kind.terms.protection == Protection.MASKED and self.permit.setting != Setting.PEERS:
+            assert isinstance(value, np.ndarray)
+            value = await asyncio.to_thread(self._mask, kind, value)
+        data = as_bytes(value)
+        self.permit.record(kind, len(data), self.partner)
+        await self._link.send(kind.value, data)
+
+    def queued(self) -> tuple["Gate", Callable[[], Coroutine[Any, Any, NoReturn]]]:
+        """A gate whose releases never wait for the partner, and the task that delivers them."""
+        link, deliver = self._link.queued()
+        return Gate(link, self.permit), deliver
+
+    def branch(self, inbox: Inbox, permit: Permit) -> "Gate":
+        """A gate to the same partner for one attempt, which has its own inbox and permit."""
+        return Gate(self._link.reading(inbox), permit)
+
+    def _mask(self, kind: Release, values: Any) -> Payload:
+        masks = self.permit.masks
+        assert masks is not None  # every masked release comes after the introductions
+        if values.dtype == np.uint64:  # shares, which add up modulo 2^64
+            return masks.hide_words(values)
+        return masks.hide(values, WIDE if kind.terms.wide else STANDARD)
+
+
+class ControlGate:
+    """The site's end of its control stream, which carries offers and failures."""
+
+    def __init__(self, audit: Audit) -> None:
+        self._audit = audit
+        self._reports: asyncio.Queue[Report] = asyncio.Queue()
+        self._logged = Offer()
+
+    def restart(self) -> None:
+        """What an earlier connection left unsent is dropped."""
+        self._reports = asyncio.Queue()
+
+    def offer(self, offer: Offer) -> None:
+        self._reports.put_nowait(Report(offer=self.logged(offer)))
+
+    def logged(self, offer: Offer) -> Offer:
+        """Each new connection repeats the offer, so only a change is logged."""
+        if offer != self._logged:
+            with suppress(FedglmError):  # jobs must come, to be told that the log is full
+                self._audit.record("offered", False, studies=[s.name for s in offer.studies])
+                self._logged = offer
+        return offer
+
+    def fail(self, attempt: str, error: FedglmError) -> None:
+        """The attempt's last entry in the audit log records it."""
+        self._reports.put_nowait(Report(ending=Ending(attempt=attempt, failure=leaving(error))))
+
+    async def deliver(self, stream: Stream) -> NoReturn:
+        while True:
+            await stream.write(await self._reports.get())
+
+
+def leaving(error: FedglmError) -> Failure:
+    """An error in the form in which it may leave."""
+    return error.to_failure()
+
+
+def out_of_turn(label: str) -> FedglmError:
+    return FedglmError("protocol", f"It was asked for '{label}' at a step that does not allow it.")
