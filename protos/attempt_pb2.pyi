@@ -157,19 +157,46 @@ class Survey(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SharedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Values: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Values | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VARIABLES_FIELD_NUMBER: _builtins.int
+    SHARED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variables(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
-        """by label"""
+        """by label; none if the site has no complete row"""
+
+    @_builtins.property
+    def shared(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
+        """by column: those that another linked site holds too"""
 
     def __init__(
         self,
         *,
         variables: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
+        shared: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["shared", b"shared", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +232,9 @@ class Values(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
+    """A kind of column (common/tables/table.py), or for one with value labels: "labelled" if every
+    value has one, and `levels` are then labels; "indicator" if the codes are 0 and 1; else "scale".
+    """
     proportions: _builtins.bool
     """a binomial outcome with values between 0 and 1"""
     @_builtins.property
@@ -217,7 +247,7 @@ class Values(_message.Message):
 
     @_builtins.property
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """where each level stands in the order that its file declares"""
+        """where each level stands in any order that its file declares"""
 
     def __init__(
         self,
@@ -410,7 +440,9 @@ Global___Linkage: _TypeAlias = Linkage  # noqa: Y015
 
 @_typing.final
 class Digests(_message.Message):
-    """Keyed digests of the linked values of each column that several sites hold."""
+    """Keyed digests of the linked values of each column that several sites hold. A second
+    digest follows the first where the values have labels.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -434,44 +466,17 @@ class Digests(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @_typing.final
-    class CodingsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        @_builtins.property
-        def value(self) -> Global___Values: ...
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: Global___Values | None = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     COLUMNS_FIELD_NUMBER: _builtins.int
-    CODINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]: ...
-    @_builtins.property
-    def codings(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
-        """common levels, to explain a disagreement"""
-
     def __init__(
         self,
         *,
         columns: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
-        codings: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codings", b"codings", "columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,10 +4,25 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.clashes import (
+    Reports,
+    label_clash,
+    spelling_clash,
+    type_clash,
+    wording_clash,
+)
 from fedglm.common.model.coding import band_names, column_names
 from fedglm.common.model.families import family_named
-from fedglm.common.model.terms import label, predictors, used_columns
-from fedglm.common.names import Names, as_number, fold, listed, loosely
+from fedglm.common.model.levels import (
+    goes_by_label,
+    order_clash,
+    ordered_levels,
+    relabelled,
+    shared_labels,
+    sorted_levels,
+)
+from fedglm.common.model.terms import label, predictors, side_variables, used_columns
+from fedglm.common.names import Names, fold, listed, loosely
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Header, HeldColumn, Survey, Values
 from fedglm.protos.model_pb2 import Layout, Model, Variable
@@ -60,13 +75,26 @@ def agree_layout(
     def reports(name: str) -> dict[str, Values]:
         return {site: s.variables[name] for site, s in surveys.items() if name in s.variables}
 
+    sites = sorted(site for site, survey in surveys.items() if survey.variables)
+    if not sites:
+        raise FedglmError(
+            "bad_data",
+            "No row has a value in every column of the model. Use fewer columns: `fedglm "
+            "describe` shows any that has no values.",
+        )
     layout = Layout(model=model)
+    for variable in [*side_variables(model), *predictors(model).values()]:
+        if labels := shared_labels(variable.column, reports(label(variable))):
+            layout.labels[variable.column].by_code.update(labels)
+    binary = family_named(model.family).binary
+    for variable in side_variables(model)[binary:]:
+        _require_same_labels(variable.column, reports(label(variable)))
     for name, variable in predictors(model).items():
-        levels = _levels(variable, reports(name), sorted(surveys))
+        levels = _levels(variable, reports(name), sites)
         if levels is not None:
-            layout.levels[name].names[:] = _reference_first(variable, levels, rules)
+            layout.levels[name].names[:] = _reference_first(variable, levels, reports(name), rules)
     outcome = reports(label(model.outcome))
-    if family_named(model.family).binary and not any(v.proportions for v in outcome.values()):
+    if binary and not any(v.proportions for v in outcome.values()):
         classes = _outcome_classes(model, outcome, rules)
         layout.levels[label(model.outcome)].names[:] = classes
         layout.event = classes[1]
@@ -85,59 +113,63 @@ def agree_layout(
     return layout
 
 
-def type_clash(name: str, reports: Mapping[str, Values]) -> str | None:
-    site_with = {values.kind: site for site, values in reports.items()}
-    if {"number", "text"} <= site_with.keys():
-        return (
-            f"{name!r} holds numbers at {site_with['number']} and text at {site_with['text']}. "
-            "Have one of them recode it, or write it in C() if both are categories."
-        )
-    return None
-
-
-def spelling_clash(name: str, reports: Mapping[str, Values]) -> str | None:
-    seen: dict[str, tuple[str, str]] = {}
-    for site, values in reports.items():
-        for level in values.levels:
-            other, other_site = seen.setdefault(loosely(level), (level, site))
-            if other != level:
-                return (
-                    f"{name!r} has {other!r} at {other_site} and {level!r} at {site}. If they "
-                    f"mean the same, write C({name}, merge={{{other!r}: [{level!r}]}}). "
-                    "If not, list both in levels=[...]."
-                )
-    return None
-
-
-def sorted_levels(reports: Mapping[str, Values]) -> list[str]:
-    levels = {level for values in reports.values() for level in values.levels}
-    numeric = all(values.kind == "number" for values in reports.values())
-    if numeric and all(as_number(level) is not None for level in levels):
-        return sorted(levels, key=float)
-    return sorted(levels)
-
-
 def _levels(
-    variable: Variable, reports: Mapping[str, Values], sites: list[str], as_factor: bool = False
+    variable: Variable, reports: Reports, sites: list[str], outcome_of: Model | None = None
 ) -> list[str] | None:
-    """In sort order, or None if the variable is a number."""
+    """In their declared order or else sorted, or None if the variable is a number."""
     if variable.transform == Variable.SITE:
         return sites
-    if variable.transform == Variable.CUT:
-        return band_names(variable)
-    if variable.transform != Variable.FACTOR:
-        if clash := type_clash(variable.column, reports):
-            raise FedglmError("bad_data", clash)
-        if not as_factor and all(values.kind == "number" for values in reports.values()):
+    column = variable.column
+    if variable.transform not in (Variable.PLAIN, Variable.FACTOR):
+        _require_same_labels(column, reports)
+        return band_names(variable) or None
+    is_factor = variable.transform == Variable.FACTOR or outcome_of is not None
+    by_label = goes_by_label(variable, reports, is_factor)
+    coded = reports
+    if by_label:
+        reports = relabelled(variable, coded)
+    else:
+        _require_same_labels(column, reports)
+        if not is_factor and all(each.kind not in ("text", "boolean") for each in reports.values()):
             return None
+        if variable.transform == Variable.PLAIN and (clash := type_clash(column, reports)):
+            raise FedglmError("bad_data", clash)
     if variable.levels:
         return list(dict.fromkeys(variable.levels))
-    if clash := spelling_clash(variable.column, reports):
+    if clash := spelling_clash(column, reports) or wording_clash(column, reports):
         raise FedglmError("bad_data", clash)
-    return sorted_levels(reports)
+    if (levels := ordered_levels(reports)) is not None:
+        return levels
+    # Codes that differ are matched by their labels. An event is never chosen in that way.
+    settled = outcome_of.HasField("event") if outcome_of else by_label
+    if settled or variable.HasField("reference"):
+        return sorted_levels(reports)
+    remedy = "the event with --event" if outcome_of else f"the reference with C({column}, ref=...)"
+    raise FedglmError("bad_data", f"{order_clash(column, reports)} Choose {remedy}.")
 
 
-def _reference_first(variable: Variable, levels: list[str], rules: Rules) -> list[str]:
+def _require_same_labels(column: str, reports: Reports) -> None:
+    if clash := label_clash(column, reports):
+        raise FedglmError(
+            "bad_data",
+            f"{clash} The codes cannot be used as one number. Have one site recode it, or match "
+            f"the labels as categories in C({column}).",
+        )
+
+
+def _spelt_as_level(wanted: str, levels: list[str], labels: Mapping[str, str]) -> str:
+    """A labelled level may be asked for by its label or by its code."""
+    if loosely(wanted) in map(loosely, levels):
+        return wanted
+    for code, name in labels.items():
+        if loosely(wanted) in (loosely(code), loosely(name)):
+            return code if code in levels else name
+    return wanted
+
+
+def _reference_first(
+    variable: Variable, levels: list[str], reports: Reports, rules: Rules
+) -> list[str]:
     if len(levels) > rules.max_levels:
         raise FedglmError(
             "policy",
@@ -147,17 +179,19 @@ def _reference_first(variable: Variable, levels: list[str], rules: Rules) -> lis
         raise _too_few_levels(variable, rules, "Leave it out of the formula")
     if not variable.HasField("reference"):
         return levels
-    reference = _find_level(variable.reference, levels, variable)
+    wanted = _spelt_as_level(variable.reference, levels, shared_labels(variable.column, reports))
+    reference = _find_level(wanted, levels, variable)
     return [reference, *(level for level in levels if level != reference)]
 
 
-def _outcome_classes(model: Model, reports: Mapping[str, Values], rules: Rules) -> list[str]:
+def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
     """The other value, then the event."""
     outcome = model.outcome
-    classes = _levels(outcome, reports, [], as_factor=True) or []
+    classes = _levels(outcome, reports, [], outcome_of=model) or []
+    wanted = _spelt_as_level(model.event, classes, shared_labels(outcome.column, reports))
     # A class that is rare at every site goes unnamed, yet may be common enough in all.
-    if len(classes) == 1 and model.HasField("event") and loosely(model.event) != loosely(*classes):
-        return [*classes, model.event]
+    if len(classes) == 1 and model.HasField("event") and loosely(wanted) != loosely(*classes):
+        return [*classes, wanted]
     if classes == ["0"] and rules.min_group > 1:
         classes.append("1")
     if len(classes) < 2:
@@ -168,7 +202,7 @@ def _outcome_classes(model: Model, reports: Mapping[str, Values], rules: Rules) 
             f"The outcome {outcome.column!r} has more than two values: {listed(classes)}. "
             "Merge them into two with C() or cut(), or choose another --family.",
         )
-    event = _find_level(model.event, classes, outcome) if model.HasField("event") else classes[1]
+    event = _find_level(wanted, classes, outcome) if model.HasField("event") else classes[1]
     return sorted(classes, key=lambda level: level == event)
 
 

@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, band_names, merged, term_columns
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
 from fedglm.common.names import level_text, listed
 from fedglm.common.protocol.census import SAMPLE_LOTS
 from fedglm.common.tables.records import Records
+from fedglm.common.tables.table import Coding
 from fedglm.protos.attempt_pb2 import Subset
-from fedglm.protos.model_pb2 import Layout, Variable
+from fedglm.protos.model_pb2 import Labels, Layout, Variable
 
 Codes = NDArray[np.int32]
 _LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
@@ -73,6 +75,9 @@ class Design:
     def rows(self, records: Records, shift: Floats | None = None) -> Rows:
         model, size = self.layout.model, len(records.positions)
         variables = [*self.sides, *(coded.variable for term in self.terms for coded in term)]
+        for each in variables:
+            if label(each) not in self.layout.levels or each.transform == Variable.CUT:
+                self._check_labels(each, records)
         codes = {
             label(each): self._codes(each, records)
             for each in variables
@@ -113,6 +118,8 @@ class Design:
     def _codes(self, variable: Variable, records: Records) -> Codes:
         names = self.layout.levels[label(variable)].names
         number = {level: index for index, level in enumerate(names)}
+        if not len(records.positions):
+            return np.empty(0, np.int32)
         if variable.transform == Variable.SITE:
             if self.site not in number:
                 raise FedglmError("bad_data", f"Say which site this is: {listed(names)}.")
@@ -120,10 +127,20 @@ class Design:
         if variable.transform == Variable.CUT:
             bands = np.searchsorted(variable.cuts, numbers(variable, records.frame), side="right")
             return np.array([number[name] for name in band_names(variable)], np.int32)[bands]
-        column, merges = records.frame[variable.column], merged(variable)
+        column = records.frame[variable.column]
         distinct = column.unique()
-        levels = [merges.get(text, text) for text in map(level_text, distinct)]
+        levels = self._levels(variable, list(map(level_text, distinct)), records)
         if unknown := sorted(set(levels) - number.keys()):
+            own, agreed = self._labels(variable, records)
+            if agreed and not own and column.dtype.is_numeric():
+                raise FedglmError(
+                    "bad_data",
+                    f"{variable.column!r} has bare codes here, and some are not among those that "
+                    f"are labelled elsewhere ({shown_labels(agreed)}). Have the site's operator "
+                    f"label or recode them, or for further levels write C({variable.column}).",
+                    private=f"The values are {listed(unknown, 20)}.",
+                    position=variable.position,
+                )
             raise FedglmError(
                 "bad_data" if variable.levels else "policy",
                 f"Some rows of {variable.column!r} have values that are not among its levels: "
@@ -134,6 +151,43 @@ class Design:
             )
         numbered = pl.Series([number[level] for level in levels], dtype=pl.Int32)
         return column.replace_strict(distinct, numbered, return_dtype=pl.Int32).to_numpy()
+
+    def _levels(self, variable: Variable, values: list[str], records: Records) -> list[str]:
+        """A value goes by its label, or by its code where the model has only that."""
+        known, merges = set(self.layout.levels[label(variable)].names), merged(variable)
+        own, agreed = self._labels(variable, records)
+        labels = agreed | own
+        words = set(labels.values())
+        levels = []
+        for value in values:
+            name = labels.get(value, value)
+            level, by_code = merges.get(name, name), merges.get(value, value)
+            uses_code = name not in merges and (value in merges or level not in known)
+            if uses_code and by_code in known and value not in words:
+                self._check_labels(variable, records)
+                level = by_code
+            levels.append(level)
+        return levels
+
+    def _labels(
+        self, variable: Variable, records: Records
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Those of this table, and those that the model was fitted with."""
+        own = records.codings.get(variable.column, Coding()).labels
+        agreed = self.layout.labels.get(variable.column, Labels()).by_code
+        return dict(own), dict(agreed)
+
+    def _check_labels(self, variable: Variable, records: Records) -> None:
+        """Codes can stand for themselves only if they mean here what they mean in the model."""
+        own, agreed = self._labels(variable, records)
+        if labels_differ(own, agreed):
+            raise FedglmError(
+                "bad_data",
+                f"The codes of {variable.column!r} have other labels here than in the model "
+                f"({shown_labels(agreed)}). Recode the column.",
+                private=f"Here they are {shown_labels(own)}.",
+                position=variable.position,
+            )
 
 
 def numbers(variable: Variable, frame: pl.DataFrame) -> Floats:

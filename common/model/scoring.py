@@ -62,6 +62,6 @@ def linear_predictor(
         if error.reason != "policy" and not error.private:
             raise
         # The table is the user's own, and no rule is at stake.
-        cause = error.message.partition(":")[0].removesuffix(".")
+        cause = error.message.partition(": they")[0].removesuffix(".")
         raise FedglmError("bad_data", f"{cause}. {error.private}") from None
     return eta

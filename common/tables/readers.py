@@ -80,7 +80,7 @@ def _read(source: Source, exact: set[str]) -> Raw:
         case "workbook":
             return workbook.read(_path(source), source, exact)
         case "statistical":
-            return statistical.read(_path(source), source.encoding, exact)
+            return statistical.read(_path(source), source.encoding)
         case _:
             return delimited.read(_path(source), source, exact)
 

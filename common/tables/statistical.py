@@ -4,7 +4,15 @@ from pathlib import Path
 
 import polars as pl
 
-from fedglm.common.tables.table import Raw, check_size, damaged, name_key, optional_library
+from fedglm.common.names import as_number, level_text
+from fedglm.common.tables.table import (
+    Coding,
+    Raw,
+    check_size,
+    damaged,
+    optional_library,
+    tidy_level,
+)
 
 FORMATS = {
     ".dta": ("Stata", "read_dta"),
@@ -16,7 +24,7 @@ FORMATS = {
 }
 
 
-def read(path: Path, encoding: str | None, exact: set[str]) -> Raw:
+def read(path: Path, encoding: str | None) -> Raw:
     pyreadstat = optional_library("pyreadstat", "stats")
     product, function = FORMATS[path.suffix.lower()]
     load = getattr(pyreadstat, function)
@@ -34,26 +42,32 @@ def read(path: Path, encoding: str | None, exact: set[str]) -> Raw:
         OverflowError,
     ) as error:
         raise damaged(f"a {product} file", error) from None
-    labels = about.variable_value_labels
-    columns = [
-        column if name_key(column.name) in exact else _labelled(column, labels.get(column.name, {}))
-        for column in frame
-    ]
-    return Raw(pl.DataFrame(columns), frame.columns)
+    # The library hands single precision over as double.
+    single = [name for name, stored in about.readstat_variable_types.items() if stored == "float"]
+    frame = frame.with_columns(frame[name].cast(pl.Float32) for name in single)
+    codings = {
+        name: coding
+        for name, labels in about.variable_value_labels.items()
+        if name in frame and (coding := _coding(frame[name], labels))
+    }
+    return Raw(frame, frame.columns, strings=set(frame.columns), codings=codings)
 
 
-def _labelled(column: pl.Series, labels: dict[float | str, str]) -> pl.Series:
-    """The labels, where every value has one: such codes are categories, not quantities.
-
-    0 and 1 stay. The fit is the same, and sorting labels could turn an outcome upside down.
-    """
-    if not labels:
-        return column
-    codes = column.drop_nulls().unique().to_list()
-    present = [code for code in codes if code != ""]
-    indicator = {0, 1} >= set(present) and {0, 1} <= set(labels) and 2 not in labels
-    if indicator or not present or not all(code in labels for code in present):
-        return column
-    return column.replace_strict(
-        codes, [labels.get(code) for code in codes], return_dtype=pl.Categorical
-    )
+def _coding(column: pl.Series, declared: dict[float | str, str]) -> Coding | None:
+    is_text = column.dtype == pl.String
+    # Among numbers, a code that is a letter is one of Stata's missing values.
+    codes = sorted(code for code in declared if isinstance(code, str) == is_text)
+    labels = {
+        tidy_level(level_text(code)): label
+        for code in codes
+        if (label := tidy_level(declared[code]))
+    }
+    # One value more than there are labels is enough to show that some value has none.
+    values = column.drop_nulls().unique().head(len(labels) + 2)
+    held = {tidy_level(level_text(value)) for value in values} - {""}
+    partial = not held <= labels.keys()
+    if partial:  # its numbers stand for themselves, so no label may look like one
+        labels = {code: label for code, label in labels.items() if as_number(label) is None}
+    if not labels or not (column.dtype.is_numeric() or (is_text and not partial)):
+        return None
+    return Coding(labels=labels, partial=partial)

@@ -5,7 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.model.agreement import sorted_levels, spelling_clash, type_clash
+from fedglm.common.model.clashes import (
+    CATEGORIES,
+    both_codings,
+    label_clash,
+    spelling_clash,
+    type_clash,
+    wording_clash,
+)
+from fedglm.common.model.levels import order_clash, ordered_levels, sorted_levels
 from fedglm.common.names import listed
 from fedglm.common.protocol import describe as place
 from fedglm.common.protocol.rules import Rules
@@ -27,7 +35,8 @@ async def describe(session: Session) -> Description:
     for index, entry in enumerate(entries):
         reports = {sites.names[i]: surveys[sites.names[i]].columns[index] for i in entry.holders}
         summary = result.columns.add(name=entry.name, sites=list(reports), kind=_kind(reports))
-        for level in sorted_levels(reports)[: rules.max_levels] if summary.kind == "text" else []:
+        levels = ordered_levels(reports) or sorted_levels(reports)
+        for level in levels[: rules.max_levels] if summary.kind in CATEGORIES else []:
             summary.levels.add(name=level)
         absent = [] if session.vertical else [site for site in sites.names if site not in reports]
         result.clashes.extend(_clashes(entry.name, reports, absent))
@@ -53,12 +62,27 @@ async def describe(session: Session) -> Description:
 
 
 def _kind(reports: Mapping[str, Values]) -> str:
-    kinds = {values.kind for values in reports.values()} - {"empty"}
+    plain = {"labelled": "text", "indicator": "number", "scale": "number"}
+    kinds = {plain.get(values.kind, values.kind) for values in reports.values()} - {"empty"}
+    if kinds == {"text", "boolean"}:
+        return "text"
     return kinds.pop() if len(kinds) == 1 else "mixed" if kinds else "empty"
 
 
 def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> list[str]:
-    clashes = [type_clash(name, reports), spelling_clash(name, reports)]
+    site_with = {values.kind: site for site, values in reports.items()}
+    if {"labelled", "number"} <= site_with.keys():
+        codings = both_codings(name, reports, site_with["labelled"], site_with["number"])
+        clashes: list[str | None] = [f"{codings} A fit reads the numbers as those codes."]
+    else:
+        clashes = [type_clash(name, reports)]
+    clashes.append(
+        label_clash(name, reports) or spelling_clash(name, reports) or wording_clash(name, reports)
+    )
+    if ordered_levels(reports) is None and not clashes[-1]:
+        clashes.append(order_clash(name, reports))
+    if "date" in site_with and len(site_with.keys() - {"empty"}) > 1:
+        clashes.append(f"{name!r} holds dates at {site_with['date']}, but not at every site.")
     if absent:
         clashes.append(f"{name!r} is not offered by {listed(absent)}.")
     troubles = {
@@ -80,7 +104,7 @@ def _release(summary: ColumnSummary, counts: Floats, rules: Rules) -> bool:
 
     present, missing = round(counts[place.PRESENT]), round(counts[place.MISSING])
     named = counts[place.COUNTS :].round().astype(int)
-    summary.more_levels = summary.kind == "text" and named.sum() < present
+    summary.more_levels = summary.kind in CATEGORIES and named.sum() < present
     # A site can subtract its own part, so what is left must be the sum of several others.
     pooled = counts[place.HAS_VALUES] >= 3 and counts[place.UP_TO_MINIMUM] >= 2 * rules.min_rows
     if 0 < present < rules.min_rows or (counts[place.SMALL_GROUP] and not pooled):

@@ -1,30 +1,38 @@
 """What a site says of its variables before any counting: their types, and common levels."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-import polars as pl
-
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
-from fedglm.common.names import as_number, level_text
+from fedglm.common.names import as_number
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records
+from fedglm.common.tables.table import Coding
 from fedglm.protos.attempt_pb2 import Survey, Values
 from fedglm.protos.model_pb2 import Model, Variable
+from fedglm.site_agent.rows.naming import (
+    MOST_DISTINCT,
+    by_level,
+    coded_kind,
+    coding_of,
+    common_labels,
+    name_levels,
+    tally,
+)
 from fedglm.site_agent.rows.reading import StudyTable
-
-MOST_DISTINCT = 100_000  # values of one column that are told apart
 
 
 def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) -> None:
-    for variable in variables:
-        if variable.transform == Variable.SITE:
-            continue
+    columns = [each for each in variables if each.transform != Variable.SITE]
+    if not table.id_column and any(table.kind(each.column) == "empty" for each in columns):
+        return  # it has no complete row, and the other sites may carry the fit
+    for variable in columns:
         name, kind = variable.column, table.kind(variable.column)
         words = table.table.words.get(table.own_name(name), "")
         if kind == "empty":
@@ -51,45 +59,36 @@ def survey(
     variables: Sequence[Variable],
     rules: Rules,
 ) -> Survey:
-    """`variables` are those of the model that this site supplies."""
+    """`variables` are those of the model that this site supplies. With no rows, it is empty."""
     columns = [each for each in variables if each.transform != Variable.SITE]
     factors = {label(each): each for each in columns if _has_levels(each, table, model)}
-    tallies = {name: Counter[str]() for name in factors}
+    tallied = factors | {
+        label(each): each for each in columns if coding_of(table, each.column).labels
+    }
+    tallies = {name: Counter[str]() for name in tallied}
     proportions, rows = False, 0
     may_be_proportions = bool(model.weights) and not model.HasField("event")
     outcome = model.outcome.column if may_be_proportions and model.outcome.column in factors else ""
-    for size, fractional, counts in records.map(partial(_look, list(factors.values()), outcome)):
+    for size, fractional, counts in records.map(partial(_look, list(tallied.values()), outcome)):
         rows, proportions = rows + size, proportions or fractional
-        for tally, more in zip(tallies.values(), counts, strict=True):
-            if len(tally) <= MOST_DISTINCT:
-                tally.update(more)
-    if not rows:
-        raise _bad_data("No row has a value in every column of the model. Use fewer columns.")
+        for total, more in zip(tallies.values(), counts, strict=True):
+            if len(total) <= MOST_DISTINCT:
+                total.update(more)
 
     result = Survey()
-    for variable in columns:
-        kind = table.kind(variable.column)
+    for variable in columns if rows else []:
+        coding, counts_of = (
+            coding_of(table, variable.column),
+            tallies.get(label(variable), Counter()),
+        )
         values = result.variables[label(variable)]
-        values.kind = "number" if kind == "number" else "text"
+        values.kind = coded_kind(table.kind(variable.column), coding).replace("mixed", "text")
+        values.labels.update(common_labels(counts_of, coding, rules))
         if variable == model.outcome and proportions:
             values.proportions = True
         elif label(variable) in factors and not variable.levels:
-            _name_levels(values, variable, tallies[label(variable)], rules, model)
+            _name_levels(values, variable, counts_of, coding, rules, model)
     return result
-
-
-def tally(column: pl.Series) -> Counter[str]:
-    """How often each value occurs. Past MOST_DISTINCT values, it is enough to know that."""
-    counts = column.drop_nulls().alias("value").value_counts().head(MOST_DISTINCT + 1)
-    result = Counter[str]()
-    for value, count in counts.iter_rows():
-        result[level_text(value)] += count
-    return result
-
-
-def nameable(counts: Mapping[str, int], rules: Rules) -> list[str]:
-    """Sorted, since the order in which they occur would tell of the first rows."""
-    return sorted(level for level, count in counts.items() if count >= rules.min_group)
 
 
 def _look(
@@ -102,11 +101,14 @@ def _look(
 
 
 def _name_levels(
-    values: Values, variable: Variable, raw: Counter[str], rules: Rules, model: Model
+    values: Values,
+    variable: Variable,
+    raw: Counter[str],
+    coding: Coding,
+    rules: Rules,
+    model: Model,
 ) -> None:
-    merges, counts = merged(variable), Counter[str]()
-    for value, count in raw.items():
-        counts[merges.get(value, value)] += count
+    counts, ranks = by_level(raw, values.kind, coding, merged(variable))
     name = variable.column
     if variable == model.outcome and len(counts) > 10:
         raise _bad_data(
@@ -131,7 +133,7 @@ def _name_levels(
             f"leave it out with `- {name}`. Otherwise merge levels in C().",
             position=variable.position,
         )
-    values.levels.extend(nameable(counts, rules))
+    name_levels(values, counts, ranks, rules)
 
 
 def _may_be_text(variable: Variable, model: Model) -> bool:
@@ -146,7 +148,8 @@ def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
     if variable.transform != Variable.PLAIN:
         return variable.transform == Variable.FACTOR
     is_class = variable == model.outcome and family_named(model.family).binary
-    return is_class or table.kind(variable.column) in ("text", "boolean")
+    kind = coded_kind(table.kind(variable.column), coding_of(table, variable.column))
+    return is_class or (kind in CATEGORIES and _may_be_text(variable, model))
 
 
 def _bad_data(message: str, private: str = "") -> FedglmError:

@@ -17,14 +17,14 @@ from fedglm.common.queries.counts import Tally, differing, tally_columns
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
 from fedglm.site_agent.rows.reading import StudyTable
-from fedglm.site_agent.rows.survey import MOST_DISTINCT, nameable, tally
 from fedglm.site_agent.tasks.session import Session
 
 
 @dataclass
 class _Column:
-    kind: str = ""  # stays empty where the site does not hold the column
+    values: Values = field(default_factory=Values)  # empty where the site lacks the column
     present: int = 0
     missing: int = 0
     levels: Counter[str] = field(default_factory=Counter)
@@ -41,10 +41,6 @@ class _Column:
         self.tallies += other.tallies
         if len(self.levels) <= MOST_DISTINCT:
             self.levels.update(other.levels)
-
-    def values(self, rules: Rules) -> Values:
-        named = self.kind == "text" and len(self.levels) <= min(rules.max_levels, MOST_DISTINCT)
-        return Values(kind=self.kind, levels=nameable(self.levels, rules) if named else [])
 
     def counts(self, levels: Values, rules: Rules) -> list[int]:
         """In the order of common/protocol/describe.py."""
@@ -63,9 +59,7 @@ async def describe(session: Session) -> None:
     own = [entry.name for entry in entries if place in entry.holders]
     found = await asyncio.to_thread(_summarise, session.table, own, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
-    await gate.release(
-        Release.LEVELS, ColumnSurvey(columns=[column.values(rules) for column in columns])
-    )
+    await gate.release(Release.LEVELS, ColumnSurvey(columns=[column.values for column in columns]))
 
     agreed = (await gate.receive("levels", ColumnSurvey)).columns
     counts = [column.counts(levels, rules) for column, levels in zip(columns, agreed, strict=True)]
@@ -87,25 +81,29 @@ async def describe(session: Session) -> None:
 
 def _summarise(table: StudyTable, names: list[str], rules: Rules) -> dict[str, _Column]:
     faulty = {name for name in names if table.own_name(name) in table.table.faults}
-    columns = {
-        name: _Column("unreadable" if name in faulty else table.kind(name)) for name in names
-    }
+    columns = {name: _Column(Values(kind="unreadable")) for name in names}
     readable = [name for name in names if name not in faulty]
     for chunk in table.records(readable).map(partial(_look, max(rules.min_group, 1))):
         for name, more in chunk.items():
             columns[name].add(more)
+    for name in readable:
+        column = columns[name]
+        column.values, column.levels = column_values(table, name, column.levels, rules)
     return columns
 
 
 def _look(cap: int, records: Records) -> dict[str, _Column]:
-    return {series.name: _look_at(series, cap) for series in records.frame}
+    return {
+        series.name: _look_at(series, series.name in records.codings, cap)
+        for series in records.frame
+    }
 
 
-def _look_at(series: pl.Series, cap: int) -> _Column:
+def _look_at(series: pl.Series, coded: bool, cap: int) -> _Column:
     column = _Column(present=series.count(), missing=series.null_count())
-    if not series.dtype.is_numeric():
+    if coded or series.dtype in (pl.String, pl.Boolean):
         column.levels = tally(series)
-    elif column.present:
+    if series.dtype.is_numeric() and column.present:
         values = series.drop_nulls().cast(pl.Float64).to_numpy()
         column.mean, column.squares = float(values.mean()), float(values.var() * len(values))
         column.tallies = tally_columns(values[None], None, cap)

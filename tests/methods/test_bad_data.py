@@ -65,8 +65,7 @@ def test_ids_that_were_saved_as_floats_all_match():
         (lambda t: t.with_columns(age=pl.lit("old")), "numbers at site2 and text at site1"),
         (lambda t: t.with_columns(pl.col("sex").str.to_titlecase()), "'Female' at site1"),
         (lambda t: t.with_columns(dose=pl.col("dose") - 1), "undefined"),
-        (lambda t: t.with_columns(age=pl.lit(None, pl.Float64)), "No row"),
-        (lambda t: t.with_columns(y=pl.col("y") + 1), "more than two values"),
+        (lambda t: t.with_columns(y=pl.col("y") + 1), "'1', '2' at site1"),
         (lambda t: t.with_columns(weight=-pl.col("weight")), "negative"),
         (lambda t: changed(t, "sex", "SECRET", 4), "too rare"),
     ],
@@ -77,7 +76,7 @@ def test_horizontal_tables(spoil, words):
         fit, [first, spoil(second), third], "y ~ age + sex + log(dose)", weights="weight"
     )
     assert words in error.message and "SECRET" not in error.message
-    assert words == "more than two values" or "site1" in str(error)
+    assert "site1" in str(error)
 
 
 def test_the_sites_own_log_gets_the_values():

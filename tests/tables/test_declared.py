@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyreadstat
 import pytest
 
 from fedglm.common.errors import FedglmError
@@ -108,3 +109,25 @@ def test_parts_under_different_keys(tmp_path):
     part(tmp_path / "b.parquet")
     with pytest.raises(FedglmError, match="key=value"):
         table_at(tmp_path)
+
+
+def test_value_labels_and_declared_missing_values(tmp_path):
+    path = tmp_path / "site.sav"
+    pyreadstat.write_sav(
+        pl.DataFrame({"race": [1.0, 2.0, 9.0], "died": [0.0, 1.0, 1.0], "pain": [1.0, 3.0, 5.0]}),
+        path,
+        variable_value_labels={
+            "race": {1: "white", 2: "black", 9: "refused"},
+            "died": {0: "survived", 1: "died"},
+            "pain": {1: "none", 5: "worst"},
+        },
+        missing_ranges={"race": [9]},
+    )
+    table = read_table(Source(str(path)))
+    assert table.frame.collect().to_dict(as_series=False) == {
+        "race": [1, 2, None],
+        "died": [0, 1, 1],
+        "pain": [1, 3, 5],
+    }
+    assert table.codings["race"].labels == {"1": "white", "2": "black", "9": "refused"}
+    assert [coding.partial for coding in table.codings.values()] == [False, False, True]

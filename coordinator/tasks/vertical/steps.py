@@ -8,6 +8,7 @@ import numpy as np
 from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.agreement import agree_layout, holders
+from fedglm.common.model.clashes import both_codings, label_clash, pairs
 from fedglm.common.model.coding import coded_terms, column_names, term_columns
 from fedglm.common.model.ownership import Owners
 from fedglm.common.protocol.rules import Rules
@@ -16,6 +17,8 @@ from fedglm.coordinator.tasks.vertical.linking import link_records
 from fedglm.protos.attempt_pb2 import Digests, Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import FitResult, SiteRows
+
+_DIGEST = 32  # bytes
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,11 @@ async def prepare(session: Session, model: Model, rules: Rules, most_columns: in
     owners = Owners.of(model, holders(model, session.plan.columns, sites.names))
     await session.start_sites()
     counts = await link_records(session)
-    _check_agreement(await sites.gather("digests", Digests), model)
+    digests = await sites.gather("digests", Digests)
     rows_digest = round((await sites.total("rows_digest", 1))[0]).to_bytes(8, "big")
-    layout = agree_layout(model, await sites.gather("levels", Survey), rules, most_columns)
+    surveys = await sites.gather("levels", Survey)
+    _check_agreement(digests, surveys, model)
+    layout = agree_layout(model, surveys, rules, most_columns)
     await session.reserve_memory(len(column_names(layout)), counts[0].matched)
     await sites.broadcast("layout", layout)
     await sites.wait_for("ready")
@@ -71,16 +76,29 @@ async def clear(session: Session) -> int:
     return hessians
 
 
-def _check_agreement(digests: Mapping[str, Digests], model: Model) -> None:
-    first: dict[str, tuple[str, bytes]] = {}
-    for site, each in digests.items():
-        for column, digest in sorted(each.columns.items()):
-            other, expected = first.setdefault(column, (site, digest))
-            if digest != expected:
-                what = "outcome" if column == model.outcome.column else "column"
-                raise FedglmError(
-                    "bad_data",
-                    f"Its {what} {column!r} disagrees with that of {other} for some linked people. "
-                    "Have them code it the same way, or offer the column at one site only.",
-                    site,
-                )
+def _check_agreement(
+    digests: Mapping[str, Digests], surveys: Mapping[str, Survey], model: Model
+) -> None:
+    for one, other in pairs(digests):
+        mine, theirs = digests[one].columns, digests[other].columns
+        for column in sorted(set(mine) & set(theirs)):
+            if _agree(mine[column], theirs[column]):
+                continue
+            what = "outcome" if column == model.outcome.column else "column"
+            reports = {site: surveys[site].shared[column] for site in (one, other)}
+            differ = len({tuple(each.levels) for each in reports.values()}) > 1
+            differ = differ or bool(label_clash(column, reports))
+            codings = f"{both_codings(column, reports, one, other)} " if differ else ""
+            raise FedglmError(
+                "bad_data",
+                f"Its {what} {column!r} disagrees with that of {one} for some linked people. "
+                f"{codings}Have them code it the same way, or offer the column at one site only.",
+                other,
+            )
+
+
+def _agree(mine: bytes, theirs: bytes) -> bool:
+    """Labels decide where both sites have them. Bare values may match either codes or labels."""
+    if min(len(mine), len(theirs)) > _DIGEST:
+        return mine[_DIGEST:] == theirs[_DIGEST:]
+    return mine[:_DIGEST] == theirs[:_DIGEST] or mine[-_DIGEST:] == theirs[-_DIGEST:]

@@ -97,6 +97,7 @@ def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
         pl.concat(chunk.frame for chunk in chunks),
         np.concatenate([chunk.positions for chunk in chunks]),
         np.concatenate([chunk.lots for chunk in chunks]),
+        codings=chunks[0].codings,
     )
     linkage = _check_ids(records)
     records = records.complete()

@@ -1,7 +1,8 @@
 """A site's part in what every vertical method shares: link, agree on a design, build it."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.families import family_named
 from fedglm.common.model.ownership import Owners, check_vertical
 from fedglm.common.model.terms import label
+from fedglm.common.names import level_text
 from fedglm.common.protocol.census import Census
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import count
@@ -23,6 +25,7 @@ from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records, positions_hash
 from fedglm.protos.attempt_pb2 import Digests, Subset, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
+from fedglm.site_agent.rows.naming import column_values, tally
 from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.horizontal.steps import receive_layout
 from fedglm.site_agent.tasks.session import Session
@@ -64,6 +67,9 @@ async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
     await session.gate.release(Release.ROWS_DIGEST, np.array([rows_digest], float))
     chunks: Chunks[Records] = Chunks([records])
     levels = await asyncio.to_thread(survey, session.table, chunks, model, variables, rules)
+    for column in shared:
+        counts = await asyncio.to_thread(tally, records.frame[column])
+        levels.shared[column].CopyFrom(column_values(session.table, column, counts, rules)[0])
     await gate.release(Release.LEVELS, levels)
 
     layout = await receive_layout(session, model)
@@ -101,7 +107,7 @@ async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> None:
 
 def _in_linked_order(linked: Linked) -> Records:
     records = linked.records
-    without_ids = Records(records.frame.drop(ID), records.positions, records.lots)
+    without_ids = replace(records, frame=records.frame.drop(ID))
     return without_ids.take(linked.order)
 
 
@@ -109,11 +115,24 @@ def _digests(records: Records, columns: list[str], group_key: bytes) -> Digests:
     """Equal at two sites if their values agree. Under the group key, they tell nothing more."""
     digests = Digests()
     for name in columns:
-        column = records.frame[name]
-        mac = hmac.HMAC(derive(group_key, f"digest of {name}"), hashes.SHA256())
-        if column.dtype.is_numeric():
-            mac.update((column.cast(pl.Float64).to_numpy() + 0.0).astype("<f8").tobytes())
+        column, coding = records.frame[name], records.codings.get(name)
+        labels = coding.labels if coding else {}
+        if column.dtype == pl.Boolean or column.dtype.is_numeric():
+            forms = [(column.cast(pl.Float64).to_numpy() + 0.0).astype("<f8").tobytes()]
         else:
-            mac.update(column.str.to_lowercase().str.join("\0").item().encode())
-        digests.columns[name] = mac.finalize()
+            forms = [_as_words(column, {})]
+        if labels or column.dtype == pl.Boolean:
+            forms.append(_as_words(column, labels))
+        for form in forms:
+            mac = hmac.HMAC(derive(group_key, f"digest of {name}"), hashes.SHA256())
+            mac.update(form)
+            digests.columns[name] += mac.finalize()
     return digests
+
+
+def _as_words(column: pl.Series, labels: Mapping[str, str]) -> bytes:
+    if labels or column.dtype != pl.String:
+        distinct = column.unique()
+        words = [labels.get(text, text) for text in map(level_text, distinct)]
+        column = column.replace_strict(distinct, words, return_dtype=pl.String)
+    return bytes(column.str.to_lowercase().str.join("\0").cast(pl.Binary).item())

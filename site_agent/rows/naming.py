@@ -1,0 +1,95 @@
+"""Which levels and labels of a column a site may name: those that it holds often enough."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import polars as pl
+
+from fedglm.common.model.clashes import CATEGORIES
+from fedglm.common.names import as_number, level_text
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.table import Coding
+from fedglm.protos.attempt_pb2 import Values
+from fedglm.site_agent.rows.reading import StudyTable
+
+MOST_DISTINCT = 100_000  # values of one column that are told apart
+
+
+def tally(column: pl.Series) -> Counter[str]:
+    """How often each value occurs. Past MOST_DISTINCT values, it is enough to know that."""
+    counts = column.drop_nulls().alias("value").value_counts().head(MOST_DISTINCT + 1)
+    result = Counter[str]()
+    for value, count in counts.iter_rows():
+        result[level_text(value)] += count
+    return result
+
+
+def nameable(counts: Mapping[str, int], rules: Rules) -> list[str]:
+    """Sorted, since the order in which they occur would tell of the first rows."""
+    return sorted(level for level, count in counts.items() if count >= rules.min_group)
+
+
+def coded_kind(kind: str, coding: Coding) -> str:
+    """Tells the three sorts of column with labels from those without. See `Values.kind`."""
+    if not coding.labels or kind not in ("number", "text"):
+        return kind
+    if coding.partial:
+        return "scale"
+    return "indicator" if kind == "number" and coding.labels.keys() == {"0", "1"} else "labelled"
+
+
+def common_labels(counts: Mapping[str, int], coding: Coding, rules: Rules) -> dict[str, str]:
+    """A label tells as much as a level, so it leaves under the same rules."""
+    codes = [code for code in nameable(counts, rules) if code in coding.labels]
+    return {code: coding.labels[code] for code in codes} if len(codes) <= rules.max_levels else {}
+
+
+def by_level(
+    raw: Mapping[str, int], kind: str, coding: Coding, merges: Mapping[str, str]
+) -> tuple[Counter[str], dict[str, float]]:
+    """The count of each level, and its place in any order that the file declares."""
+
+    def level(value: str) -> str:
+        name = coding.labels.get(value, value) if kind == "labelled" else value
+        return merges.get(name, merges.get(value, name))
+
+    counts = Counter[str]()
+    for value, count in raw.items():
+        counts[level(value)] += count
+    declared = list(coding.labels if kind == "labelled" else coding.order)
+    ranks: dict[str, float] = {}
+    for index, value in enumerate(declared):
+        code = as_number(value) if coding.labels else None
+        ranks.setdefault(level(value), index if code is None else code)
+    return counts, ranks
+
+
+def name_levels(
+    values: Values, counts: Mapping[str, int], ranks: Mapping[str, float], rules: Rules
+) -> None:
+    values.levels.extend(nameable(counts, rules))
+    if not ranks.keys() >= set(values.levels):
+        return
+    if list(ranks) == sorted(ranks) and not values.labels:
+        # Such a list is often made from the rows, and its gaps would show where rare values lie.
+        values.ranks.extend(range(len(values.levels)))
+    else:
+        values.ranks.extend(ranks[level] for level in values.levels)
+
+
+def column_values(
+    table: StudyTable, name: str, raw: Mapping[str, int], rules: Rules
+) -> tuple[Values, Counter[str]]:
+    """What may be said of a column as it stands, outside any model, and its levels' counts."""
+    coding = coding_of(table, name)
+    values = Values(
+        kind=coded_kind(table.kind(name), coding), labels=common_labels(raw, coding, rules)
+    )
+    counts, ranks = by_level(raw, values.kind, coding, {})
+    if values.kind in CATEGORIES and len(raw) <= min(rules.max_levels, MOST_DISTINCT):
+        name_levels(values, counts, ranks, rules)
+    return values, counts
+
+
+def coding_of(table: StudyTable, name: str) -> Coding:
+    return table.table.codings.get(table.own_name(name), Coding())
