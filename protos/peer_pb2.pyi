@@ -50,18 +50,22 @@ class Proof(_message.Message):
 
     CHALLENGE_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
     challenge: _builtins.bytes
     caller: _builtins.str
     """as TLS has proved it, so that a proof cannot be passed on"""
+    protocol: _builtins.int
+    """the server's version, see common/service/versions.py"""
     def __init__(
         self,
         *,
         challenge: _builtins.bytes = ...,
         caller: _builtins.str = ...,
+        protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "challenge", b"challenge"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "challenge", b"challenge", "protocol", b"protocol"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

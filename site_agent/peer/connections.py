@@ -27,6 +27,7 @@ from fedglm.common.service.transport import (
     new_server,
     refusals,
 )
+from fedglm.common.service.versions import PROTOCOL, check_protocol
 from fedglm.protos.job_pb2 import Fit, Signed
 from fedglm.protos.peer_pb2 import Challenge, Proof
 from fedglm.protos.peer_pb2_grpc import PeersStub, add_PeersServicer_to_server
@@ -106,7 +107,7 @@ class _Connections:
     async def Talk(self, _: object, context: Context) -> None:
         """A caller that is refused cannot end the fit here."""
         async with refusals(context):
-            identity = caller(context)
+            identity = caller(context, repr(self._site.name))
             name = identity.name
             gate = self._gate(context, name)
             async with asyncio.timeout(_GREETING_SECONDS):
@@ -122,7 +123,7 @@ class _Connections:
                 )
             if name not in self._node.neighbours:
                 raise one_sided(name, self._site.name)
-            proof = Proof(challenge=greeting.nonce, caller=name)
+            proof = Proof(challenge=greeting.nonce, caller=name, protocol=PROTOCOL)
             await gate.release(Release.PROOF, sign(proof, self._site.credentials.key))
             if name < self._site.name:
                 await self._node.attend(gate)
@@ -157,12 +158,14 @@ class _Connections:
         async with grpc.aio.secure_channel(*arguments) as channel:
             stub: Any = PeersStub(channel)
             gate = self._gate(stub.Talk(), name)
-            expected = Proof(challenge=secrets.token_bytes(32), caller=site.name)
+            expected = Proof(challenge=secrets.token_bytes(32), caller=site.name, protocol=PROTOCOL)
             greeting = Challenge(study=self._run.study.name, nonce=expected.challenge)
             await gate.release(Release.GREETING, greeting)
             signed = decoded(await gate.receive_bytes("proof", _GREETING_BYTES), Signed)
             try:
-                if verify(signed, Proof, name, self._pins) != expected:
+                proof = verify(signed, Proof, name, self._pins)
+                check_protocol(proof.protocol, repr(name), repr(site.name))
+                if proof != expected:
                     raise FedglmError("policy", f"{name!r} did not prove that it holds its key.")
             except FedglmError as error:
                 raise FedglmError(error.reason, error.message, site.name) from None

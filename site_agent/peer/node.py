@@ -92,6 +92,9 @@ class Node:
         """Follow this with `hand_over`, whichever it returns."""
         try:
             await first_of(self._until(lambda: self._conclusion is not None), self._keep_trying())
+        except asyncio.CancelledError:
+            self.run.note_stopped()
+            raise
         except Exception as caught:
             error = as_failure(caught, "site")
             if error.reason == "internal" or error is not caught:

@@ -5,6 +5,7 @@ A restarted `fedglm peer` with the same study and model carries on the same run.
 
 import secrets
 import time
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -18,6 +19,7 @@ from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.protos.peer_pb2 import Conclusion
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.control.history import recover
 from fedglm.site_agent.control.models import save_model
 from fedglm.site_agent.control.policy import Study, load_study
 from fedglm.site_agent.gate import Permit
@@ -41,6 +43,7 @@ class Run:
         self._audit = Audit(context.directory)
         self._path = context.directory / "peer" / f"{self.digest.hex()[:32]}.json"
         self.between_attempts = Permit(Setting.PEERS, self._note_sent, stage=Stage.CONNECTED)
+        recover(self._audit, among_peers=True)
         self._saved = self._load()
         if self._saved.run:
             self._count_earlier_traffic()
@@ -104,6 +107,10 @@ class Run:
             self._record("done")
         else:
             self._record("failed", reason="not_converged", message="The fit reached its budget.")
+
+    def note_stopped(self) -> None:
+        with suppress(FedglmError):  # the next start then records an ending
+            self._record("failed", reason="cancelled", message="The site's process was stopped.")
 
     def close(self) -> None:
         """No neighbour needs the result any more."""

@@ -21,10 +21,12 @@ from fedglm.common.service.daemon import as_failure, sole_process
 from fedglm.common.service.heartbeat import Heartbeat
 from fedglm.common.service.membership import CALL_SECONDS
 from fedglm.common.service.transport import channel_arguments, error_from, unreachable
-from fedglm.protos.enrolment_pb2 import RenewRequest
+from fedglm.common.service.versions import check_protocol
+from fedglm.protos.enrolment_pb2 import GreetRequest, RenewRequest
 from fedglm.protos.enrolment_pb2_grpc import EnrolmentStub
 from fedglm.protos.site_pb2 import Assignment, Order
 from fedglm.protos.site_pb2_grpc import SitesStub
+from fedglm.site_agent.control.history import recover
 from fedglm.site_agent.control.policy import Study, load_studies, offer_of
 from fedglm.site_agent.gate import ControlGate
 from fedglm.site_agent.service.assignment import POLICY_SECONDS, Attempt
@@ -49,6 +51,7 @@ class Agent:
         self._studies: dict[str, Study] = {}
         self._faults: dict[str, str] = {}
         self._control = ControlGate(site.audit)
+        self._finished = recover(site.audit, among_peers=False)
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
 
     async def run(self) -> None:
@@ -83,6 +86,7 @@ class Agent:
         arguments = channel_arguments(address, site.credentials, site.settings.proxy)
         ending = FedglmError("cancelled", "The site's agent was stopped.")
         async with grpc.aio.secure_channel(*arguments) as channel:
+            await _greet(channel, address)
             stub: Any = SitesStub(channel)
             control = stub.Attend()
             self._control.restart()
@@ -119,7 +123,7 @@ class Agent:
     def _start(self, assignment: Assignment, stub: Any) -> None:
         if not is_id(assignment.attempt) or assignment.attempt in self._attempts:
             return
-        attempt = Attempt(self._site, assignment, self._control)
+        attempt = Attempt(self._site, assignment, self._control, self._finished)
         task = asyncio.create_task(attempt.run(stub, len(self._attempts) >= MOST_RUNNING_JOBS))
         self._attempts[assignment.attempt] = attempt, task
         task.add_done_callback(lambda _: self._attempts.pop(assignment.attempt))
@@ -129,7 +133,10 @@ class Agent:
         while True:
             credentials = self._site.credentials
             if (wait := credentials.identity.renewal_time - time.time()) <= 0:
-                wait = _LONGEST_PAUSE
+                # After a failure, soon enough to try again before the certificate expires.
+                wait = min(
+                    _LONGEST_PAUSE, max((credentials.identity.expires - time.time()) / 4, 0.5)
+                )
                 try:
                     reply = await EnrolmentStub(channel).Renew(RenewRequest(), timeout=CALL_SECONDS)
                     self._use(credentials.renewed(self._site.directory, reply.pem))
@@ -176,3 +183,11 @@ class Agent:
 
     def _offer(self) -> None:
         self._control.offer(offer_of(self._site.name, self._studies))
+
+
+async def _greet(channel: grpc.aio.Channel, address: str) -> None:
+    try:
+        greeting = await EnrolmentStub(channel).Greet(GreetRequest(), timeout=CALL_SECONDS)
+    except grpc.RpcError as error:
+        raise error_from(error, unreachable(address)) from None
+    check_protocol(greeting.protocol, "the coordinator", "this site")

@@ -25,10 +25,13 @@ _SECONDS_FOR_A_VERDICT = 10
 
 
 class Attempt:
-    def __init__(self, site: Site, assignment: Assignment, control: ControlGate) -> None:
+    def __init__(
+        self, site: Site, assignment: Assignment, control: ControlGate, finished: set[str]
+    ) -> None:
         self._site = site
         self._assignment = assignment
         self._control = control
+        self._finished = finished  # the ids of jobs, to which a success is added
         self._request = describe_request(assignment.job)
         self._ids = {"job": self._request["job"], "attempt": assignment.attempt[:32]}
         self._over = asyncio.Event()
@@ -38,6 +41,8 @@ class Attempt:
         """The attempt is over for everybody; with no error, the job is done."""
         if not self._over.is_set():
             self._verdict = verdict
+            if verdict is None:  # at once, since the very next order may repeat the job
+                self._finished.add(str(self._ids["job"]))
             self._over.set()
 
     async def run(self, stub: Any, busy: bool) -> None:
@@ -72,6 +77,12 @@ class Attempt:
             if busy:
                 raise FedglmError("site_unavailable", "It is running as many jobs as it may.")
             approval = approve(site.directory, site.name, assignment.job, assignment.sites)
+            if approval.job.id in self._finished:
+                raise FedglmError(
+                    "policy",
+                    "It has finished this job already, and runs none twice. If the coordinator has "
+                    "lost the result, submit the job again.",
+                )
         except FedglmError as error:
             site.audit.record("refused", True, **self._ids, **_failure_fields(error))
             raise

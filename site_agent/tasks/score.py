@@ -59,6 +59,8 @@ async def score(session: Session) -> None:
 
 
 def _check_share(share: FitResult, session: Session) -> None:
+    if share.study != session.context.study.name:  # whose grant and analysts may be others
+        raise FedglmError("policy", "That fit belongs to another study. Score it in its own.")
     if share.partition != "vertical" or [each.site for each in share.sites] != session.sites:
         raise FedglmError(
             "unsupported", "Joint scoring needs a vertical fit by exactly this study's sites."

@@ -6,6 +6,7 @@ from samples import by_columns, by_rows, people, refusal
 
 from fedglm.common.tables.export import write_csv
 from fedglm.protos.job_pb2 import Describe, Job, Score
+from fedglm.site_agent.control.models import load_model, save_model
 
 ROW = pl.int_range(pl.len())
 
@@ -84,6 +85,17 @@ def test_scores_need_every_sites_grant(tmp_path):
     fit_id = run_job(fit_job("y ~ age", l2=1), sites).fit.job_id
     error = refusal(run_job, Job(score=Score(fit_id=fit_id, recipient="site0")), sites)
     assert error.reason == "policy" and "`scores`" in error.message
+
+
+def test_another_studys_fit_is_not_scored(tmp_path):
+    sites = contexts(tmp_path, by_columns(people(), ["age"], ["y"]), "id")
+    fit_id = run_job(fit_job("y ~ age", l2=1), sites).fit.job_id
+    for site in sites.values():
+        share = load_model(site.directory, fit_id)
+        share.study = "another"
+        save_model(site.directory, share)
+    error = refusal(run_job, Job(score=Score(fit_id=fit_id, recipient="site0")), sites)
+    assert error.reason == "policy" and "another study" in error.message
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

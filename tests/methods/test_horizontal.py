@@ -291,6 +291,16 @@ def test_a_site_hands_its_partitions_to_a_dask_cluster(tmp_path, monkeypatch):
     assert len(tasks) == 2 and min(tasks.values()) > 0
 
 
+def test_a_dask_cluster_with_no_workers_is_named(tmp_path, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("fedglm.site_agent.tasks.horizontal.steps._SECONDS_FOR_A_WORKER", 0.1)
+    with LocalCluster(n_workers=0, dashboard_address=None) as cluster:
+        sites = contexts(tmp_path, by_rows(people(), 2), dask_scheduler=cluster.scheduler_address)
+        error = refusal(run_job, fit_job("y ~ age"), sites)
+    assert error.reason == "bad_settings" and "no workers" in error.message
+
+
 @both_methods
 def test_running_out_of_rounds_gives_no_number(method):
     error = refusal(fit, by_rows(people()), "y ~ age + arm", method, max_rounds=2)

@@ -113,6 +113,8 @@ def test_a_peer_is_killed_in_mid_fit_and_restarted(ring):
     assert_all_have_the_pooled_fit(ring)
     requests = [e for e in Audit(ring.directory("c")).entries() if e["event"] == "request"]
     assert requests[-1]["job"] == requests[-2]["job"]
+    ended = {e["attempt"] for e in Audit(ring.directory("c")).entries() if e["event"] == "failed"}
+    assert requests[-2]["attempt"] in ended
 
 
 def test_a_site_that_is_gone_for_good_is_named():

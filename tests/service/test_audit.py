@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from service.support import COUNT, audited, command, refused, run
 
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.history import recover
 
 
 def filled(directory, entries=4):
@@ -114,3 +115,19 @@ def test_a_newer_log_is_neither_read_nor_extended(tmp_path):
     for use in (lambda: list(audit.entries()), lambda: audit.record("sent")):
         with refused("bad_settings", "Upgrade"):
             use()
+
+
+def test_a_start_ends_only_its_own_kind_of_open_attempt(tmp_path):
+    audit = Audit(tmp_path)
+    for name, signer in {"done": {"key": "k"}, "open": {"key": "k"}, "peer": {}}.items():
+        audit.record("request", False, job=name, attempt=name, **signer)
+        audit.record("sent", False, job=name, attempt=name)
+    audit.record("done", False, job="done", attempt="done")
+
+    def failed():
+        return [entry["job"] for entry in audit.entries() if entry["event"] == "failed"]
+
+    assert recover(audit, among_peers=False) == recover(audit, among_peers=False) == {"done"}
+    assert failed() == ["open"]
+    recover(audit, among_peers=True)
+    assert failed() == ["open", "peer"]

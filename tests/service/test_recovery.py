@@ -23,6 +23,7 @@ from service.support import (
 )
 
 from fedglm.analyst.request import build_fit
+from fedglm.coordinator.storage.state import State
 from fedglm.protos.job_pb2 import Job
 
 
@@ -46,6 +47,25 @@ def test_a_job_and_its_watcher_survive_a_restart(running, client, party, how):
     entries = audited(running.directory("north"), job_id)
     assert next(e["reason"] for e in entries if e["event"] == "failed").endswith("_unavailable")
     assert "Traceback" not in running.log(party)
+    entries = audited(running.directory("south"), job_id)
+    assert [e["event"] for e in entries if e["event"] in ("failed", "done")] == ["failed", "done"]
+
+
+@pytest.mark.parametrize("restarted", [[], SITES])
+def test_sites_refuse_a_job_that_they_have_finished(running, client, restarted):
+    job_id = run(client).job_id
+    for site in SITES:
+        audited(running.directory(site), job_id)
+    running.kill("coordinator")
+    with State(running.directory("coordinator")) as state:  # as if restored from before the end
+        status = state.jobs.find(job_id)
+        status.state, status.finished = "running", 0
+        state.jobs.update(status)
+    running.start(*restarted)
+    running.start("coordinator")
+    with refused("policy", "finished this job already"):
+        client.wait(job_id)
+    assert run(client).n == COUNT
 
 
 def test_a_cut_link_starts_a_new_attempt(running, client):

@@ -46,6 +46,9 @@ class CompleteCases:
         return Shard(setup, context.name, self._records, context.memory_limit, context.rows_digest)
 
 
+_SECONDS_FOR_A_WORKER = 20
+
+
 @contextlib.asynccontextmanager
 async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
     context, gate, rules = session.context, session.gate, session.rules
@@ -91,9 +94,23 @@ async def cluster_for(context: Context, table: StudyTable) -> AsyncIterator[Any]
         return
     client = await asyncio.to_thread(_connect, context.dask_scheduler)
     try:
+        await asyncio.to_thread(_await_workers, client)
         yield client
     finally:
         await asyncio.to_thread(client.close)  # which frees the rows that its workers hold
+
+
+def _await_workers(client: Any) -> None:
+    """A trivial task makes a cluster that scales on demand start a worker."""
+    if not client.nthreads():
+        try:
+            client.submit(int, pure=False).result(_SECONDS_FOR_A_WORKER)
+        except TimeoutError:
+            raise FedglmError(
+                "bad_settings",
+                "Its Dask cluster has no workers. Its operator should start one, or take "
+                "dask_scheduler out of its settings.",
+            ) from None
 
 
 def _connect(scheduler: str) -> Any:
