@@ -1,21 +1,35 @@
 """Commands on finished fits. Model files need no coordinator."""
 
+from __future__ import annotations
+
 import argparse
 import io
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fedglm.cli import options
+from fedglm.cli import effects, options
+
+if TYPE_CHECKING:
+    from fedglm.results.result import Result
 
 _MODEL_HELP = "a file that --save wrote"
+_FIT_HELP = f"{_MODEL_HELP}, or a job's id"
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("compare", help="test the larger of two nested fits")
-    parser.add_argument("fits", nargs=2, metavar="FIT", help=f"{_MODEL_HELP}, or a job's id")
+    parser.add_argument("fits", nargs=2, metavar="FIT", help=_FIT_HELP)
     options.add_directory(parser, required=False)
     options.add_json(parser)
     parser.set_defaults(run=compare)
+
+    parser = commands.add_parser("effects", help="tests of each term, contrasts and effect curves")
+    parser.add_argument("fit", metavar="FIT", help=_FIT_HELP)
+    options.add_directory(parser, required=False)
+    options.add_json(parser)
+    effects.add_options(parser)
+    parser.set_defaults(run=show_effects)
 
     parser = commands.add_parser("predict", help="apply a saved model to a local table")
     parser.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
@@ -29,28 +43,27 @@ def register(commands: options.Commands) -> None:
     parser = commands.add_parser("report", help="write the HTML report of a saved model")
     parser.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
     parser.add_argument("--out", type=Path, metavar="FILE.html", help="default: beside the model")
+    parser.add_argument("--tables", type=Path, metavar="FOLDER", help="write its tables as CSV too")
+    parser.add_argument(
+        "--crude",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="MODEL",
+        help="fits of one term each, to show beside the adjusted estimates",
+    )
+    effects.add_options(parser)
     parser.set_defaults(run=report)
 
 
 def compare(args: argparse.Namespace) -> None:
     from fedglm.cli.output import show_json
-    from fedglm.common.errors import FedglmError
     from fedglm.display.text import Grid, count, decimals, shorten
     from fedglm.inference.estimates import rank
-    from fedglm.results.result import Result, load
 
-    def find(name: str) -> Result:
-        if args.dir is None or Path(name).exists():
-            return load(name)
-        from fedglm.analyst.connection import connect
-
-        with connect(args.dir) as connection:
-            found = connection.result(name)
-        if not isinstance(found, Result):
-            raise FedglmError("unsupported", f"Job {name} is not a fit.")
-        return found
-
-    smaller, larger = sorted(map(find, args.fits), key=lambda result: rank(result.fit))
+    smaller, larger = sorted(
+        (_find(name, args) for name in args.fits), key=lambda result: rank(result.fit)
+    )
     test = larger.compare(smaller)
     if args.json:
         show_json(test._asdict())
@@ -64,6 +77,34 @@ def compare(args: argparse.Namespace) -> None:
         print("The fit is robust, so the test uses its sandwich covariance and not the deviances.")
     elif larger.fit.layout.model.weights:
         print("This takes the weights for counts or precisions. Sampling weights need --robust.")
+
+
+def show_effects(args: argparse.Namespace) -> None:
+    from fedglm.cli.output import say, show_json
+    from fedglm.display.text import Grid, figure, p_value
+    from fedglm.report.manuscript import contrasts_table
+    from fedglm.report.summary import cut_short
+
+    result = _find(args.fit, args)
+    contrasts, curves = effects.requested(result, args)
+    tests = {term: test for term, test in result.term_tests().items() if test}
+    if not result.converged:
+        say(f"This model did not converge. {cut_short(result.fit)}")
+    if args.json:
+        show_json(
+            {
+                "term_tests": [{"term": term} | test._asdict() for term, test in tests.items()],
+                "contrasts": [contrast._asdict() for contrast in contrasts],
+                "curves": [curve.to_dict() for curve in curves],
+            }
+        )
+        return
+    statistic = "Wald chi-squared" if result.scale is None else "Wald F"
+    rows = [[term, figure(t.statistic), str(t.df), p_value(t.p_value)] for term, t in tests.items()]
+    grids = [Grid(["Term", statistic, "df", "p"], rows), contrasts_table(result.fit, contrasts)]
+    grids += [contrasts_table(result.fit, curve.sampled(11)) for curve in curves]
+    nothing = "This fit has no term with a standard error, so there is nothing to test."
+    print("\n\n".join(str(grid) for grid in grids if grid.rows) or nothing)
 
 
 def predict(args: argparse.Namespace) -> None:
@@ -97,6 +138,22 @@ def report(args: argparse.Namespace) -> None:
 
     model = load(args.model)
     path = args.out or args.model.with_suffix(".html")
-    refuse_overwriting([args.model], path)
-    model.report(path)
+    refuse_overwriting([args.model, *args.crude], path)
+    contrasts, curves = effects.requested(model, args)
+    model.report(path, [*contrasts, *curves], [*map(load, args.crude)], args.tables)
     print(printable(str(path)))
+
+
+def _find(name: str, args: argparse.Namespace) -> Result:
+    from fedglm.common.errors import FedglmError
+    from fedglm.results.result import Result, load
+
+    if args.dir is None or Path(name).exists():
+        return load(name)
+    from fedglm.analyst.connection import connect
+
+    with connect(args.dir) as connection:
+        found = connection.result(name)
+    if not isinstance(found, Result):
+        raise FedglmError("unsupported", f"Job {name} is not a fit.")
+    return found

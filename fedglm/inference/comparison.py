@@ -35,7 +35,9 @@ def compare(one: FitResult, other: FitResult) -> JointTest:
     if smaller.robust or larger.robust:
         return _robust_test(smaller, larger)
     drop = max(smaller.deviance - larger.deviance, 0.0)
-    return joint_test(larger, drop / (larger.dispersion or 1), df, wald=False)
+    return joint_test(
+        larger, drop / (larger.dispersion or 1), df, larger.n - rank(larger), wald=False
+    )
 
 
 def _robust_test(smaller: FitResult, larger: FitResult) -> JointTest:
@@ -49,7 +51,7 @@ def _robust_test(smaller: FitResult, larger: FitResult) -> JointTest:
             "those that the larger one estimates. Drop aliased terms, or merge empty levels."
         )
     _, estimates, covariance = sampling(larger)
-    test = wald_test(larger, rows @ estimates, rows @ covariance @ rows.T)
+    test = wald_test(larger, rows @ estimates, rows @ covariance @ rows.T, larger.n - rank(larger))
     if test is None:
         raise _refusal(
             "Robust fits need a Wald test, but the covariance of the added terms is singular. "
@@ -64,13 +66,14 @@ def _check_likelihoods(one: FitResult, other: FitResult) -> None:
             raise _refusal("The test does not hold under a penalty. Fit both models without one.")
         if not (fit.converged and fit.HasField("deviance")):
             raise _refusal("Both fits must have converged, and have a deviance.")
-    theirs = _likelihood(other.layout)
-    for part, value in _likelihood(one.layout).items():
+    theirs = likelihood(other.layout)
+    for part, value in likelihood(one.layout).items():
         if value != theirs[part]:
             raise _refusal(f"The fits differ in their {part}, so their deviances do not compare.")
 
 
-def _likelihood(layout: Layout) -> dict[str, object]:
+def likelihood(layout: Layout) -> dict[str, object]:
+    """All that two fits must share for their deviances or their effects to compare."""
     model = layout.model
     return {
         "family": model.family,

@@ -23,26 +23,45 @@ class Estimate(NamedTuple):
     ci_high: float | None = None
 
 
+class Contrast(NamedTuple):
+    """A weighted sum of coefficients. The ratios are exp() of the estimate and of its interval."""
+
+    term: str
+    estimate: float
+    std_error: float | None
+    z: float | None
+    p_value: float | None
+    ci_low: float | None
+    ci_high: float | None
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+
+
+Effect = Estimate | Contrast
+
+
 def estimates(fit: FitResult, alpha: float = 0.05) -> list[Estimate]:
+    variances = iter(fit.covariance[:: rank(fit) + 1] if has_covariance(fit) else ())
+    rows, df = [], freedom(fit)
+    for each in fit.coefficients:
+        variance = next(variances, math.nan) if each.HasField("estimate") else math.nan
+        row = wald_estimate(each.term, optional(each, "estimate"), variance, df, alpha)
+        rows.append(row._replace(site=each.site or None))
+    return rows
+
+
+def wald_estimate(
+    term: str, estimate: float | None, variance: float, df: int | None, alpha: float = 0.05
+) -> Estimate:
     if not 0 < alpha < 1:
         raise ValueError("alpha must be between 0 and 1.")
-    size = rank(fit)
-    variances = iter(fit.covariance[:: size + 1] if has_covariance(fit) else ())
-    df = freedom(fit)
-    reach = _quantile(1 - alpha / 2, df)
-    rows = []
-    for coefficient in fit.coefficients:
-        term, site = coefficient.term, coefficient.site or None
-        estimate = optional(coefficient, "estimate")
-        variance = next(variances, math.nan) if coefficient.HasField("estimate") else math.nan
-        if estimate is None or not 0 < variance < math.inf:
-            rows.append(Estimate(term, site, estimate))
-            continue
-        error = math.sqrt(variance)
-        z = estimate / error
-        figures = error, z, _tails(z, df), estimate - reach * error, estimate + reach * error
-        rows.append(Estimate(term, site, estimate, *map(finite, figures)))
-    return rows
+    if estimate is None or not 0 < variance < math.inf:
+        return Estimate(term, None, estimate)
+    error = math.sqrt(variance)
+    z, reach = estimate / error, error * _quantile(1 - alpha / 2, df)
+    figures = error, z, _tails(z, df), estimate - reach, estimate + reach
+    return Estimate(term, None, estimate, *map(finite, figures))
 
 
 def rank(fit: FitResult) -> int:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.model.coding import CodedTerm, coded_terms, term_columns
+from fedglm.common.model.terms import label
 from fedglm.display.text import figure, p_value
-from fedglm.inference.estimates import freedom, has_covariance, rank
+from fedglm.inference.estimates import has_covariance
 from fedglm.protos.result_pb2 import FitResult
 
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix. Below it, rounding decides the statistic
@@ -50,19 +52,20 @@ def sampling(fit: FitResult) -> Sampling:
     )
 
 
-def joint_test(fit: FitResult, chi_squared: float, df: int, wald: bool) -> JointTest:
+def joint_test(fit: FitResult, chi_squared: float, df: int, df_resid: int, wald: bool) -> JointTest:
     """Refers the statistic to F if the fit estimated a dispersion."""
     from scipy.special import chdtrc, fdtrc
 
-    df_resid = fit.n - rank(fit)
-    if freedom(fit) is None:
+    if not fit.HasField("dispersion"):
         tail = float(chdtrc(df, chi_squared))
         return JointTest("wald" if wald else "chi2", chi_squared, tail, df, df_resid)
     tail = float(fdtrc(df, df_resid, chi_squared / df))
     return JointTest("wald_F" if wald else "F", chi_squared / df, tail, df, df_resid)
 
 
-def wald_test(fit: FitResult, values: Floats, covariance: Floats) -> JointTest | None:
+def wald_test(
+    fit: FitResult, values: Floats, covariance: Floats, df_resid: int
+) -> JointTest | None:
     """Tests that all of `values` are zero. None if their covariance is unknown or singular."""
     if not (len(values) and np.isfinite(covariance).all() and np.diag(covariance).min() > 0):
         return None
@@ -71,4 +74,19 @@ def wald_test(fit: FitResult, values: Floats, covariance: Floats) -> JointTest |
     if variances[0] < _LEAST_EIGENVALUE:
         return None
     chi_squared = float(np.sum((values / errors @ axes) ** 2 / variances))
-    return joint_test(fit, chi_squared, len(values), wald=True)
+    return joint_test(fit, chi_squared, len(values), df_resid, wald=True)
+
+
+def term_tests(fit: FitResult) -> dict[str, JointTest | None]:
+    """For each term of the formula, the test that all its coefficients are zero."""
+    places, estimates, covariance = sampling(fit)
+    tests = {}
+    for term in coded_terms(fit.layout):
+        own = [places[column] for column in term_columns(term) if column in places]
+        block = covariance[np.ix_(own, own)]
+        tests[term_name(term)] = wald_test(fit, estimates[own], block, fit.n - len(places))
+    return tests
+
+
+def term_name(term: CodedTerm) -> str:
+    return ":".join(label(coded.variable) for coded in term)

@@ -92,7 +92,8 @@ def _round(low: float, high: float, whole: bool) -> list[float]:
     """Up to seven round numbers from `low` to `high`."""
     rough = max((high - low) / 6, 1 if whole else 1e-300)
     decade = 10.0 ** math.floor(math.log10(rough))
-    step = next(digit * decade for digit in (1, 2, 5, 10) if digit * decade >= rough)
+    digits = (1, 2, 5, 10) if whole else (1, 2, 2.5, 5, 10)
+    step = next(digit * decade for digit in digits if digit * decade >= rough)
     return [i * step for i in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
 
 

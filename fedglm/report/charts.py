@@ -1,65 +1,16 @@
-"""The report's figures. Each is empty if the fit has nothing to show in it."""
+"""Figures on how well a model fits, and how it was found. Each is empty if it has no data."""
 
 import math
 from itertools import accumulate
 
-from fedglm.common.model.coding import INTERCEPT
 from fedglm.display.markup import Markup, tag
-from fedglm.display.text import shorten
-from fedglm.inference.estimates import Estimate, estimates, finite, ratio_name
+from fedglm.inference.estimates import finite
 from fedglm.protos.result_pb2 import FitResult, ScoreBin
 from fedglm.report import summary
-from fedglm.report.axes import Axis, Chart, picture
+from fedglm.report.axes import Axis, Chart
 
-MOST_FOREST_ROWS = 40
 CALIBRATION_GROUPS = 10
 NOTHING = Markup("")
-
-
-def forest(fit: FitResult) -> Markup:
-    rows = [row for row in estimates(fit) if row.term != INTERCEPT and row.estimate is not None]
-    if not rows:
-        return NOTHING
-    name = ratio_name(fit)
-    caption = "Dots are estimates, per unit of each column."
-    if any(row.ci_low is not None for row in rows):
-        caption += (
-            " Lines are 95% Wald intervals. A dot is hollow if its line meets the dashed one."
-        )
-    if len(rows) > MOST_FOREST_ROWS:
-        caption += f" These are the {MOST_FOREST_ROWS} strongest of {len(rows):,} terms."
-        strongest = sorted(rows, key=lambda row: -abs(row.z or row.estimate or 0))
-        kept = set(strongest[:MOST_FOREST_ROWS])
-        rows = [row for row in rows if row in kept]
-
-    scale = 1 / math.log(10) if name else 1
-    spans = [[scale * value for value in _span(row)] for row in rows]
-    # One vague term should not squash the rest, so its interval may run off the plot.
-    reach = 3 * max(abs(middle) for _, middle, _ in spans) or 1
-    ends = [0, *(min(max(value, -reach), reach) for span in spans for value in span)]
-    axis = Axis.around((name or "estimate").capitalize(), ends, bool(name))
-
-    left, right, pitch = 250, 760, 24
-    bottom = pitch * len(rows) + 6
-    marks = []
-    for value, words in axis.ticks():
-        x = axis.place(value, left, right)
-        marks.append(tag("line", x1=x, x2=x, y1=0, y2=bottom, class_="grid"))
-        marks.append(tag("text", words, x=x, y=bottom + 15, text_anchor="middle"))
-    x = axis.place(0, left, right)
-    marks.append(tag("line", x1=x, x2=x, y1=0, y2=bottom, class_="guide"))
-    marks.append(tag("text", axis.title, x=(left + right) / 2, y=bottom + 34, class_="title"))
-    for index, (row, span) in enumerate(zip(rows, spans, strict=True)):
-        y = pitch * index + 15
-        low, middle, high = (axis.place(value, left, right) for value in span)
-        filled = span[0] > 0 or span[2] < 0
-        marks += [
-            tag("text", shorten(row.term, 34), tag("title", row.term), x=0, y=y + 4, class_="term"),
-            tag("line", x1=low, x2=high, y1=y, y2=y, class_="curve"),
-            tag("circle", cx=middle, cy=y, r=4.2, class_="dot" if filled else "dot hollow"),
-            tag("text", _words(row, bool(name)), x=1000, y=y + 4, class_="term value"),
-        ]
-    return _figure("Effects", picture("Forest plot", 1000, bottom + 42, marks), caption)
 
 
 def roc(fit: FitResult) -> Markup:
@@ -77,7 +28,7 @@ def roc(fit: FitResult) -> Markup:
         chart.path(points, "curve"),
     )
     auc = f"AUC {fit.validation.auc:.3f}. " if fit.validation.HasField("auc") else ""
-    return _figure("ROC", drawing, f"{auc}From {len(bins):,} bins of the rows that were fitted.")
+    return figure("ROC", drawing, f"{auc}From {len(bins):,} bins of the rows that were fitted.")
 
 
 def calibration(fit: FitResult) -> Markup:
@@ -103,7 +54,7 @@ def calibration(fit: FitResult) -> Markup:
         chart.dots(points),
     )
     caption = f"{len(points)} groups by predicted risk. On the diagonal, predictions are borne out."
-    return _figure("Calibration", drawing, caption)
+    return figure("Calibration", drawing, caption)
 
 
 def convergence(fit: FitResult) -> Markup:
@@ -118,7 +69,7 @@ def convergence(fit: FitResult) -> Markup:
     dots = chart.dots(points if len(points) <= 40 else [])
     drawing = chart.draw("Convergence", chart.path(points, "curve"), dots)
     caption = "The solver's measure of its distance from the pooled answer, by round."
-    return _figure("Convergence", drawing, caption)
+    return figure("Convergence", drawing, caption)
 
 
 def cross_validation(fit: FitResult) -> Markup:
@@ -142,7 +93,7 @@ def cross_validation(fit: FitResult) -> Markup:
         chart.dots(chosen, "dot chosen", 5),
     )
     caption = "Bars are one standard error across folds. The large dot is the chosen penalty."
-    return _figure("Cross-validation", drawing, caption)
+    return figure("Cross-validation", drawing, caption)
 
 
 def _bins(fit: FitResult) -> list[ScoreBin]:
@@ -150,17 +101,5 @@ def _bins(fit: FitResult) -> list[ScoreBin]:
     return [b for b in bins if b.total > 0 and finite(b.total + b.events + b.predicted) is not None]
 
 
-def _span(row: Estimate) -> tuple[float, float, float]:
-    middle = row.estimate or 0.0
-    if row.ci_low is None or row.ci_high is None:
-        return middle, middle, middle
-    return row.ci_low, middle, row.ci_high
-
-
-def _words(row: Estimate, as_ratio: bool) -> str:
-    middle, interval = summary.effect(row, as_ratio)
-    return f"{middle} ({interval})" if interval else middle
-
-
-def _figure(title: str, drawing: Markup, caption: str) -> Markup:
+def figure(title: str, drawing: Markup, caption: str) -> Markup:
     return tag("figure", tag("h2", title), drawing, tag("figcaption", caption))

@@ -5,9 +5,10 @@ import textwrap
 
 from fedglm.common.model.terms import label
 from fedglm.display import text
+from fedglm.display.markup import paragraphs, table, tag
 from fedglm.display.text import Grid, counted, decimals, figure
 from fedglm.formula.parser import write_formula
-from fedglm.inference.estimates import Estimate, aliased, estimates, optional, ratio, ratio_name
+from fedglm.inference.estimates import Effect, aliased, estimates, optional, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
 
 LONGEST_SHOWN_FORMULA = 400
@@ -15,19 +16,40 @@ SPLITS = {"horizontal": "different people", "vertical": "different columns of th
 
 
 def as_text(fit: FitResult) -> str:
-    warning = [] if fit.converged else [_wrap(f"NOT CONVERGED. {cut_short(fit)}")]
+    alarm = [] if fit.converged else [_wrap(f"NOT CONVERGED. {cut_short(fit)}")]
     heading = [title(fit), formula(fit), origin(fit)]
     parts = [
-        *warning,
+        *alarm,
         "\n".join(map(_wrap, heading)),
         coefficients(fit),
         "   ".join(f"{name} {value}" for name, value in figures(fit)),
         linkage(fit),
         tuning(fit),
         "\n".join(map(_wrap, [*notes(fit), effort(fit)])),
-        *warning,
+        *alarm,
     ]
     return "\n\n".join(str(part) for part in parts if part)
+
+
+def as_html(fit: FitResult) -> str:
+    """For a notebook, which brings its own styles."""
+    return tag(
+        "div",
+        tag("p", tag("strong", title(fit))),
+        warning(fit),
+        tag("p", origin(fit)),
+        table(coefficients(fit)),
+        tag("p", ", ".join(f"{name} {value}" for name, value in figures(fit))),
+        *(table(grid) for grid in (linkage(fit), tuning(fit)) if grid),
+        paragraphs([*notes(fit), effort(fit)]),
+        class_="tex2jax_ignore mathjax_ignore",  # or a notebook reads $...$ in a name as TeX
+    )
+
+
+def warning(fit: FitResult) -> str:
+    if fit.converged:
+        return ""
+    return tag("p", tag("strong", "Not converged. "), cut_short(fit), class_="warning")
 
 
 def title(fit: FitResult) -> str:
@@ -80,11 +102,11 @@ def coefficients(fit: FitResult) -> Grid:
     return Grid(list(kept), list(zip(*kept.values(), strict=True)), 1 + ("Site" in kept))
 
 
-def effect(row: Estimate, as_ratio: bool) -> tuple[str, str]:
+def effect(row: Effect, as_ratio: bool) -> tuple[str, str]:
     """The estimate and its interval. A ratio near 1 gets the digits that tell it from 1."""
     if row.estimate is None:
         return "", ""
-    size = max(abs(row.estimate), row.std_error or 0)
+    size = max(abs(row.estimate), 2 * (row.std_error or 0))
     digits = min(max(2 - math.floor(math.log10(size)), 3), 9) if as_ratio and size else 3
     middle, low, high = (
         figure(ratio(value) if as_ratio else value, digits) or "inf"
@@ -124,7 +146,9 @@ def tuning(fit: FitResult) -> Grid | None:
         for candidate in fit.tuning
     ]
     return (
-        Grid(["Penalty", "Held-out deviance per row", "Std. error", ""], rows, 0) if rows else None
+        Grid(["Penalty", "Held-out deviance per row", "Std. error", "Choice"], rows, 0)
+        if rows
+        else None
     )
 
 

@@ -35,10 +35,11 @@ class Page(HTMLParser):
 
 
 def bare(estimates, variances=()):
+    terms = [{"variables": [{"column": f"x{i}"}]} for i in range(len(estimates))]
     return result_pb2.FitResult(
         converged=True,
         n=5000,
-        layout={"model": {"family": "binomial", "outcome": {"column": "y"}}},
+        layout={"model": {"family": "binomial", "outcome": {"column": "y"}, "terms": terms}},
         coefficients=[{"term": f"x{i}", "estimate": value} for i, value in enumerate(estimates)],
         covariance=np.diag(variances).ravel(),
     )
@@ -49,7 +50,7 @@ def test_the_report_stands_alone(fitted):
     parsed = Page(html)
     assert parsed.pictures == ["Forest plot", "ROC curve", "Calibration", "Convergence"]
     assert not parsed.tags & {"script", "link", "img", "iframe"}
-    assert not re.search(r"https?:|url\(|@import|href|src=", html)
+    assert not re.search(r"https?:|url\(|@import|href=(?!.data:text/csv;base64,)|src=", html)
     assert all(site in parsed.text for site in ("north", "east", "south"))
 
 
@@ -85,6 +86,7 @@ def test_all_that_a_site_sends_is_put_in_words(analyst, study, options, words):
 def test_names_from_data_stay_text():
     fit = bare([0.5], [0.1])
     fit.coefficients[0].term = fit.coefficients[0].site = AWKWARD
+    fit.layout.model.terms[0].variables[0].column = fit.study = AWKWARD
     fit.layout.event = fit.layout.model.outcome.column = fit.method = fit.job_id = AWKWARD
     fit.sites.add(site=AWKWARD, matched=10)
     fit.traffic.add(party=AWKWARD, kind=AWKWARD, messages=1, bytes=1)
@@ -112,4 +114,4 @@ def test_any_coefficients_can_be_drawn(estimates, variances):
     html = page(Result(bare(estimates, variances)))
     assert Page(html).pictures == ["Forest plot"]
     assert not re.search(r'="-?(nan|inf)', html)
-    assert f"x{len(estimates) - 1}<" in html and len(html) < 400_000
+    assert f"x{len(estimates) - 1}<" in html and len(html) < 800_000

@@ -1,0 +1,63 @@
+"""The options that ask for contrasts and curves, which `effects` and `report` share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fedglm.inference.contrasts import Curve
+    from fedglm.inference.estimates import Contrast
+    from fedglm.results.result import Result
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("effects (each option may be repeated)")
+    for name, metavar, example in [
+        ("--contrast", "'COLUMN=A vs B'", "'age=70 vs 50'. A further sex=male holds that column"),
+        ("--combine", "TERM=WEIGHT", "age=10 'sex[T.male]=1', a weighted sum of coefficients"),
+        ("--curve", "'COLUMN=A to B vs C'", "'age=30 to 80 vs 50', and any columns to hold"),
+    ]:
+        group.add_argument(
+            name, nargs="+", action="append", default=[], metavar=metavar, help=f"such as {example}"
+        )
+    parser.set_defaults(usage_error=parser.error)
+
+
+def requested(result: Result, args: argparse.Namespace) -> tuple[list[Contrast], list[Curve]]:
+    def assignments(words: list[str], last_sign: bool = False) -> dict[str, str]:
+        parts = [word.rpartition("=") if last_sign else word.partition("=") for word in words]
+        found = {name.strip(): value.strip() for name, _, value in parts}
+        if len(found) < len(words) or not all(found) or not all(found.values()):
+            args.usage_error(f"expected NAME=VALUE with each name once, but found {words}")
+        return found
+
+    def number(text: str) -> float:
+        try:
+            return float(text)
+        except ValueError:
+            raise SystemExit(args.usage_error(f"{text!r} is not a number")) from None
+
+    contrasts, curves = [], []
+    for words in args.contrast:
+        sides = {name: value.split(" vs ", 1) for name, value in assignments(words).items()}
+        values, versus = (
+            {k: v[side].strip() for k, v in sides.items() if v[1:]} for side in (0, 1)
+        )
+        if not values:
+            args.usage_error("a contrast needs two values of a column, as in 'age=70 vs 50'")
+        at = {name: given[0] for name, given in sides.items() if name not in values}
+        contrasts.append(result.contrast(values, versus, at))
+    for words in args.combine:
+        weights = assignments(words, last_sign=True)  # a band's name may hold "="
+        contrasts.append(result.combination({term: number(weights[term]) for term in weights}))
+    for first, *others in args.curve:
+        parts = re.fullmatch(r"([^=]+?)(?:=\s*(\S+) to (\S+))?(?: vs (\S+))?\s*", first)
+        if parts is None:
+            raise SystemExit(args.usage_error("write a curve as 'age=30 to 80 vs 50'"))
+        column, low, high, reference = parts.groups()
+        between = (number(low), number(high)) if low else None
+        against = number(reference) if reference else None
+        curves.append(result.curve(column, between, against, assignments(others)))
+    return contrasts, curves

@@ -1,0 +1,197 @@
+"""Linear combinations of coefficients, and the differences between people that they measure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.coding import band_names, coded_terms
+from fedglm.common.model.terms import label
+from fedglm.common.names import Names, level_text, listed
+from fedglm.inference import profiles
+from fedglm.inference.estimates import Contrast, freedom, ratio, ratio_name, wald_estimate
+from fedglm.inference.profiles import Value
+from fedglm.inference.wald import sampling
+from fedglm.protos.model_pb2 import Layout, Variable
+from fedglm.protos.result_pb2 import FitResult
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CURVE_POINTS = 101
+_CANCELLATION = 1e-12  # a variance this small beside its summands has under four true digits
+
+Profile = Mapping[str, Value]
+
+
+class Curve(NamedTuple):
+    """The effect of each of a column's `values` against `versus`, with other columns `at`."""
+
+    column: str
+    versus: float
+    at: Profile
+    values: list[float]
+    effects: list[Contrast]
+
+    def sampled(self, count: int) -> list[Contrast]:
+        """The effects at `count` evenly spaced values, for a short table."""
+        wanted = np.linspace(self.values[0], self.values[-1], count)
+        nearest = [np.abs(np.subtract(self.values, float(level_text(v)))).argmin() for v in wanted]
+        return [self.effects[index] for index in nearest]
+
+    def to_dict(self) -> dict[str, Any]:
+        points = [
+            {"value": value} | {key: getattr(effect, key) for key in Contrast._fields[1:]}
+            for value, effect in zip(self.values, self.effects, strict=True)
+        ]
+        return {"column": self.column, "versus": self.versus, "at": {**self.at}, "points": points}
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self.to_dict()["points"], dtype=float).set_index("value")
+
+
+def combination(fit: FitResult, weights: Mapping[str, float]) -> Contrast:
+    names = Names(each.term for each in fit.coefficients)
+    found = _spelt(weights, names, "coefficient")
+    if not (found and all(map(math.isfinite, found.values()))):
+        raise _refusal("Give one coefficient or more, each with a finite weight.")
+    name = " + ".join(f"{weight:g} * {term}" for term, weight in found.items())
+    return _combine(fit, [name], {term: np.array([found[term]]) for term in found})[0]
+
+
+def contrast(fit: FitResult, values: Profile, versus: Profile, at: Profile) -> Contrast:
+    values, versus, at = (_columns(fit.layout, profile) for profile in (values, versus, at))
+    if not values or values.keys() != versus.keys():
+        raise _refusal("Both sides of a contrast must give values to the same columns.")
+    name = ", ".join(
+        f"{key} {level_text(values[key])} vs {level_text(versus[key])}" for key in values
+    )
+    people = {column: [values[column], versus[column]] for column in values}
+    return _combine(fit, [name + held(at)], _differences(fit.layout, people, at))[0]
+
+
+def curve(
+    fit: FitResult,
+    column: str,
+    between: tuple[float, float] | None,
+    versus: float | None,
+    at: Profile,
+) -> Curve:
+    (column,), at = _columns(fit.layout, {column: 0}), _columns(fit.layout, at)
+    variables = profiles.by_input(coded_terms(fit.layout))[column]
+    if any(profiles.accepted_levels(fit.layout, variable) for variable in variables):
+        raise _refusal(f"{column!r} is a factor, so it has no curve. Use a contrast.")
+    cuts = sorted({edge for variable in variables for edge in variable.cuts})
+    if between is None and not cuts:
+        raise _refusal(f"Give the range of {column!r} that the curve should cover.")
+    low, high = _around(cuts) if between is None else between
+    if not (low < high and math.isfinite(high - low)):
+        raise _refusal("A curve's range must go from a lower number to a higher one.")
+    if versus is None:
+        versus = _in_reference_band(fit.layout, variables, low)
+    # A point on each side of a cut keeps its step upright.
+    steps = [*cuts, *np.nextafter(cuts, -math.inf).tolist(), versus]
+    grid = (float(level_text(value)) for value in np.linspace(low, high, CURVE_POINTS).tolist())
+    values = sorted({*grid, *(step for step in steps if low <= step <= high)})
+    weights = _differences(fit.layout, {column: [*values, versus]}, at)
+    names = [f"{column} {level_text(value)} vs {level_text(versus)}{held(at)}" for value in values]
+    return Curve(column, versus, at, values, _combine(fit, names, weights))
+
+
+def default_curves(fit: FitResult) -> list[Curve]:
+    """Those that need nothing from the user: the model gives the range, and nothing interacts."""
+    curves = []
+    for column, variables in profiles.by_input(coded_terms(fit.layout)).items():
+        if any(variable.cuts for variable in variables):
+            try:
+                curves.append(curve(fit, column, None, None, {}))
+            except FedglmError:
+                continue  # asked for by name, the curve says what it needs
+    return curves
+
+
+def held(at: Profile) -> str:
+    return "".join(f", at {column} {level_text(value)}" for column, value in at.items())
+
+
+def _around(cuts: list[float]) -> tuple[float, float]:
+    """The open bands at each end are drawn as wide as the average closed one."""
+    width = (cuts[-1] - cuts[0]) / (len(cuts) - 1) if len(cuts) > 1 else abs(cuts[0]) / 4 or 1
+    return max(cuts[0] - width, cuts[0] / 2 if cuts[0] > 0 else -math.inf), cuts[-1] + width
+
+
+def _in_reference_band(layout: Layout, variables: list[Variable], low: float) -> float:
+    """The lower edge of a cut's reference band, or else the low end of the range."""
+    for variable in variables:
+        if variable.cuts:
+            edges = [low if low < variable.cuts[0] else _around([*variable.cuts])[0]]
+            band = band_names(variable).index(layout.levels[label(variable)].names[0])
+            return [*edges, *variable.cuts][band]
+    return low
+
+
+def _differences(
+    layout: Layout, varied: Mapping[str, Sequence[Value]], at: Profile
+) -> dict[str, Floats]:
+    """Each design column, for each person less the last. Terms that do not vary cancel."""
+    if both := varied.keys() & at.keys():
+        raise _refusal(f"{listed(sorted(both))} cannot both vary and be held at one value.")
+    terms = [t for t in coded_terms(layout) if varied.keys() & profiles.term_inputs(t)]
+    if open_columns := [c for c in profiles.by_input(terms) if c not in varied and c not in at]:
+        raise _refusal(
+            f"The effect of {listed(varied)} depends on {listed(open_columns)} in this model. "
+            "Say at which value to hold each."
+        )
+    count = len(next(iter(varied.values())))
+    people = {**varied, **{column: [value] * count for column, value in at.items()}}
+    columns = profiles.design_columns(layout, terms, people, count)
+    return {name: x[:-1] - x[-1] for name, x in columns.items() if np.ptp(x)}
+
+
+def _combine(fit: FitResult, names: list[str], weights: Mapping[str, Floats]) -> list[Contrast]:
+    """One contrast for each name. `weights` has each coefficient's weight in each of them."""
+    places, estimates, covariance = sampling(fit)
+    if unknown := [term for term in weights if term not in places]:
+        raise _refusal(f"This needs {listed(unknown)}, which the fit could not estimate.")
+    used = [places[term] for term in weights]
+    rows = np.reshape([*weights.values()], (len(used), len(names))).T
+    covariance = covariance[np.ix_(used, used)]
+    variances = np.sum(rows @ covariance * rows, axis=1)
+    if np.any(variances < _CANCELLATION * np.sum(abs(rows) @ abs(covariance) * abs(rows), axis=1)):
+        raise _refusal("Rounding would decide the standard error. Centre the columns and refit.")
+    contrasts, df, has_ratio = [], freedom(fit), bool(ratio_name(fit))
+    for name, estimate, variance in zip(names, rows @ estimates[used], variances, strict=True):
+        row = wald_estimate(name, float(estimate), float(variance), df)
+        if variance == 0:  # a person against themselves
+            row = row._replace(std_error=0.0, ci_low=row.estimate, ci_high=row.estimate)
+        ratios = (ratio(v) if has_ratio else None for v in (row.estimate, row.ci_low, row.ci_high))
+        contrasts.append(Contrast._make([name, *row[2:], *ratios]))
+    return contrasts
+
+
+def _columns(layout: Layout, profile: Profile) -> dict[str, Value]:
+    return _spelt(profile, Names(profiles.by_input(coded_terms(layout))), "predictor")
+
+
+def _spelt(given: Mapping[str, Any], names: Names, kind: str) -> dict[str, Any]:
+    """`given`, with its keys as the model spells them."""
+    found = {}
+    for key, value in given.items():
+        name = names.find(key)
+        if name is None:
+            raise _refusal(f"The model has no {kind} {key!r}.{names.hint(key)}")
+        if name in found:
+            raise _refusal(f"{name!r} is given twice.")
+        found[name] = value
+    return found
+
+
+def _refusal(message: str) -> FedglmError:
+    return FedglmError("bad_settings", message)

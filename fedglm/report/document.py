@@ -1,0 +1,66 @@
+"""The frame of any report: one page with no scripts, which asks nothing of the network."""
+
+import base64
+import codecs
+import io
+import re
+from collections.abc import Sequence
+from datetime import date
+from importlib.resources import files
+from typing import NamedTuple
+
+from fedglm.display.markup import Markup, paragraphs, table, tag
+from fedglm.display.text import Grid
+
+_HEAD = Markup(
+    '<meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+
+
+class Exhibit(NamedTuple):
+    """A titled table, which the page shows and a CSV file holds."""
+
+    title: str
+    grid: Grid
+    notes: Sequence[str] = ()
+    exact: Grid | None = None  # for the CSV file, if `grid` rounds figures that users compute with
+
+    @property
+    def file_name(self) -> str:
+        return re.sub(r"\W+", "-", self.title.lower())[:60].strip("-") + ".csv"
+
+    def csv(self) -> bytes:
+        import polars as pl
+
+        from fedglm.common.tables.export import write_csv
+
+        grid, content = self.exact or self.grid, io.BytesIO()
+        content.write(codecs.BOM_UTF8)  # without it, Excel does not read the file as UTF-8
+        rows = [[cell or None for cell in row] for row in grid.rows]
+        write_csv(pl.DataFrame(rows, dict.fromkeys(grid.header, pl.String), orient="row"), content)
+        return content.getvalue()
+
+    def heading(self) -> Markup:
+        """The title, with a link that has the CSV file inside it."""
+        address = f"data:text/csv;base64,{base64.b64encode(self.csv()).decode()}"
+        link = tag("a", "CSV", href=address, download=self.file_name)
+        return tag("div", tag("h2", self.title), link, class_="heading")
+
+    def section(self) -> Markup:
+        return tag(
+            "section", self.heading(), table(self.grid), paragraphs(self.notes, class_="note")
+        )
+
+
+def document(title: str, study: str, introduction: Markup, *parts: str) -> str:
+    from importlib.metadata import version
+
+    style = Markup(files("fedglm.report").joinpath("report.css").read_text(encoding="utf-8"))
+    written = f"Written on {date.today()} by fedglm {version('fedglm')}."
+    source = tag("p", f"Study: {study}. {written}" if study else written)
+    main = tag("main", tag("header", tag("h1", title), source, introduction), *parts)
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"

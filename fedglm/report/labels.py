@@ -1,0 +1,42 @@
+"""What a report calls a model's variables and levels, in place of the formula's names."""
+
+import itertools
+from typing import NamedTuple
+
+from fedglm.common.model.coding import Coded, CodedTerm
+from fedglm.common.model.terms import label
+from fedglm.inference.profiles import SITE, inputs
+from fedglm.protos.result_pb2 import FitResult
+
+
+class Label(NamedTuple):
+    name: str
+    unit: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+
+def column_label(fit: FitResult, column: str) -> Label:
+    """Every name and unit of a column in a report comes from here."""
+    return Label("site" if column == SITE else column.replace("_", " ").strip() or column)
+
+
+def term_label(fit: FitResult, term: CodedTerm) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(_variable_label(fit, coded) for coded in term)
+
+
+def level_labels(term: CodedTerm) -> list[str]:
+    """One for each of the term's columns, in their order."""
+    levels = [coded.levels[coded.first :] for coded in term if coded.levels is not None]
+    slope = ["per unit"] if len(levels) < len(term) else []
+    return [", ".join([*reversed(each), *slope]) for each in itertools.product(*reversed(levels))]
+
+
+def _variable_label(fit: FitResult, coded: Coded) -> str:
+    written, column = label(coded.variable), inputs(coded.variable)[0]
+    if coded.levels is not None or written == column:
+        return str(column_label(fit, column))
+    if written.startswith("I("):
+        written = "^".join(written[2:-1].rsplit("**", 1))
+    return column_label(fit, column).name.join(written.rsplit(column, 1))
