@@ -1,7 +1,7 @@
 """The `fedglm` command.
 
-Each module here has `register(commands)`, and gives each of its parsers a `run(args)` that returns
-an exit status or None. Modules import what a command needs only when it runs, so help is instant.
+Each module of commands has `register(commands)`. Numpy, polars and gRPC are imported only by a
+command that runs and needs them, so help is instant.
 """
 
 import argparse
@@ -10,6 +10,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+
+from fedglm.cli.output import show_error
+from fedglm.common.errors import FedglmError
 
 INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
@@ -47,9 +50,6 @@ def _run(argv: Sequence[str] | None) -> int:
     if not hasattr(args, "run"):
         parser.print_help(sys.stderr)
         return 2
-    from fedglm.cli.output import show_error
-    from fedglm.common.errors import FedglmError
-
     try:
         return args.run(args) or 0
     except FedglmError as error:
@@ -82,5 +82,6 @@ def build_parser() -> argparse.ArgumentParser:
     for entry in listing:
         command = commands.choices[entry.dest]
         command.description = command.description or entry.help
+        command.set_defaults(usage_error=command.error)
     parser.epilog = "\n\n".join([*sections, "`fedglm COMMAND --help` gives a command's options."])
     return parser

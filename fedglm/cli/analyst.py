@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedglm.cli import options
+from fedglm.cli.output import (
+    progress_line,
+    refuse_overwriting,
+    say,
+    show_answer,
+    show_json,
+    show_result,
+)
+from fedglm.common.errors import FedglmError
+from fedglm.display.notes import pointing_into
+from fedglm.display.text import Grid, joined, printable, shorten
 
 if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection
@@ -16,11 +26,9 @@ _JOB_HELP = "a job's id, or its first few characters"
 
 
 def register(commands: options.Commands) -> None:
-    def add(
-        name: str, run: Callable[[argparse.Namespace], int | None], purpose: str
-    ) -> argparse.ArgumentParser:
+    def add(name: str, run: options.Handler, purpose: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=purpose)
-        parser.set_defaults(run=run, usage_error=parser.error)
+        parser.set_defaults(run=run)
         options.add_directory(parser, required=run is not describe)
         return parser
 
@@ -63,9 +71,6 @@ def register(commands: options.Commands) -> None:
 
 
 def studies(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
-    from fedglm.display.text import Grid, joined
-
     with _connect(args) as connection:
         found = connection.studies()
     rows = [
@@ -81,8 +86,6 @@ def studies(args: argparse.Namespace) -> None:
 
 
 def describe(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import progress_line, show_answer
-
     is_study = args.dir is not None and len(args.names) == 1 and not Path(args.names[0]).is_file()
     if is_study and any([args.id, args.rules, args.encoding, args.decimal, args.sheet]):
         args.usage_error("--id, --rules and the reading options apply only to local files")
@@ -102,9 +105,6 @@ def describe(args: argparse.Namespace) -> None:
 
 
 def fit(args: argparse.Namespace) -> int:
-    from fedglm.cli.output import refuse_overwriting, show_json
-    from fedglm.display.notes import pointing_into
-
     if args.topology:
         args.usage_error("--topology applies only to peers, which fit without a coordinator")
     if args.detach and (args.save or args.report):
@@ -124,9 +124,6 @@ def fit(args: argparse.Namespace) -> int:
 
 
 def jobs(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
-    from fedglm.display.text import Grid, shorten
-
     with _connect(args) as connection:
         found = connection.jobs()
     rows = [
@@ -149,16 +146,12 @@ def jobs(args: argparse.Namespace) -> None:
 
 
 def watch(args: argparse.Namespace) -> int:
-    from fedglm.cli.output import refuse_overwriting
-
     refuse_overwriting([], args.save, args.report)
     with _connect(args) as connection:
         return _follow(connection, args.job, args)
 
 
 def result(args: argparse.Namespace) -> int:
-    from fedglm.common.errors import FedglmError
-
     with _connect(args) as connection:
         job = connection.job(args.job)
     if job.finished is None:
@@ -171,9 +164,6 @@ def result(args: argparse.Namespace) -> int:
 
 
 def cancel(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
-    from fedglm.display.text import printable
-
     with _connect(args) as connection:
         job = connection.cancel(args.job)
     if args.json:
@@ -184,8 +174,6 @@ def cancel(args: argparse.Namespace) -> None:
 
 
 def score(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import progress_line, show_answer
-
     with _connect(args) as connection, progress_line() as progress:
         sent = connection.score(
             args.study, args.job, args.to, timeout=args.timeout, progress=progress
@@ -200,18 +188,17 @@ def _connect(args: argparse.Namespace) -> Connection:
 
 
 def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> int:
-    from fedglm.cli import output
     from fedglm.results.result import Result
 
     try:
-        with output.progress_line() as progress:
+        with progress_line() as progress:
             answer = connection.result(job_id, progress)
     except KeyboardInterrupt:
-        output.say(f"The job goes on. Use `fedglm watch {job_id}` or `fedglm cancel {job_id}`.")
+        say(f"The job goes on. Use `fedglm watch {job_id}` or `fedglm cancel {job_id}`.")
         raise
     if isinstance(answer, Result):
-        return output.show_result(answer, args)
+        return show_result(answer, args)
     if args.save or args.report:
         args.usage_error("--save and --report apply only to a fit")
-    output.show_answer(answer, args)
+    show_answer(answer, args)
     return 0

@@ -90,13 +90,13 @@ def summarise(entries: Iterable[Entry]) -> Summary:
         summary.entries += 1
         summary.last_hash = entry["hash"]
         if entry["event"] in ("policy", "withdrawn"):
-            # The agent records what it finds, which repeats what a command has recorded.
+            # A command logs a change of policy, and the agent logs it again on seeing it. Show one.
             if in_force.get(entry["study"]) != entry.get("policy"):
                 summary.policy.append(entry)
             in_force[entry["study"]] = entry.get("policy")
             continue
         if entry["event"] == "request":
-            # Not by id alone, or a request could hide under an earlier one's.
+            # Grouped by all four, or a request that reused an earlier id would not be shown.
             job, study, analyst, task = (entry[key] for key in ("job", "study", "analyst", "task"))
             record = JobRecord(job, entry["time"], study, analyst, task)
             by_attempt[entry["attempt"]] = jobs.setdefault((job, study, analyst, str(task)), record)

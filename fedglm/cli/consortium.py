@@ -5,47 +5,45 @@ import time
 from pathlib import Path
 
 from fedglm.cli import options
+from fedglm.cli.output import show_json
+from fedglm.common.errors import FedglmError
+from fedglm.display.text import Grid, printable
 
 _LONGEST_INVITATION = 90  # days
 
 
 def register(commands: options.Commands) -> None:
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        parser = commands.add_parser(name, help=summary)
+    def command(run: options.Handler, summary: str) -> argparse.ArgumentParser:
+        parser = commands.add_parser(run.__name__, help=summary)
+        parser.set_defaults(run=run)
         options.add_directory(parser)
         return parser
 
-    parser = command("init", "make a new consortium's authority and coordinator")
+    parser = command(init, "make a new consortium's authority and coordinator")
     parser.add_argument("--address", required=True, metavar="HOST:PORT", help="what members dial")
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: that port, on any address")
-    parser.set_defaults(run=init)
 
-    command("coordinator", "run the coordinator").set_defaults(run=coordinator)
+    command(coordinator, "run the coordinator")
 
-    parser = command("invite", "write a one-time invitation for a site or an analyst")
+    parser = command(invite, "write a one-time invitation for a site or an analyst")
     parser.add_argument("name", metavar="NAME")
     parser.add_argument("--analyst", action="store_true", help="an analyst, not a site")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE")
     parser.add_argument("--days", type=_days, default=7, help="until it expires (default: 7)")
-    parser.set_defaults(run=invite)
 
-    parser = command("join", "enrol as a site or an analyst, with a key that never leaves D")
+    parser = command(join, "enrol as a site or an analyst, with a key that never leaves D")
     parser.add_argument("file", type=Path, metavar="FILE", help="the invitation")
     parser.add_argument("--proxy", metavar="URL", help="an HTTP CONNECT proxy, to use and store")
     parser.add_argument("--new-key", action="store_true", help="replace the key that D holds")
-    parser.set_defaults(run=join)
 
-    parser = command("members", "list members, their fingerprints and open invitations")
+    parser = command(members, "list members, their fingerprints and open invitations")
     options.add_json(parser)
-    parser.set_defaults(run=members)
 
-    parser = command("revoke", "shut out a member at once, or cancel an invitation")
+    parser = command(revoke, "shut out a member at once, or cancel an invitation")
     parser.add_argument("name", metavar="NAME")
-    parser.set_defaults(run=revoke)
 
-    parser = command("backup", "copy the coordinator's state, also while it runs")
+    parser = command(backup, "copy the coordinator's state, also while it runs")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new directory")
-    parser.set_defaults(run=backup)
 
 
 def init(args: argparse.Namespace) -> None:
@@ -72,7 +70,6 @@ def invite(args: argparse.Namespace) -> None:
     import msgspec
     import tomli_w
 
-    from fedglm.common.errors import FedglmError
     from fedglm.common.files import write_private
     from fedglm.coordinator.storage.state import State
 
@@ -91,7 +88,6 @@ def invite(args: argparse.Namespace) -> None:
 
 def join(args: argparse.Namespace) -> None:
     from fedglm.common.service import membership
-    from fedglm.display.text import printable
 
     identity = membership.join(args.dir, args.file, args.proxy, args.new_key).identity
     print(printable(f"Joined as the {identity.role} '{identity.name}'. Your key's fingerprint:"))
@@ -100,11 +96,9 @@ def join(args: argparse.Namespace) -> None:
 
 
 def members(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
     from fedglm.common.service.credentials import format_time
     from fedglm.common.service.daemon import is_running
     from fedglm.coordinator.storage.state import State
-    from fedglm.display.text import Grid
 
     rows = []
     with State(args.dir) as state:

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedglm.cli import options
+from fedglm.cli.output import progress_line
+from fedglm.common.errors import FedglmError
+from fedglm.display.text import Grid, figure
 
 
 class Scene(NamedTuple):
@@ -24,15 +27,13 @@ LARGEST_DIFFERENCE = 1e-4
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("demo", help="fit generated data, beside the pooled answer")
+    parser.set_defaults(run=run)
     parser.add_argument(
         "--data", type=Path, metavar="FOLDER", help="only write the tables, to try other commands"
     )
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedglm.cli.output import progress_line
-    from fedglm.display.text import Grid, figure
     from fedglm.local import example
     from fedglm.local.simulation import simulate
     from fedglm.report import summary
@@ -73,8 +74,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _write(contents: dict[Path, str]) -> None:
-    from fedglm.common.errors import FedglmError
-
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content.encode():
             raise FedglmError("bad_settings", f"{path} exists already. Choose another folder.")

@@ -22,7 +22,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             name, nargs="+", action="append", default=[], metavar=metavar, help=f"such as {example}"
         )
-    parser.set_defaults(usage_error=parser.error)
 
 
 def requested(result: Result, args: argparse.Namespace) -> tuple[list[Contrast], list[Curve]]:

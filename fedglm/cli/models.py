@@ -3,21 +3,23 @@
 import argparse
 
 from fedglm.cli import options
+from fedglm.cli.output import show_json
+from fedglm.common.errors import FedglmError
+from fedglm.display.text import printable
+
+_FIELDS = ("job_id", "study", "partition", "method", "family", "formula", "event", "n", "terms")
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("models", help="show this site's share of each fit")
+    parser.set_defaults(run=run)
     options.add_directory(parser)
     parser.add_argument("job", nargs="?", metavar="JOB", help="only the fit whose id starts so")
     options.add_json(parser)
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
-    from fedglm.common.errors import FedglmError
     from fedglm.common.service.settings import load_settings
-    from fedglm.display.text import printable
     from fedglm.report import summary
     from fedglm.results.result import Result
     from fedglm.site_agent.control.models import list_models
@@ -27,19 +29,8 @@ def run(args: argparse.Namespace) -> None:
     if args.job and not shares:
         raise FedglmError("not_found", f"This site holds no share of a fit {args.job}.")
     if args.json:
-        kept = (
-            "job_id",
-            "study",
-            "partition",
-            "method",
-            "family",
-            "formula",
-            "event",
-            "n",
-            "terms",
-        )
-        everything = (share.to_dict() for share in shares)
-        show_json({"models": [{key: fields[key] for key in kept} for fields in everything]})
+        fits = (share.to_dict() for share in shares)
+        show_json({"models": [{key: fields[key] for key in _FIELDS} for fields in fits]})
         return
     for share in shares:
         print(printable(f"Study {share.study}, job {share.job_id}: {summary.origin(share.fit)}"))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fedglm.common.tables.source import Source
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Handler = Callable[[argparse.Namespace], int | None]  # a command. It may return an exit status
 
 
 def add_directory(parser: argparse.ArgumentParser, required: bool = True) -> None:

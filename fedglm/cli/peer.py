@@ -2,17 +2,19 @@
 
 import argparse
 
-from fedglm.cli import options
+from fedglm.cli import options, output
+from fedglm.common.errors import FedglmError
+from fedglm.display.notes import pointing_into
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("peer", help="fit with neighbouring sites, and no coordinator")
+    parser.set_defaults(run=run)
     options.add_directory(parser)
     parser.add_argument("study", metavar="STUDY", help="as it was given to `fedglm share`")
     options.add_timeout(parser, "how long to wait for a site that cannot be reached")
     options.add_model(parser)
     options.add_output(parser)
-    parser.set_defaults(run=run, usage_error=parser.error)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -21,10 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if args.topology:
         args.usage_error("--topology is for `simulate`; list neighbours in settings.toml")
     from fedglm.analyst.request import build_fit
-    from fedglm.cli import output
-    from fedglm.common.errors import FedglmError
     from fedglm.common.service.daemon import log_to_standard_error, run_until_stopped
-    from fedglm.display.notes import pointing_into
     from fedglm.protos.result_pb2 import FitResult
     from fedglm.results.result import Result
     from fedglm.site_agent.peer.connections import take_part

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedglm.cli import effects, options
+from fedglm.cli.output import refuse_overwriting, say, show_json
+from fedglm.common.errors import FedglmError
+from fedglm.display.text import Grid, count, counted, decimals, figure, p_value, printable, shorten
 
 if TYPE_CHECKING:
     from fedglm.results.result import Result
@@ -19,28 +22,29 @@ _FIT_HELP = f"{_MODEL_HELP}, or a job's id"
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("compare", help="test the larger of two nested fits")
+    parser.set_defaults(run=compare)
     parser.add_argument("fits", nargs=2, metavar="FIT", help=_FIT_HELP)
     options.add_directory(parser, required=False)
     options.add_json(parser)
-    parser.set_defaults(run=compare)
 
     parser = commands.add_parser("effects", help="tests of each term, contrasts and effect curves")
+    parser.set_defaults(run=show_effects)
     parser.add_argument("fit", metavar="FIT", help=_FIT_HELP)
     options.add_directory(parser, required=False)
     options.add_json(parser)
     effects.add_options(parser)
-    parser.set_defaults(run=show_effects)
 
     parser = commands.add_parser("predict", help="apply a saved model to a local table")
+    parser.set_defaults(run=predict)
     parser.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
     parser.add_argument("data", metavar="DATA", help="a table with the model's predictors")
     parser.add_argument("--id", metavar="COLUMN", help="label rows with this, not their number")
     parser.add_argument("--site", metavar="NAME", help="whose effect to use for a site() term")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="default: standard output")
     options.add_reading(parser)
-    parser.set_defaults(run=predict)
 
     parser = commands.add_parser("report", help="write the HTML report of a saved model")
+    parser.set_defaults(run=report)
     parser.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
     parser.add_argument("--out", type=Path, metavar="FILE.html", help="default: beside the model")
     parser.add_argument("--tables", type=Path, metavar="FOLDER", help="write its tables as CSV too")
@@ -53,12 +57,9 @@ def register(commands: options.Commands) -> None:
         help="fits of one term each, to show beside the adjusted estimates",
     )
     effects.add_options(parser)
-    parser.set_defaults(run=report)
 
 
 def compare(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import show_json
-    from fedglm.display.text import Grid, count, decimals, shorten
     from fedglm.inference.estimates import rank
 
     smaller, larger = sorted(
@@ -80,8 +81,6 @@ def compare(args: argparse.Namespace) -> None:
 
 
 def show_effects(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import say, show_json
-    from fedglm.display.text import Grid, figure, p_value
     from fedglm.report.manuscript import contrasts_table
     from fedglm.report.summary import cut_short
 
@@ -108,9 +107,7 @@ def show_effects(args: argparse.Namespace) -> None:
 
 
 def predict(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import refuse_overwriting, say
     from fedglm.common.tables.export import write_csv
-    from fedglm.display.text import counted
     from fedglm.inference.prediction import predictions
     from fedglm.report.summary import cut_short
     from fedglm.results.model_file import write_whole
@@ -132,8 +129,6 @@ def predict(args: argparse.Namespace) -> None:
 
 
 def report(args: argparse.Namespace) -> None:
-    from fedglm.cli.output import refuse_overwriting
-    from fedglm.display.text import printable
     from fedglm.results.result import load
 
     model = load(args.model)
@@ -145,7 +140,6 @@ def report(args: argparse.Namespace) -> None:
 
 
 def _find(name: str, args: argparse.Namespace) -> Result:
-    from fedglm.common.errors import FedglmError
     from fedglm.results.result import Result, load
 
     if args.dir is None or Path(name).exists():

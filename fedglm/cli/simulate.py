@@ -2,11 +2,12 @@
 
 import argparse
 
-from fedglm.cli import options
+from fedglm.cli import options, output
 
 
 def register(commands: options.Commands) -> None:
     parser = commands.add_parser("simulate", help="fit local files as if each were a site")
+    parser.set_defaults(run=run)
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="a site's table, named by its stem"
     )
@@ -14,11 +15,9 @@ def register(commands: options.Commands) -> None:
     options.add_model(parser)
     options.add_output(parser)
     options.add_reading(parser)
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from fedglm.cli import output
     from fedglm.local.simulation import simulate
 
     output.refuse_overwriting(args.files, args.save, args.report)

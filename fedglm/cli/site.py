@@ -1,7 +1,6 @@
 """Commands of a site's operator. The handlers are in `sharing` and `auditing`."""
 
 import argparse
-from collections.abc import Callable
 from importlib import import_module
 
 from fedglm.cli import options
@@ -20,8 +19,8 @@ _RULES = {
 def register(commands: options.Commands) -> None:
     def command(name: str, summary: str, module: str) -> argparse.ArgumentParser:
         parser = commands.add_parser(name, help=summary)
-        options.add_directory(parser)
         parser.set_defaults(run=_handler(module, name))
+        options.add_directory(parser)
         return parser
 
     _add_share(command("share", "approve a study: a table, its sites and its analysts", "sharing"))
@@ -94,5 +93,5 @@ def _add_yes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--yes", action="store_true", help="agree without being asked")
 
 
-def _handler(module: str, name: str) -> Callable[[argparse.Namespace], object]:
+def _handler(module: str, name: str) -> options.Handler:
     return lambda args: getattr(import_module(f"fedglm.cli.{module}"), name)(args)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.protocol.rules import Rules
-from fedglm.local.members import DEFAULT_RULES, Members, Scripts, loopback
+from fedglm.local.harness import DEFAULT_RULES, Harness, Scripts, loopback
 from fedglm.local.tables import Tables
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _GRANTS = ("gram", "scores")
 
 
-class Consortium(Members):
+class Consortium(Harness):
     """A context manager. Parties are known by name: "coordinator", `analyst` or a site's.
 
     With `fail_fast`, a dead party fails a job at once, where a real one is waited for. `latency`
@@ -54,7 +54,7 @@ class Consortium(Members):
 
     def client(self) -> Client:
         """The analyst's. Its errors have the `private` text of the party that failed."""
-        from fedglm.local.parties import OwnersClient
+        from fedglm.local.owners_client import OwnersClient
 
         def directory_of(site: str | None) -> Path:
             return self.directory(site if site in self.sites and site else COORDINATOR)

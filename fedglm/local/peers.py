@@ -12,7 +12,7 @@ from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
 from fedglm.display.notes import pointing_into
-from fedglm.local.members import DEFAULT_RULES, Members, Scripts, loopback
+from fedglm.local.harness import DEFAULT_RULES, Harness, Scripts, loopback
 from fedglm.local.tables import Tables
 from fedglm.local.topology import Topology, neighbours_in
 from fedglm.protos.job_pb2 import Failure
@@ -37,7 +37,7 @@ class Ending(msgspec.Struct):
     private: str = ""
 
 
-class Peers(Members):
+class Peers(Harness):
     """A context manager. The sites are enrolled on entry, and a process runs for one fit.
 
     `latency` (seconds a round trip) and `bandwidth` (bits a second) are those of each link, and
@@ -110,7 +110,7 @@ class Peers(Members):
                 progress(said := status)
             time.sleep(_POLL_SECONDS)
         endings = {site: self._ending(site) for site in waited_for}
-        # The site at fault alone has the private text.
+        # Every site reports the failure. Prefer the one at fault, which has the private detail.
         for ending in sorted(endings.values(), key=lambda each: not each.private):
             if ending.failure:
                 error = FedglmError.from_failure(Failure.FromString(ending.failure))

@@ -20,7 +20,7 @@ from fedglm.protos.result_pb2 import FitResult
 FORMAT = "fedglm-model"
 VERSION = 1
 LARGEST_FILE = 1 << 30  # the covariance of the widest model takes about 600 MB
-_LARGEST_WEIGHT = 1e100  # of a bin: beyond any masked sum, yet safe to add up
+_LARGEST_WEIGHT = 1e100  # of a calibration bin. No fit reaches it, and sums of it stay finite
 
 
 class _Header(msgspec.Struct):
@@ -67,7 +67,7 @@ def read_model(path: Path) -> FitResult:
 
 
 def _is_coherent(fit: FitResult) -> bool:
-    """Otherwise a prediction would silently go without the terms that lack a coefficient."""
+    """Whether terms and coefficients match. If not, a prediction would silently omit terms."""
     layout = fit.layout
     if any(not abs(group.total) < _LARGEST_WEIGHT for group in fit.validation.bins):
         return False

@@ -26,15 +26,16 @@ from fedglm.common.tables.frames import as_source
 from fedglm.local.processes import LOG_FILE, Processes
 from fedglm.local.tables import Tables, by_site, unused
 
-# The rest is imported once the launcher has been started, so that both import at the same time.
+# Slow imports wait inside the methods until the launcher has started, so the two overlap.
 if TYPE_CHECKING:
+    from fedglm.coordinator.storage.members import MemberRole
     from fedglm.local.relay import Relay
 
 DEFAULT_RULES = Rules()
 Scripts = Sequence[str | os.PathLike[str]]
 
 
-class Members(ABC):
+class Harness(ABC):
     """A context manager, which leaves no process and no file behind."""
 
     def __init__(
@@ -83,7 +84,7 @@ class Members(ABC):
 
     @abstractmethod
     def _role(self, name: str) -> str:
-        """A key of `ROLES`."""
+        """Which program the party runs: a key of `processes.ROLES`."""
 
     def directory(self, name: str) -> Path:
         # By number: two names may be one to a file system that ignores case.
@@ -119,23 +120,25 @@ class Members(ABC):
 
     def _enrol(self, authority: Mapping[str, Any], sites: Mapping[str, Mapping[str, Any]]) -> None:
         """Takes the entries of the coordinator's settings, and of each site's."""
-        from fedglm.common.service.settings import MemberSettings
+        from fedglm.common.crypto.signing import new_key
+        from fedglm.common.service.credentials import Credentials
+        from fedglm.common.service.settings import MemberSettings, save_settings
         from fedglm.coordinator.storage import settings
         from fedglm.coordinator.storage.state import State
-        from fedglm.local.parties import enrol
 
         own = msgspec.convert(authority, settings.CoordinatorSettings)
         shared = {"coordinator": own.address, "secret_rows_digest": False}
         members = {**sites, self.analyst: {}}
         with State.create(self.directory(COORDINATOR), own) as state:
             for name, fields in members.items():
-                self.fingerprints[name] = enrol(
-                    state,
-                    self.directory(name),
-                    name,
-                    "site" if name in sites else "analyst",
-                    msgspec.convert({**shared, **fields}, MemberSettings),
-                )
+                key, is_site = new_key(), name in sites
+                role: MemberRole = "site" if is_site else "analyst"
+                signed = state.members.certify(key.public_key(), role, name)
+                credentials = Credentials(key, signed, state.authority.pem)
+                credentials.save(self.directory(name))
+                member = msgspec.convert({**shared, **fields}, MemberSettings)
+                save_settings(self.directory(name), member, for_site=is_site)
+                self.fingerprints[name] = credentials.identity.fingerprint
 
     def _reserve_port(self) -> int:
         """Linux lets a server share a port with a socket that never listens, and no one else."""

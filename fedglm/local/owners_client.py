@@ -1,30 +1,13 @@
-"""The parties' directories, enrolled straight from the authority."""
+"""The analyst's client in a local consortium."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from fedglm.client import Client
-from fedglm.common.crypto.signing import new_key
 from fedglm.common.errors import FedglmError
-from fedglm.common.service.credentials import Credentials
-from fedglm.common.service.settings import MemberSettings, save_settings
-from fedglm.coordinator.storage.members import MemberRole
-from fedglm.coordinator.storage.state import State
 from fedglm.local.processes import private_file
 from fedglm.protos.result_pb2 import Outcome
-
-
-def enrol(
-    state: State, directory: Path, name: str, role: MemberRole, settings: MemberSettings
-) -> str:
-    """The new member's fingerprint."""
-    key = new_key()
-    certificate = state.members.certify(key.public_key(), role, name)
-    credentials = Credentials(key, certificate, state.authority.pem)
-    credentials.save(directory)
-    save_settings(directory, settings, for_site=role == "site")
-    return credentials.identity.fingerprint
 
 
 class OwnersClient(Client):
