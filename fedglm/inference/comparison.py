@@ -1,18 +1,14 @@
 """The test between two nested fits, and the conditions under which it means anything."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.terms import label, used_columns
+from fedglm.common.model.terms import used_columns
 from fedglm.common.names import fold
 from fedglm.display.text import joined
 from fedglm.formula.variables import written
 from fedglm.inference.estimates import rank
-from fedglm.inference.restrictions import restrictions
+from fedglm.inference.nesting import lacking, restrictions
 from fedglm.inference.wald import JointTest, joint_test, sampling, wald_test
-from fedglm.protos.model_pb2 import Layout, Variable
+from fedglm.protos.model_pb2 import Layout
 from fedglm.protos.result_pb2 import FitResult
 
 _ROUNDING = 1e-5  # of a deviance, under the least exact method
@@ -24,7 +20,7 @@ def compare(one: FitResult, other: FitResult) -> JointTest:
     _check_likelihoods(smaller, larger)
     _check_rows(smaller, larger)
     df = rank(larger) - rank(smaller)
-    if outside := _outside(smaller.layout, larger.layout):
+    if outside := lacking(smaller, larger):
         raise _refusal(f"The models are not nested: the larger one lacks {joined(outside)}.")
     if df == 0:
         raise _refusal("The models have the same number of coefficients, so neither is the larger.")
@@ -95,62 +91,6 @@ def _check_rows(one: FitResult, other: FitResult) -> None:
         else "Fit both to the same study, while its tables are unchanged."
     )
     raise _refusal(f"The fits used different rows ({one.n:,} and {other.n:,}). {remedy}")
-
-
-def _outside(smaller: Layout, larger: Layout) -> list[str]:
-    """The terms of `smaller` that `larger` cannot reproduce."""
-    candidates = [parts for _, parts in _terms(larger)]
-    holding = defaultdict(list)
-    for parts in candidates:
-        for part in parts:
-            holding[part.column].append(parts)
-    return [
-        name
-        for name, small in _terms(smaller)
-        if not any(
-            _spans(big, small) for big in (holding[small[0].column] if small else candidates)
-        )
-    ]
-
-
-class _Part(NamedTuple):
-    variable: Variable
-    column: str  # each fit spells it as its own formula did
-    levels: frozenset[str]  # none for a number
-
-
-def _terms(layout: Layout) -> Iterator[tuple[str, list[_Part]]]:
-    if layout.model.intercept:
-        yield "the intercept", []
-    levels = {name: frozenset(each.names) for name, each in layout.levels.items()}
-    for term in layout.model.terms:
-        parts = [
-            _Part(v, fold(v.column), levels.get(label(v), frozenset())) for v in term.variables
-        ]
-        yield ":".join(map(label, term.variables)), parts
-
-
-def _spans(big: list[_Part], small: list[_Part]) -> bool:
-    """Whether one term's columns give another's. A spare factor's levels add up to a constant."""
-    covered = all(any(_determines(source, part) for source in big) for part in small)
-    numbers = (source for source in big if not source.levels)
-    return covered and all(any(_determines(source, part) for part in small) for source in numbers)
-
-
-def _determines(source: _Part, part: _Part) -> bool:
-    big, small = source.variable, part.variable
-    if source.column != part.column:
-        return False
-    if big.transform == Variable.CUT:
-        return small.transform == Variable.CUT and set(small.cuts) <= set(big.cuts)
-    if not source.levels:
-        return not part.levels and (big.transform, big.power) == (small.transform, small.power)
-    # A factor gives any function of its column that is constant within each merged level. That
-    # level's name may be a new one, or a value that the others are merged into.
-    groups = [{*merge.values, merge.level} for merge in small.merges]
-    known = part.levels.union(*groups)
-    merged = ({*merge.values, *({merge.level} & known)} for merge in big.merges)
-    return all(len(values) == 1 or any(values <= group for group in groups) for values in merged)
 
 
 def _refusal(message: str) -> FedglmError:

@@ -1,0 +1,122 @@
+"""Whether one model is nested in another, and the restrictions on coefficients that make it so.
+
+Dropping a term sets its coefficients to zero, but merging levels or bands makes some equal, and
+using a factor as a number puts them on a line. All are found in one way: both models' columns are
+built for made-up people, and the smaller one's are regressed on the larger one's.
+"""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.model.coding import coded_terms
+from fedglm.common.model.terms import predictors
+from fedglm.common.names import as_number, fold
+from fedglm.formula.variables import written
+from fedglm.inference import profiles
+from fedglm.inference.profiles import Value
+from fedglm.protos.model_pb2 import Layout
+from fedglm.protos.result_pb2 import FitResult
+
+_LEAST_PEOPLE = 200
+_ROUNDING = 1e-9  # of a regression on columns of length 1
+
+Choice = str | tuple[float, float]  # a level, or a range of numbers
+
+
+def lacking(smaller: FitResult, larger: FitResult) -> list[str]:
+    """The smaller model's columns that no combination of the larger one's can give."""
+    names, others = _estimated(smaller), [each.term for each in larger.coefficients]
+    if _mean_the_same(smaller, larger) and {*names} <= {*others}:
+        return []
+    weights = _regress(smaller, larger, others)
+    return [name for name, own in zip(names, weights.T, strict=True) if np.isnan(own).any()]
+
+
+def restrictions(smaller: FitResult, larger: FitResult) -> Floats | None:
+    """Rows R with R @ coefficients = 0 in the smaller model. None if there are no such rows."""
+    names, others = {*_estimated(smaller)}, _estimated(larger)
+    if _mean_the_same(smaller, larger) and names <= {*others}:
+        return np.eye(len(others))[[name not in names for name in others]]
+    weights = _regress(smaller, larger, others, uniquely=True)
+    if np.isnan(weights).any():
+        return None
+    # Measured in standard errors, no coefficient's unit can swamp another's.
+    errors = np.sqrt(larger.covariance[:: len(others) + 1])
+    axes = np.linalg.qr(weights / errors[:, None], "complete").Q
+    return np.asarray(axes[:, len(names) :].T / errors)
+
+
+def _estimated(fit: FitResult) -> list[str]:
+    return [each.term for each in fit.coefficients if each.HasField("estimate")]
+
+
+def _mean_the_same(one: FitResult, other: FitResult) -> bool:
+    """Whether columns of the same name are the same. Other cuts or merges could change one."""
+    ours, theirs = predictors(one.layout.model), predictors(other.layout.model)
+    return all(written(ours[name]) == written(theirs[name]) for name in ours.keys() & theirs)
+
+
+def _regress(
+    smaller: FitResult, larger: FitResult, others: list[str], uniquely: bool = False
+) -> Floats:
+    """The weights of `others` in each column of the smaller model, or NaN where none give it."""
+    people, count = _people([smaller.layout, larger.layout])
+
+    def unit_columns(layout: Layout, names: list[str]) -> tuple[Floats, Floats]:
+        terms = coded_terms(layout)
+        spelt = {column: people[fold(column)] for column in profiles.by_input(terms)}
+        columns = profiles.design_columns(layout, terms, spelt, count)
+        matrix = np.column_stack([columns[name] for name in names])
+        lengths = np.where(matrix.any(axis=0), np.linalg.norm(matrix, axis=0), 1)
+        return matrix / lengths, lengths
+
+    inner, _ = unit_columns(smaller.layout, _estimated(smaller))
+    outer, lengths = unit_columns(larger.layout, others)
+    weights, _, independent, _ = np.linalg.lstsq(outer, inner)
+    missed = np.abs(outer @ weights - inner).max(axis=0) > _ROUNDING
+    # Columns that the real rows tell apart must differ among the made-up people too.
+    missed |= np.abs(np.diag(np.linalg.qr(inner, "r"))) < 1e-13
+    missed |= uniquely and independent < len(others)
+    weights[np.abs(weights) < _ROUNDING], weights[:, missed] = 0, np.nan
+    return np.asarray(weights / lengths[:, None])
+
+
+def _people(layouts: list[Layout]) -> tuple[dict[str, list[Value]], int]:
+    """Every term's every combination of levels and bands, twice or more. The rest is random."""
+    choices = _choices(layouts)
+    cells: list[dict[str, Choice]] = [{}]
+    for term in itertools.chain(*map(coded_terms, layouts)):
+        columns = [fold(column) for column in profiles.term_inputs(term)]
+        combinations = itertools.product(*(choices[column] for column in columns))
+        cells += [dict(zip(columns, each, strict=True)) for each in combinations]
+    cells *= max(2, _LEAST_PEOPLE // len(cells))
+    random = np.random.default_rng(0)
+    people: dict[str, list[Value]] = {}
+    for column, options in choices.items():
+        draws = zip(cells, random.integers(len(options), size=len(cells)), strict=True)
+        chosen = (cell.get(column, options[draw]) for cell, draw in draws)
+        people[column] = [c if isinstance(c, str) else random.uniform(*c) for c in chosen]
+    return people, len(cells)
+
+
+def _choices(layouts: list[Layout]) -> dict[str, list[Choice]]:
+    """For each column, the levels that all its factors accept, or else the bands of all cuts."""
+    levels: dict[str, set[str]] = {}
+    cuts: dict[str, set[float]] = defaultdict(set)  # of the columns that are read as numbers
+    for layout in layouts:
+        for column, variables in profiles.by_input(coded_terms(layout)).items():
+            for variable in variables:
+                if accepted := profiles.accepted_levels(layout, variable):
+                    levels[fold(column)] = levels.get(fold(column), {*accepted}) & {*accepted}
+                else:
+                    cuts[fold(column)].update(variable.cuts)
+    choices: dict[str, list[Choice]] = {column: [*sorted(levels[column])] for column in levels}
+    for column, found in cuts.items():
+        edges = sorted(found) or [1.0]
+        edges = [edges[0] - (abs(edges[0]) / 2 or 1), *edges, edges[-1] + (abs(edges[-1]) or 1)]
+        numeric = [v for v in sorted(levels.get(column, ())) if as_number(v) is not None]
+        choices[column] = [*(numeric or itertools.pairwise(edges))]
+    return choices
