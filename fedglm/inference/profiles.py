@@ -11,7 +11,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
 from fedglm.common.model.design import Design
 from fedglm.common.model.terms import label
-from fedglm.common.names import as_number, level_text, listed
+from fedglm.common.names import Names, as_number, level_text, listed
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Layout, Variable
 
@@ -84,11 +84,11 @@ def _typed(
 
 
 def _level(value: Value, levels: list[str], column: str) -> str:
-    """A number names its level however it is written, and Python's True names 'true'."""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
+    """As in a formula's column names, case does not matter. Nor does 2.0 differ from 2."""
+    text, names = str(value), Names(dict.fromkeys(levels))
     number = as_number(text)
-    level = text if text in levels or number is None else level_text(number)
-    if level not in levels:
+    level = names.find(text) or (None if number is None else names.find(level_text(number)))
+    if level is None:
         raise FedglmError(
             "bad_settings", f"{column!r} has no level {text!r}. Use one of {listed(levels)}."
         )

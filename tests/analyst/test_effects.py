@@ -108,6 +108,11 @@ def test_one_profile_against_another(both, people, values, versus, at):
     assert contrast.ratio_low == (None if ours.scale else pytest.approx(np.exp(contrast.ci_low)))
 
 
+def test_a_boolean_is_named_as_python_writes_it(people):
+    result = fit(people.assign(old=people.age > 60), "old")
+    assert result.contrast({"old": True}, {"old": False}).estimate == result.params.iloc[1]
+
+
 def test_a_linear_combination(both, people):
     ours, theirs = both
     found = ours.combination({"arm[T.b]": 1, "Age:arm[T.b]": 50})
