@@ -1,72 +1,146 @@
-"""A fit as HTML: one page with no scripts, which asks nothing of the network."""
+"""The report of one fit."""
 
-from importlib.resources import files
+from collections.abc import Sequence
+from functools import cached_property
 
-from fedglm.display.markup import Markup, join, paragraphs, table, tag
+from fedglm.common.errors import FedglmError
+from fedglm.common.names import level_text
+from fedglm.display.markup import Markup, join, tag
 from fedglm.display.text import Grid, count
+from fedglm.inference.comparison import likelihood
+from fedglm.inference.contrasts import Curve, default_curves, held
+from fedglm.inference.estimates import Contrast, Estimate, estimates, ratio_name
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import charts, summary
+from fedglm.report import charts, disclosure, effect_charts, labels, manuscript, summary
+from fedglm.report.document import Exhibit, document
 
-_HEAD = Markup(
-    '<meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
+MOST_FOREST_ROWS = 40
 
 
-def page(fit: FitResult, sent: Grid | None, notes: list[str]) -> str:
-    style = Markup(files("fedglm.report").joinpath("report.css").read_text(encoding="utf-8"))
-    head = tag("head", _HEAD, tag("title", summary.title(fit)), tag("style", style))
-    figures = [("Rows", count(fit.n)), *summary.figures(fit)]
-    small_charts = join(
-        draw(fit)
-        for draw in (charts.roc, charts.calibration, charts.convergence, charts.cross_validation)
-    )
-    main = tag(
-        "main",
-        tag(
-            "header",
-            tag("h1", summary.title(fit)),
-            tag("p", summary.origin(fit)),
-            tag("code", summary.formula(fit)),
-        ),
-        _warning(fit),
-        tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures)),
-        charts.forest(fit),
-        tag("div", small_charts, class_="charts") if small_charts else "",
-        _section("Coefficients", summary.coefficients(fit), *summary.notes(fit)),
-        _section("Linking", summary.linkage(fit)),
-        _section("Penalties tried", summary.tuning(fit)),
-        _section("What each party disclosed", sent, *notes),
-        tag("footer", summary.effort(fit)),
-    )
-    return f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n"
+class Report:
+    """`crude` fits have one term each, and are shown beside the adjusted `fit`."""
+
+    def __init__(
+        self, fit: FitResult, effects: Sequence[Contrast | Curve], crude: Sequence[FitResult]
+    ) -> None:
+        for each in crude:
+            if len(each.layout.model.terms) != 1 or not each.converged:
+                raise FedglmError("unsupported", "A crude fit must have one term, and converge.")
+            if likelihood(each.layout) != likelihood(fit.layout):
+                raise FedglmError(
+                    "unsupported",
+                    "A crude fit must have the adjusted one's family, outcome, offset and weights.",
+                )
+        self._fit, self._crude = fit, crude
+        self._contrasts = [each for each in effects if isinstance(each, Contrast)]
+        curves = [each for each in effects if isinstance(each, Curve)]
+        asked = {curve.column for curve in curves}
+        self._curves = curves + [each for each in default_curves(fit) if each.column not in asked]
+
+    def html(self) -> str:
+        fit = self._fit
+        figures = [("Rows", count(fit.n)), *summary.figures(fit)]
+        diagnostics = charts.roc, charts.calibration, charts.convergence, charts.cross_validation
+        return document(
+            summary.title(fit),
+            fit.study,
+            join([tag("p", summary.origin(fit)), tag("code", summary.formula(fit))]),
+            summary.warning(fit),
+            tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures)),
+            *(exhibit.section() for exhibit in self._findings),
+            self._forest(),
+            _gallery(join(map(self._curve_figure, self._curves, self._curve_tables))),
+            _gallery(join(draw(fit) for draw in diagnostics)),
+            *(exhibit.section() for exhibit in self._details),
+            tag("footer", summary.effort(fit)),
+        )
+
+    def csv_files(self) -> dict[str, bytes]:
+        exhibits = [*self._findings, *self._curve_tables, *self._details]
+        return {exhibit.file_name: exhibit.csv() for exhibit in exhibits}
+
+    @cached_property
+    def _findings(self) -> list[Exhibit]:
+        fit, crude = self._fit, self._crude
+        effects = manuscript.effects_table(
+            {"Crude": crude, "Adjusted": [fit]} if crude else {"": [fit]}
+        )
+        notes = summary.notes(fit)
+        if any(title.endswith("Overall p") for title in effects.header):
+            notes.append("Overall p is the joint Wald test of all of a variable's levels.")
+        if any(len(term.variables) > 1 for term in fit.layout.model.terms):
+            notes.append(
+                "A variable that interacts has the effect shown where its partners are at their "
+                "reference level, or at zero."
+            )
+        notes += [
+            f"The crude fit {summary.formula(each)} has {each.n:,} rows."
+            for each in crude
+            if each.n != fit.n
+        ]
+        contrasts = Exhibit(
+            "Contrasts",
+            manuscript.contrasts_table(fit, self._contrasts),
+            exact=_exact(Contrast._fields, self._contrasts),
+        )
+        return [each for each in (Exhibit("Effects", effects, notes), contrasts) if each.grid.rows]
+
+    @cached_property
+    def _curve_tables(self) -> list[Exhibit]:
+        return [
+            Exhibit(
+                f"Curve {number}: {labels.column_label(self._fit, curve.column).name}",
+                _exact(
+                    ["value", *Contrast._fields[1:]],
+                    [(v, *e[1:]) for v, e in zip(curve.values, curve.effects, strict=True)],
+                ),
+            )
+            for number, curve in enumerate(self._curves, 1)
+        ]
+
+    @cached_property
+    def _details(self) -> list[Exhibit]:
+        fit = self._fit
+        exact = _exact(Estimate._fields, estimates(fit))
+        grids = {"Linking": summary.linkage(fit), "Penalties tried": summary.tuning(fit)}
+        sent = disclosure.sent(fit)
+        return [
+            Exhibit("Coefficients", summary.coefficients(fit), summary.notes(fit), exact),
+            *(Exhibit(title, grid) for title, grid in grids.items() if grid),
+            *([Exhibit("What each party disclosed", sent, disclosure.notes(fit))] if sent else []),
+        ]
+
+    def _curve_figure(self, curve: Curve, table: Exhibit) -> Markup:
+        name = labels.column_label(self._fit, curve.column)
+        drawing = effect_charts.curve(str(name), curve.values, curve.effects, ratio_name(self._fit))
+        caption = f"Against {name.name} {level_text(curve.versus)}{held(curve.at)}."
+        if self._fit.covariance:
+            caption += " The band is the 95% interval at each point."
+        return tag("figure", table.heading(), drawing, tag("figcaption", caption))
+
+    def _forest(self) -> str:
+        rows = [
+            (f"{row.variable}: {row.level}", row.effect)
+            for row in manuscript.effect_rows(self._fit)
+            if row.effect is None or row.effect.estimate is not None
+        ]
+        if not rows:
+            return ""
+        caption = "Dots are estimates."
+        if self._fit.covariance:
+            caption += " Lines are 95% Wald intervals, and hollow dots' lines meet the dashed one."
+        if len(rows) > MOST_FOREST_ROWS:
+            strengths = {i: abs(e.z or e.estimate or 0) for i, (_, e) in enumerate(rows) if e}
+            kept = sorted(strengths, key=strengths.__getitem__)[-MOST_FOREST_ROWS:]
+            caption += f" These are the {len(kept)} strongest of {len(strengths):,} coefficients."
+            rows = [rows[index] for index in sorted(kept)]
+        drawing = effect_charts.forest(rows, ratio_name(self._fit))
+        return charts.figure("Forest plot", drawing, caption)
 
 
-def fragment(fit: FitResult) -> str:
-    """For a notebook, which brings its own styles."""
-    grids = summary.linkage(fit), summary.tuning(fit)
-    return tag(
-        "div",
-        tag("p", tag("strong", summary.title(fit))),
-        _warning(fit),
-        tag("p", summary.origin(fit)),
-        table(summary.coefficients(fit)),
-        tag("p", ", ".join(f"{name} {value}" for name, value in summary.figures(fit))),
-        *(table(grid) for grid in grids if grid),
-        paragraphs([*summary.notes(fit), summary.effort(fit)]),
-        class_="tex2jax_ignore mathjax_ignore",  # or a notebook reads $...$ in a name as TeX
-    )
+def _gallery(figures: Markup) -> str:
+    return tag("div", figures, class_="charts") if figures else ""
 
 
-def _warning(fit: FitResult) -> str:
-    if fit.converged:
-        return ""
-    return tag("p", tag("strong", "Not converged. "), summary.cut_short(fit), class_="warning")
-
-
-def _section(title: str, grid: Grid | None, *notes: str) -> str:
-    if grid is None:
-        return ""
-    return tag("section", tag("h2", title), table(grid), paragraphs(notes, class_="note"))
+def _exact(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Grid:
+    return Grid(header, [["" if cell is None else str(cell) for cell in row] for row in rows])

@@ -116,7 +116,9 @@ def effect(row: Effect, as_ratio: bool) -> tuple[str, str]:
 
 
 def figures(fit: FitResult) -> list[tuple[str, str]]:
+    events = optional(fit, "events")
     shown = [
+        ("Weighted events" if fit.layout.model.weights else "Events", _amount(events)),
         ("Deviance", decimals(optional(fit, "deviance"))),
         ("Null deviance", decimals(optional(fit, "null_deviance"))),
         ("AIC", decimals(optional(fit, "aic"))),
@@ -171,6 +173,10 @@ def notes(fit: FitResult) -> list[str]:
     if fit.robust:
         said.append("Standard errors are robust (sandwich).")
     return said
+
+
+def _amount(value: float | None) -> str:
+    return "" if value is None else f"{value:,.1f}".removesuffix(".0")
 
 
 def _wrap(sentence: str) -> str:

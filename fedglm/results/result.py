@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,16 +16,17 @@ from fedglm.common.model.families import FAMILIES
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.inference import estimates as inference
-from fedglm.inference.estimates import Estimate, finite, optional
-from fedglm.inference.wald import JointTest, sampling
+from fedglm.inference.estimates import Contrast, Estimate, finite, optional
+from fedglm.inference.wald import JointTest, sampling, term_tests
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import page, summary
+from fedglm.report import summary
 from fedglm.results.model_file import read_model, write_model, write_whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fedglm.common.tables.frames import TableLike
+    from fedglm.inference.contrasts import Curve, Profile
 
 
 class Result:
@@ -44,6 +46,7 @@ class Result:
         self.l2 = fit.layout.model.l2
         self.l1 = fit.layout.model.l1
         self.nobs = fit.n
+        self.events: float | None = optional(fit, "events")
         self.rounds = fit.rounds
         self.bytes = sum(traffic.bytes for traffic in fit.traffic)
         self.deviance: float | None = optional(fit, "deviance")
@@ -139,17 +142,56 @@ class Result:
 
     lr_test = compare
 
+    def term_tests(self) -> dict[str, JointTest | None]:
+        """For each term, the Wald test that all its coefficients are zero, if there is one."""
+        return term_tests(self.fit)
+
+    def contrast(self, values: Profile, versus: Profile, at: Profile | None = None) -> Contrast:
+        """People with `values` against people with `versus`. `at` holds columns that interact."""
+        from fedglm.inference.contrasts import contrast
+
+        return contrast(self.fit, values, versus, at or {})
+
+    def combination(self, weights: Mapping[str, float]) -> Contrast:
+        """The sum of the named coefficients, each times its weight."""
+        from fedglm.inference.contrasts import combination
+
+        return combination(self.fit, weights)
+
+    def curve(
+        self,
+        column: str,
+        between: tuple[float, float] | None = None,
+        versus: float | None = None,
+        at: Profile | None = None,
+    ) -> Curve:
+        """The effect of a number over a range, which a column with cuts need not be given."""
+        from fedglm.inference.contrasts import curve
+
+        return curve(self.fit, column, between, versus, at or {})
+
     def summary(self) -> Text:
         return Text(summary.as_text(self.fit))
 
     def save(self, path: str | PathLike[str]) -> None:
         write_model(self.fit, Path(path))
 
-    def report(self, path: str | PathLike[str]) -> None:
-        from fedglm.report import disclosure
+    def report(
+        self,
+        path: str | PathLike[str],
+        effects: Sequence[Contrast | Curve] = (),
+        crude: Sequence[Result] = (),
+        tables: str | PathLike[str] | None = None,
+    ) -> None:
+        """Writes the page, and into the folder `tables` a CSV file for each table and curve."""
+        from fedglm.report.page import Report
 
-        html = page.page(self.fit, disclosure.sent(self.fit), disclosure.notes(self.fit))
-        write_whole(Path(path), html.encode())
+        report = Report(self.fit, effects, [each.fit for each in crude])
+        write_whole(Path(path), report.html().encode())
+        if tables is not None:
+            Path(tables).mkdir(parents=True, exist_ok=True)
+            for name, content in report.csv_files().items():
+                write_whole(Path(tables) / name, content)
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
@@ -168,6 +210,7 @@ class Result:
             "l1": finite(self.l1),
             "robust": fit.robust,
             "n": self.nobs,
+            "events": self.events,
             "incomplete": optional(fit, "incomplete"),
             "sites": [
                 {"site": site.site} | _fields(site, "matched", "unmatched", "incomplete")
@@ -178,6 +221,8 @@ class Result:
                 for row in self.terms
             ],
             "aliased": self.aliased,
+            "covariance": self._covariance_rows(),
+            "log_likelihood": self.llf,
             "deviance": self.deviance,
             "null_deviance": self.null_deviance,
             "aic": self.aic,
@@ -204,6 +249,16 @@ class Result:
             fields["error"] = {"reason": "not_converged", "message": message, "site": None}
         return fields
 
+    def _covariance_rows(self) -> list[list[float | None]] | None:
+        """In the order of `terms`, so an aliased term has a row and a column of None."""
+        if not inference.has_covariance(self.fit):
+            return None
+        known = [each.HasField("estimate") for each in self.fit.coefficients]
+        values = sampling(self.fit).covariance
+        matrix = np.full((len(known), len(known)), None)
+        matrix[np.ix_(known, known)] = np.where(np.isfinite(values), values, np.array(None))
+        return list(matrix.tolist())
+
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
 
@@ -213,7 +268,7 @@ class Result:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return page.fragment(self.fit)
+        return summary.as_html(self.fit)
 
 
 def load(path: str | PathLike[str]) -> Result:

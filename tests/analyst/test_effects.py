@@ -141,6 +141,7 @@ def test_json_has_the_covariance_and_the_likelihood(people):
     covariance = np.array(fields["covariance"], float)
     assert fields["covariance"][2] == [None] * 4
     np.testing.assert_allclose(covariance[np.ix_([0, 1, 3], [0, 1, 3])], theirs.cov_params(), 1e-5)
+    assert fields["events"] == people.y.sum()
     assert fields["log_likelihood"] == pytest.approx(theirs.llf)
 
 
@@ -213,6 +214,7 @@ def test_the_report_has_a_papers_tables(model, people, run):
     assert run("report", "m.json", *ASKED, "--crude", "crude.json", "--tables", "out").status == 0
     html = Path("m.html").read_text()
     assert f"{date.today()} by fedglm {fedglm.__version__}" in html
+    assert f"<dt>Events</dt><dd>{people.y.sum()}</dd>" in html
     assert html.count('aria-label="Effect curve"') == 2  # the one asked for, and that of the cuts
     links = re.findall(r'base64,([^"]*)" download="([^"]*)"', html)
     files = {path.name: path.read_bytes() for path in Path("out").iterdir()}
