@@ -70,8 +70,8 @@ def test_a_tuned_lasso_shows_its_curve_and_its_choice(analyst):
 @pytest.mark.parametrize(
     ("study", "options", "words"),
     [
-        ("study", {"robust": True}, "Curvature"),
-        ("study", {"method": "admm", "cv": "l2"}, "ADMM updates"),
+        ("study", {"robust": True}, "squared scores"),
+        ("study", {"method": "admm", "cv": "l2"}, "round of ADMM"),
         ("linked", {"method": "gram", "cv": "l2"}, "can rebuild"),
         ("linked", {"method": "sealed", "cv": "l2"}, "Secret shares"),
     ],
