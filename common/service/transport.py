@@ -103,10 +103,14 @@ def new_server(listen: str, current: Callable[[], Credentials]) -> grpc.aio.Serv
     return server
 
 
+def certified(context: Context) -> Identity:
+    (certificate,) = context.auth_context()["x509_pem_cert"]
+    return identity_in(certificate)
+
+
 def caller(context: Context, server: str = "the coordinator") -> Identity:
     """Who TLS has proved to be calling. One that speaks another protocol is refused."""
-    (certificate,) = context.auth_context()["x509_pem_cert"]
-    identity = identity_in(certificate)
+    identity = certified(context)
     user_agent = dict(context.invocation_metadata() or ()).get("user-agent", "")
     check_protocol(protocol_in(str(user_agent)), f"'{identity.name}'", server)
     return identity

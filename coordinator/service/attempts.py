@@ -43,6 +43,7 @@ class Lobby:
 
     def __init__(self) -> None:
         self.present: dict[str, Presence] = {}
+        self.mismatches: dict[str, str] = {}  # why a site of another version was turned away
         self._changed = asyncio.Event()
 
     def enter(self, identity: Identity) -> Presence:
@@ -50,6 +51,7 @@ class Lobby:
         site = identity.name
         if site in self.present:
             self.present[site].close(site_lost(site))
+        self.mismatches.pop(site, None)
         presence = self.present[site] = Presence(identity)
         self.announce_change()
         return presence

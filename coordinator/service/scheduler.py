@@ -128,7 +128,10 @@ class Scheduler:
             while absent := self._lobby.absent(status.sites):  # without holding up other jobs
                 if not self._state.settings.wait_for_sites:
                     raise site_lost(absent[0])
-                if (line := f"Waiting for {', '.join(absent)} to connect") != status.progress:
+                line = f"Waiting for {', '.join(absent)} to connect"
+                if why := self._lobby.mismatches.get(absent[0]):
+                    line += f". {why}"
+                if line != status.progress:
                     job.report(line)
                 await self._lobby.change()
             if self._turns.locked():
@@ -175,6 +178,7 @@ class Scheduler:
     def _overdue(self, job: _OpenJob) -> FedglmError:
         remedy = "Check its agent, or submit the job again with a longer timeout."
         if absent := self._lobby.absent(job.status.sites):
+            remedy = self._lobby.mismatches.get(absent[0], remedy)
             others = f" (nor was {', '.join(absent[1:])})" if absent[1:] else ""
             message = f"It was not connected at the job's deadline{others}. {remedy}"
             return FedglmError("site_unavailable", message, absent[0])

@@ -6,11 +6,13 @@ from urllib.parse import unquote
 
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
+from fedglm.common.service.credentials import Identity
 from fedglm.common.service.transport import (
     ATTEMPT_KEY,
     Context,
     Frames,
     caller,
+    certified,
     refusals,
     site_lost,
 )
@@ -34,7 +36,7 @@ class SitesService:
 
     async def Attend(self, _: object, context: Context) -> None:
         async with refusals(context):
-            identity = caller(context)
+            identity = self._caller_or_note_why_not(context)
             site = self._state.members.admit(identity, "site").name
             presence = self._lobby.enter(identity)
             log.info("Site %s connected from %s", site, unquote(context.peer()))
@@ -66,6 +68,17 @@ class SitesService:
                 await attempt.over.wait()
             finally:
                 attempt.lose_stream(site)
+
+    def _caller_or_note_why_not(self, context: Context) -> Identity:
+        try:
+            return caller(context)
+        except FedglmError as mismatch:
+            site = self._state.members.admit(certified(context), "site").name
+            if site not in self._lobby.mismatches:
+                log.warning("%s", mismatch.message)
+                self._lobby.mismatches[site] = mismatch.message
+                self._lobby.announce_change()
+            raise
 
     async def _hear(self, presence: Presence, context: Context) -> None:
         while isinstance(report := await context.read(), Report):

@@ -209,3 +209,12 @@ def test_simulate_refuses(options, words):
     assert (
         words in refusal(fedglm.simulate, TABLES, FORMULA, **{"method": "peer", **options}).message
     )
+
+
+def test_peers_of_different_versions_say_so(tmp_path):
+    script = tmp_path / "older.py"
+    script.write_text("from fedglm.site_agent.peer import connections\nconnections.PROTOCOL = 0")
+    with Peers(PAIR, preload=[script]) as peers:
+        peers.begin(FORMULA, sites=sorted(PAIR))
+        error = refusal(peers.results)
+    assert error.reason == "protocol" and "speaks protocol 1" in error.message

@@ -275,6 +275,17 @@ def test_a_member_of_another_version_is_told_so(running, monkeypatch, agent, the
     assert f"'analyst' speaks protocol {theirs}," in caught.value.message
 
 
+def test_an_analyst_learns_that_a_site_is_of_another_version(monkeypatch):
+    with consortium(["north", "south"]) as running, running.client() as client:
+        running.kill("south")
+        job_id = client.submit(job())
+        monkeypatch.setattr("fedglm.common.service.transport.USER_AGENT", "")
+        south = Credentials.load(running.directory("south"))
+        with refused("protocol", "Upgrade"), dial(running, south) as channel:
+            list(SitesStub(channel).Attend(iter([])))
+        eventually(lambda: "Upgrade fedglm at 'south'" in status_of(client, job_id).progress)
+
+
 @pytest.mark.slow
 def test_every_certificate_renews_itself_under_a_running_job():
     life = 15  # seconds; a party that a busy machine stalls for two thirds of it is locked out
