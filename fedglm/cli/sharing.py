@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fedglm.cli import consent
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.writing import to_sql
 from fedglm.common.identifiers import check_name
 from fedglm.common.limits import MOST_STUDIES
 from fedglm.common.protocol.rules import Rules
@@ -48,12 +49,13 @@ def share(args: argparse.Namespace) -> None:
     if path.exists():
         print("This replaces every term of the study as it is shared now.")
     print(printable(f"Table: {study.data.location}"))
-    condition = f" where {study.where}" if study.where else ""
-    print(printable(f"Rows: {table.rows:,}{condition}"))
+    print(printable(f"Rows: {table.rows:,}{_filter_as_read(study.where)}"))
     columns = list(table.kinds)
     if study.id_column:
         print(printable(f"People are linked by: {columns.pop(0)}"))
+    study = replace(study, columns=tuple(columns))
     print(printable(f"Columns that jobs may use: {joined(columns, 200)}"))
+    print("A column that the table gains later stays out until you share the study again.")
     for note in table.notes:
         print(printable(note))
     for column in table.faults.keys() & table.kinds.keys():
@@ -89,21 +91,12 @@ def withdraw(args: argparse.Namespace) -> None:
     """Takes effect first, so that neither a full disk nor the coordinator can delay it."""
     site = Site.load(args.dir)
     narrowed = None
-    if args.analysts is None and not args.release:
-        _existing_path(args.dir, args.study).unlink()
-    else:
-        study, leaving = _shared(args.dir, args.study), args.analysts or []
-        if unknown := [name for name in leaving if name not in study.analysts]:
-            raise FedglmError(
-                "not_found",
-                f"The study has no analyst {joined(unknown)}. It has {joined([*study.analysts])}.",
-            )
-        narrowed = replace(
-            study,
-            analysts={name: pin for name, pin in study.analysts.items() if name not in leaving},
-            release=tuple(each for each in study.release if each not in args.release),
-        )
-        policy.save_study(args.dir, narrowed)
+    with policy.changing(args.dir):
+        if args.analysts is None and not args.release:
+            _existing_path(args.dir, args.study).unlink()
+        else:
+            narrowed = _without(_shared(args.dir, args.study), args.analysts or [], args.release)
+            policy.save_study(args.dir, narrowed)
     print("Withdrawn. Running jobs that rested on it stop now.", flush=True)
     site.record_policy(args.study, narrowed, _operator())
     _announce(site)
@@ -130,6 +123,28 @@ def repin(args: argparse.Namespace) -> None:
     for study in pinning:
         _widen(site, replace(study, sites=updated(study.sites), analysts=updated(study.analysts)))
     print(f"Pinned the key of '{name}' in {joined([study.name for study in pinning])}.")
+
+
+def _filter_as_read(where: str | None) -> str:
+    if where is None:
+        return ""
+    from fedglm.common.expressions.sql import parse
+
+    return f" where {to_sql(parse(where))}"
+
+
+def _without(study: Study, analysts: Collection[str], release: Collection[str]) -> Study:
+    if unknown := [name for name in analysts if name not in study.analysts]:
+        raise FedglmError(
+            "not_found",
+            f"The study has no analyst {joined(unknown)}. It has {joined([*study.analysts])}.",
+        )
+    return replace(
+        study,
+        version=policy.VERSION,
+        analysts={name: pin for name, pin in study.analysts.items() if name not in analysts},
+        release=tuple(each for each in study.release if each not in release),
+    )
 
 
 def _check_share(site: Site, args: argparse.Namespace) -> None:
@@ -198,8 +213,10 @@ def _look_up(site: Site, names: list[str], role: str) -> dict[str, str]:
 
 def _widen(site: Site, study: Study) -> None:
     """Recorded before it takes effect."""
-    site.record_policy(study.name, study, _operator())
-    policy.save_study(site.directory, study)
+    study = replace(study, version=policy.VERSION)
+    with policy.changing(site.directory):
+        site.record_policy(study.name, study, _operator())
+        policy.save_study(site.directory, study)
     _announce(site)
 
 

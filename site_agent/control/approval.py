@@ -18,7 +18,7 @@ from fedglm.site_agent.control.policy import Study, load_study
 _CLOCKS_DIFFER = 3600  # seconds
 
 
-@dataclass(frozen=True)
+@dataclass
 class Approval:
     directory: Path
     job: Job
@@ -28,11 +28,12 @@ class Approval:
         """A new analyst or grant leaves a running job alone. Any other change stops it."""
         before, now = self.study, _study_named(self.directory, self.study.name)
         analyst = self.job.analyst
+        if before.columns is None:  # the job reads nothing until they are pinned
+            now = msgspec.structs.replace(now, columns=None)
         if (
             now.analysts.get(analyst) != before.analysts[analyst]
             or not set(before.release) <= set(now.release)
-            or msgspec.structs.replace(now, analysts=before.analysts, release=before.release)
-            != before
+            or not now.has_terms_of(before)
         ):
             raise FedglmError(
                 "policy", "Its operator changed or withdrew its approval while the job ran."

@@ -1,10 +1,13 @@
 """What a site's operator has approved, one readable TOML file a study."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
+from filelock import FileLock
 
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
@@ -16,14 +19,18 @@ from fedglm.common.tables.source import Source
 from fedglm.protos.site_pb2 import Offer, StudyOffer
 
 Grant = Literal["gram", "scores"]
+VERSION = 2
+_UNPINNED = "unpinned"  # how a file spells `columns=None`, so that a lost line is an error
+_END = "# The last line. A file without it was cut short, and is refused.\n[end]\n"
 
 
 class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2  # of the file that it was read from
     name: str
     data: Source
     id_column: str | None = None  # set when sites hold different columns of the same people
-    columns: tuple[str, ...] | None = None  # the columns that jobs may use; unset means all
+    # The columns that jobs may use. None until `pin_columns` has listed those of the table.
+    columns: tuple[str, ...] | None = None
     where: str | None = None  # a SQL condition that rows must meet
     release: tuple[Grant, ...] = ()
     sites: dict[str, str]  # name to pinned fingerprint, this site included
@@ -33,6 +40,11 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     @property
     def partition(self) -> str:
         return "horizontal" if self.id_column is None else "vertical"
+
+    def has_terms_of(self, other: "Study") -> bool:
+        """Whether they agree in all but their analysts, their grants and their file's format."""
+        aside = {name: getattr(other, name) for name in ("analysts", "release", "version")}
+        return msgspec.structs.replace(self, **aside) == other
 
     @property
     def digest(self) -> str:
@@ -49,7 +61,7 @@ _LAYOUT: dict[str, tuple[str, object]] = {
     ),
     "name": ("The same as this file's name.", None),
     "id_column": ("Set if the sites hold different columns of the same people.", "patient_id"),
-    "columns": ("The only columns that jobs may use. Unset: all.", ["age", "sex"]),
+    "columns": ("The only columns that jobs may use, whatever else the table gains.", None),
     "where": ("A SQL condition that rows must meet. Unset: all rows.", "consent = 'yes'"),
     "release": (
         "What may leave about each person.\n"
@@ -92,13 +104,25 @@ def load_studies(directory: Path) -> tuple[dict[str, Study], dict[str, FedglmErr
     return studies, faults
 
 
+@contextmanager
+def changing(directory: Path) -> Iterator[None]:
+    """Held around each change, so that a site that pins columns cannot undo a withdrawal."""
+    with ExitStack() as held:
+        with suppress(OSError):  # a study can be withdrawn on a disk too full for a lock file
+            held.enter_context(FileLock(directory / "studies.lock"))
+        yield
+
+
 def save_study(directory: Path, study: Study) -> Path:
+    """Always in the newest format."""
     path = study_path(directory, study.name)
+    terms = msgspec.structs.asdict(study) | {"version": VERSION}
+    if study.columns is None:
+        terms["columns"] = _UNPINNED
     entries = [
-        toml_entry(comment, key, getattr(study, key), example)
-        for key, (comment, example) in _LAYOUT.items()
+        toml_entry(comment, key, terms[key], example) for key, (comment, example) in _LAYOUT.items()
     ]
-    text = "\n".join(entries).encode()
+    text = "\n".join([*entries, _END]).encode()
     _parse(text, path)  # never store what could not be read back
     write_private(path, text)
     return path
@@ -118,7 +142,13 @@ def offer_of(site: str, studies: dict[str, Study]) -> Offer:
 
 @lru_cache(2048)
 def _parse(text: bytes, path: Path) -> Study:
-    study = parse_toml(text, Study, path)
+    terms = _whole(parse_toml(text, dict[str, Any], path, VERSION), path)
+    try:
+        study = msgspec.convert(terms, Study)
+    except msgspec.ValidationError as error:
+        raise FedglmError("bad_settings", f"{path} is not valid: {error}.") from None
+    if any(term is not None and not term.strip() for term in (study.where, study.id_column)):
+        raise FedglmError("bad_settings", f"`where` or `id_column` is empty in {path}.")
     if study.name != path.stem:
         raise FedglmError("bad_settings", f"The `name` in {path} is not that of the file.")
     if len(study.sites) > MOST_SITES:
@@ -126,3 +156,23 @@ def _parse(text: bytes, path: Path) -> Study:
     for member in (*study.sites, *study.analysts):
         check_name(member, f"member in {path}")
     return study
+
+
+def _whole(terms: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The terms of a file that reaches its end. What is lost from one must never widen a study."""
+    if terms.setdefault("version", 1) == 1:  # it has no mark, but always ended with this rule
+        rules, last = terms.get("rules"), "limit_hessians under [rules]"
+        ends = isinstance(rules, dict) and "limit_hessians" in rules
+    else:
+        ends, last = terms.pop("end", None) == {}, "[end]"
+    if not ends:
+        raise FedglmError(
+            "bad_settings",
+            f"{path} does not end with {last}, so it may have been cut short. Restore the file, "
+            "or share the study again.",
+        )
+    if terms["version"] != 1 and "columns" not in terms:
+        raise FedglmError("bad_settings", f"{path} must list the `columns` that jobs may use.")
+    if terms.get("columns") == _UNPINNED:
+        del terms["columns"]
+    return terms

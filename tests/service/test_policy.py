@@ -3,6 +3,7 @@
 import io
 import time
 
+import polars as pl
 import pytest
 from msgspec.structs import replace
 from service.support import (
@@ -221,7 +222,9 @@ def test_share_asks_first(running, share, monkeypatch, answer, shared):
         (["--columns", "y,height"], "height"),
         (["--columns", ""], "empty"),
         (["--where", " "], "empty"),
-        (["--where", "x >"], "Error"),
+        (["--where", "x >"], "cannot be read"),
+        (["--where", "0 <= x < 1"], "chains comparisons"),
+        (["--where", "x = 'high'"], "a number is needed"),
         (["--release", "gram"], "--id"),
         (["--min-rows", "-1"], "min_rows"),
     ],
@@ -230,6 +233,21 @@ def test_share_refuses_terms_that_cannot_work(running, share, capsys, options, c
     assert share("mistaken", *options, "--yes") == 1
     assert cause in capsys.readouterr().err
     assert not study_path(running.directory("north"), "mistaken").exists()
+
+
+def test_share_pins_the_columns_that_it_finds(running, share):
+    assert share("pinned", "--id", "id", "--yes") == 0
+    assert set(load_study(running.directory("north"), "pinned").columns) == {"x", "y", "z"}
+
+
+def test_a_column_that_the_table_gains_is_not_usable(running, client, study):
+    assert run(client, study=study).n == COUNT
+    for site in SITES:
+        path = load_study(running.directory(site), study).data.location
+        pl.read_parquet(path).with_columns(hiv=pl.col("x") ** 2).write_parquet(path)
+    with refused("bad_formula", "hiv"):
+        client.wait(fit(client, study, "y ~ x + hiv"))
+    assert client.wait(fit(client, study)).fit.n == COUNT
 
 
 def test_share_never_repins_in_passing(running, share, study, capsys):

@@ -1,0 +1,51 @@
+"""Lists the columns of a study whose policy names none, once, before any job reads its table."""
+
+import logging
+
+from msgspec.structs import replace
+
+from fedglm.common.errors import FedglmError
+from fedglm.site_agent.control import policy
+from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.service.site import Site
+
+log = logging.getLogger(__name__)
+
+
+def pin_columns(site: Site, study: Study) -> Study:
+    """The study with its columns, which are those of its table now if it had none."""
+    if study.columns is not None:
+        return study
+    found = tuple(StudyTable(replace(study, where=None)).columns)
+    with policy.changing(site.directory):
+        now = policy.load_study(site.directory, study.name)
+        if not replace(now, columns=None).has_terms_of(study):
+            raise FedglmError("policy", "Its operator has just changed its approval. Try again.")
+        if now.columns is None:  # or another job was first
+            now = replace(now, version=policy.VERSION, columns=found)
+            site.record_policy(now.name, now, "pinning")
+            _save(site, now)
+    return replace(study, columns=now.columns)
+
+
+def pin_after_upgrade(site: Site) -> None:
+    """So that the columns are those of the day of the upgrade, even if no job comes for months."""
+    for study in policy.load_studies(site.directory)[0].values():
+        try:
+            if study.version == 1:
+                pin_columns(site, study)
+        except FedglmError as error:
+            message = "The columns of study %s are left for its first job to pin. %s"
+            log.warning(message, study.name, error.message, extra={"private": error.private})
+
+
+def _save(site: Site, study: Study) -> None:
+    try:
+        policy.save_study(site.directory, study)
+    except OSError as error:
+        raise FedglmError(
+            "bad_settings",
+            f"It cannot write the study's columns into its policy ({error.strerror}). Its "
+            "operator should check the disk, or list `columns` in the file.",
+        ) from None
