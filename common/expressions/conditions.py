@@ -23,10 +23,8 @@ def condition(operator: Operator, values: list[Value]) -> pl.Expr | None:
     """None if the operator is not one that gives a condition."""
     first = values[0]
     match operator:
-        case E.AND:
-            return pl.all_horizontal(truth(value) for value in values)
-        case E.OR:
-            return pl.any_horizontal(truth(value) for value in values)
+        case E.AND | E.OR:
+            return _joined(operator, values)
         case E.NOT:
             return truth(first).not_()
         case E.IS_NULL:
@@ -59,6 +57,15 @@ def truth(value: Value) -> pl.Expr:
     if value.type not in ("boolean", "null"):
         raise invalid(f"{value.shown} is not true or false. Compare it with a value, as in x = 1.")
     return value.of("boolean")
+
+
+def _joined(operator: Operator, values: list[Value]) -> pl.Expr:
+    """In halves, so that a long list makes no deep expression."""
+    if len(values) == 1:
+        return truth(values[0])
+    half = len(values) // 2
+    left, right = _joined(operator, values[:half]), _joined(operator, values[half:])
+    return left & right if operator == E.AND else left | right
 
 
 def _compared_as(values: list[Value], with_null: bool = False) -> Type:

@@ -101,7 +101,7 @@ class Converter:
             return [self.convert(part, depth) for part in _parts(node, *names)]
 
         match node:
-            case exp.Paren():
+            case exp.Paren() | exp.Pos(this=exp.Literal(is_string=False)):
                 return parts("this")[0]
             case exp.Column(this=exp.Identifier()):
                 return Expression(column=_parts(node, "this")[0].name)

@@ -15,6 +15,7 @@ E = Expression
 DEEPEST = 64
 MOST_NODES = 100_000  # room for a long list after IN
 MOST_STEPS = 5_000  # what polars is given to compute, in which such a list counts once
+LONGEST_RUN = 300  # terms of a sum or branches of a CASE. polars recurses on each, and can crash
 LONGEST_TEXT = 1_000
 
 CHAINS = {E.ADD, E.SUBTRACT, E.MULTIPLY, E.DIVIDE, E.AND, E.OR}
@@ -74,7 +75,8 @@ def invalid(message: str, private: str = "") -> FedglmError:
 def too_large() -> FedglmError:
     return invalid(
         f"The expression is too large: it may have {MOST_STEPS:,} steps, {MOST_NODES:,} listed "
-        f"values and {DEEPEST} levels. Compute it as a column of the table instead."
+        f"values, {LONGEST_RUN} terms in a sum or a CASE, and {DEEPEST} levels. Compute it as a "
+        "column of the table instead."
     )
 
 
@@ -92,18 +94,26 @@ def check_shape(tree: Expression) -> None:
     """All that can be checked without a table, in time that the limits bound."""
     nodes = 0
 
-    def steps(node: Expression, depth: int) -> int:
+    def measure(node: Expression, depth: int) -> tuple[int, int]:
+        """Its steps, and the longest run of them in which each needs the one before."""
         nonlocal nodes
         nodes += 1
         if depth > DEEPEST or nodes > MOST_NODES:
             raise too_large()
         _check_node(node)
-        each = [steps(operand, depth + 1) for operand in node.operands]
+        sizes = [measure(operand, depth + 1) for operand in node.operands]
         if node.operator == E.IN:
-            return 1 + each[0]
-        return 1 + sum(each) + (each[0] if node.operator in _REPEATING else 0)
+            del sizes[1:]
+        elif node.operator in _REPEATING:
+            sizes.append(sizes[0])
+        links = len(sizes) // 2 if node.operator == E.CASE else len(sizes) - 1
+        if node.operator in (E.AND, E.OR):  # joined in halves
+            links = links.bit_length()
+        run = max(links, 1) + max((run for _, run in sizes), default=0)
+        return 1 + sum(steps for steps, _ in sizes), run
 
-    if steps(tree, 1) > MOST_STEPS:
+    steps, run = measure(tree, 1)
+    if steps > MOST_STEPS or run > LONGEST_RUN:
         raise too_large()
 
 

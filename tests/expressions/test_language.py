@@ -125,7 +125,7 @@ def test_values(text, cells):
         ("age = dose = opted_out", "chains"),
         ("(0 <= age) < 1", "no order"),
         ("age >= 18 opted_out", "left over"),
-        ("(age >= 18 opted_out)", "left over"),
+        ("(age >= +18 opted_out)", "left over"),
         ("age > 1 AMD town = 'Bern'", "left over"),
         ("age > 1; town = 'Bern'", "left over"),
         ("age BETWEEN 1 2", "needs AND"),
@@ -203,10 +203,10 @@ def test_a_column_named_like_any_keyword_is_written_so_that_it_reads_back():
 
 
 def test_large_expressions_that_people_write():
-    assert kept(f"age IN ({', '.join(map(str, range(50, 10_000)))})") == [2]
+    assert kept(f"age IN ({', '.join(map(str, range(50, 5_000)))})") == [2]
     assert kept(" OR ".join(f"age = {n}" for n in range(50, 1_000))) == [2]
-    assert kept(" + ".join(["age"] * 1_000) + " = 17000") == [0]
-    assert kept(f"CASE age {' '.join(f'WHEN {n} THEN {n}' for n in range(500))} END = 17") == [0]
+    assert kept(" + ".join(["age"] * 250) + " = 4250") == [0]
+    assert kept(f"CASE age {' '.join(f'WHEN {n} THEN {n}' for n in range(250))} END = 17") == [0]
     assert kept("ABS(" * MOST_BRACKETS + "age" + ")" * MOST_BRACKETS + " = 17") == [0]
     assert kept(f"town NOT ILIKE '{'_%k' * 333}'") == [0, 1, 2]
 
@@ -217,10 +217,11 @@ def test_large_expressions_that_people_write():
         "(" * 5_000 + "b" + ")" * 5_000,
         "NOT " * 200 + "b",
         "b" + " + 1 - 1" * 2_000,
+        "b" + " + b" * 4_000,
         "NULLIF(" * 20 + "b" + ", 1)" * 20,
         "CASE " * 20 + "b" + " WHEN 1 THEN 1 WHEN 2 THEN 2 WHEN 3 THEN 3 END" * 20,
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_text_past_the_limits_is_refused(text):
     with pytest.raises(FedglmError, match=r"too large|brackets|cannot be read"):

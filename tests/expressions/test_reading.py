@@ -2,11 +2,14 @@
 
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import polars as pl
 import pytest
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import LONGEST_RUN
 from fedglm.common.tables.source import Source
 from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.rows.reading import StudyTable, open_table
@@ -80,3 +83,26 @@ def test_parquet_that_vanishes_during_a_job_is_named(tmp_path, gone, at_once):
         with pytest.raises(FedglmError, match="Parquet file was removed") as caught:
             step()
         assert str(tmp_path) not in caught.value.message
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "day" + " + 1" * (LONGEST_RUN - 3) + " > day",
+        "x" + " / x" * (LONGEST_RUN - 3) + " > 0",
+        "CASE" + " WHEN x = 2 THEN FALSE" * (LONGEST_RUN - 3) + " ELSE TRUE END",
+    ],
+    ids=["dates", "quotients", "branches"],
+)
+def test_the_longest_runs_fit_on_a_threads_stack(tmp_path, where):
+    pl.DataFrame({"x": [1], "day": [date(2024, 1, 1)]}).write_parquet(
+        path := tmp_path / "t.parquet"
+    )
+
+    def count():
+        opened = StudyTable(study_of(path, where=where))
+        (records,) = pickle.loads(pickle.dumps(opened.records(["x"])))
+        return opened.visible().rows, len(records.frame)
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(count).result() == (1, 1)
