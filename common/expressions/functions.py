@@ -18,7 +18,7 @@ from fedglm.protos.expression_pb2 import Expression
 
 _DAY = 86_400e6  # microseconds
 _EPOCH = datetime(1970, 1, 1)
-_NO_DATES = [(end - _EPOCH) / timedelta(microseconds=1) for end in (datetime.min, datetime.max)]
+_CALENDAR = [(end - _EPOCH) / timedelta(microseconds=1) for end in (datetime.min, datetime.max)]
 _DATES = ("date", "timestamp")
 _LONGEST = 1_000_000  # of a place in a text
 
@@ -82,10 +82,9 @@ def _arithmetic(tree: Expression, left: Value, right: Value) -> Value:
         days = _by_numpy(np.divide, _microseconds(left) - _microseconds(right), pl.lit(_DAY))
         return Value(tree, days, "number", left.type == right.type == "date")
     if left.type in _DATES and operator in (E.ADD, E.SUBTRACT):
-        shifted = _ARITHMETIC[operator](_microseconds(left), right.of("number") * _DAY)
-        within = shifted.round().clip(*_NO_DATES).replace(_NO_DATES, None)
-        kind = left.type if right.whole else "timestamp"
-        return Value(tree, within.cast(pl.Int64).cast(MOMENT), kind)
+        days = right.of("number") if operator == E.ADD else right.of("number").neg()
+        shifted = pl.map_batches([left.expr, days], _shifted, MOMENT, is_elementwise=True)
+        return Value(tree, shifted, left.type if right.whole else "timestamp")
     result = _ARITHMETIC[operator](left.of("number"), right.of("number"))
     whole = left.whole and right.whole and operator not in (E.DIVIDE, E.POWER)
     return Value(tree, result, "number", whole)
@@ -139,6 +138,12 @@ def _computed(ufunc: np.ufunc, operands: Sequence[pl.Series]) -> pl.Series:
         result = ufunc(*arrays)
     defined = np.isfinite([result, *arrays]).all(axis=0)
     return pl.Series(np.where(defined, result, np.nan), nan_to_null=True)
+
+
+def _shifted(operands: Sequence[pl.Series]) -> pl.Series:
+    moments, days = operands
+    total = (moments.cast(pl.Int64) + days * _DAY).round()
+    return total.set(~total.is_between(*_CALENDAR), None).cast(pl.Int64).cast(MOMENT)
 
 
 def _logarithm(base: float, numbers: pl.Expr) -> pl.Expr:

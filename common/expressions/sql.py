@@ -7,7 +7,7 @@ taken, and only if every part of them is understood.
 import itertools
 import re
 
-from sqlglot import Dialect, exp
+from sqlglot import Dialect, Parser, exp
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -24,6 +24,8 @@ _NESTING = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, Toke
 _QUOTING = "Text goes in 'single quotes', and a column with an unusual name in \"double quotes\"."
 _BEFORE_A_VALUE = {TokenType.L_PAREN, TokenType.COMMA}
 _AFTER_A_VALUE = {TokenType.R_PAREN, TokenType.COMMA}
+_FOREIGN = {TokenType[name] for name in ("SEMICOLON", "HEX_STRING", "BIT_STRING", "L_BRACKET")}
+_MOST_TYPE_NAMES = 4
 # sqlglot lets these stand with nothing after them.
 _UNFINISHED = {TokenType.ELSE, TokenType.ESCAPE, TokenType.NOT, TokenType.FOR, TokenType.FROM}
 
@@ -63,18 +65,31 @@ def _check_tokens(tokens: list[Token]) -> None:
     kinds = [token.token_type for token in tokens]
     if max(itertools.accumulate(_NESTING.get(kind, 0) for kind in kinds)) > MOST_BRACKETS:
         raise invalid(f"The expression has over {MOST_BRACKETS} brackets open at once.")
+    _check_type_names(kinds)
     if kinds.count(TokenType.WHEN) != kinds.count(TokenType.THEN):
         raise invalid("Each WHEN needs a THEN.")
     for before, token, following in zip([None, *kinds], tokens, [*kinds[1:], None], strict=False):
         kind = token.token_type
         if (
-            kind in (TokenType.SEMICOLON, TokenType.HEX_STRING, TokenType.BIT_STRING)
+            kind in _FOREIGN
             or (kind in _BEFORE_A_VALUE and following == TokenType.COMMA)
             or (kind == TokenType.COMMA and following in _AFTER_A_VALUE)
             or (kind == TokenType.NOT and following == TokenType.NULL and before != TokenType.IS)
             or (kind in _UNFINISHED and following in (*_AFTER_A_VALUE, TokenType.END, None))
         ):
             raise _unreadable(token.text)
+
+
+def _check_type_names(kinds: list[TokenType]) -> None:
+    """sqlglot tries DATE( as a type and then as a function, so each nested one doubles its time."""
+    after_type: list[bool] = []
+    for before, kind in itertools.pairwise([None, *kinds]):
+        if kind == TokenType.L_PAREN:
+            after_type.append(before in Parser.TYPE_TOKENS)
+        elif kind == TokenType.R_PAREN:
+            del after_type[-1:]
+        if sum(after_type) > _MOST_TYPE_NAMES:
+            raise too_large()
 
 
 def _unreadable(word: str | None) -> FedglmError:

@@ -38,6 +38,7 @@ from fedglm.site_agent.peer.meeting import one_sided
 from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.node import Node
 from fedglm.site_agent.peer.run import Run
+from fedglm.site_agent.service.pinning import pin_columns
 from fedglm.site_agent.service.site import Site
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ async def take_part(
     site.credentials.check_unexpired()
     study = load_study(directory, study_name)
     settings = _checked_settings(site, study)
+    study = await asyncio.to_thread(pin_columns, site, study)
     server = new_server(settings.listen, lambda: site.credentials)
     node = Node(Run(site.context(study), request, timeout), list(settings.neighbours), progress)
     connections: Any = _Connections(site, node)

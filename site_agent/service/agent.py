@@ -30,6 +30,7 @@ from fedglm.site_agent.control.history import recover
 from fedglm.site_agent.control.policy import Study, load_studies, offer_of
 from fedglm.site_agent.gate import ControlGate
 from fedglm.site_agent.service.assignment import POLICY_SECONDS, Attempt
+from fedglm.site_agent.service.pinning import pin_after_upgrade
 from fedglm.site_agent.service.site import Site
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Agent:
 
     async def run(self) -> None:
         log.info("Site %s dials %s", self._site.name, self._site.settings.coordinator)
+        await asyncio.to_thread(pin_after_upgrade, self._site)
         self._read_policy("start")
         try:
             await first_of(self._stay_connected(), self._watch_policy())

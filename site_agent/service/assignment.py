@@ -15,6 +15,7 @@ from fedglm.common.service.transport import ATTEMPT_KEY
 from fedglm.protos.site_pb2 import Assignment
 from fedglm.site_agent.control.approval import Approval, approve, describe_request
 from fedglm.site_agent.gate import ControlGate, Gate, Permit
+from fedglm.site_agent.service.pinning import pin_columns
 from fedglm.site_agent.service.site import Site
 from fedglm.site_agent.tasks import dispatch
 
@@ -92,7 +93,7 @@ class Attempt:
         return approval
 
     async def _compute(self, approval: Approval, call: Any, lost: FedglmError) -> None:
-        study = approval.study
+        study = approval.study = await asyncio.to_thread(pin_columns, self._site, approval.study)
         setting = Setting.ROWS if study.id_column is None else Setting.LINKED
         permit = Permit(setting, self._note_sent, study.release, approval.check_still_holds)
         gate = Gate.over(call, COORDINATOR, lost, permit)

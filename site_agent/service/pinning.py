@@ -5,6 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.service.daemon import as_failure
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.rows.reading import StudyTable
@@ -26,7 +27,7 @@ def pin_columns(site: Site, study: Study) -> Study:
             now = replace(now, version=policy.VERSION, columns=found)
             site.record_policy(now.name, now, "pinning")
             _save(site, now)
-    return replace(study, columns=now.columns)
+    return replace(study, version=now.version, columns=now.columns)
 
 
 def pin_after_upgrade(site: Site) -> None:
@@ -35,7 +36,8 @@ def pin_after_upgrade(site: Site) -> None:
         try:
             if study.version == 1:
                 pin_columns(site, study)
-        except FedglmError as error:
+        except Exception as caught:  # one study's table must not keep the agent from starting
+            error = as_failure(caught, "site's agent")
             message = "The columns of study %s are left for its first job to pin. %s"
             log.warning(message, study.name, error.message, extra={"private": error.private})
 

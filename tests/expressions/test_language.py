@@ -218,10 +218,11 @@ def test_large_expressions_that_people_write():
         "NOT " * 200 + "b",
         "b" + " + 1 - 1" * 2_000,
         "b" + " + b" * 4_000,
+        "DATE(" * 23 + "seen" + ")" * 23,
         "NULLIF(" * 20 + "b" + ", 1)" * 20,
         "CASE " * 20 + "b" + " WHEN 1 THEN 1 WHEN 2 THEN 2 WHEN 3 THEN 3 END" * 20,
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_text_past_the_limits_is_refused(text):
     with pytest.raises(FedglmError, match=r"too large|brackets|cannot be read"):

@@ -247,7 +247,7 @@ def test_a_column_that_the_table_gains_is_not_usable(running, client, study):
         pl.read_parquet(path).with_columns(hiv=pl.col("x") ** 2).write_parquet(path)
     with refused("bad_formula", "hiv"):
         client.wait(fit(client, study, "y ~ x + hiv"))
-    assert client.wait(fit(client, study)).fit.n == COUNT
+    assert client.wait(fit(client, study)).fit.n == 600
 
 
 def test_share_never_repins_in_passing(running, share, study, capsys):
