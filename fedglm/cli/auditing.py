@@ -45,7 +45,7 @@ class JobRecord:
 
 
 @dataclass
-class Summary:
+class AuditedLog:
     entries: int = 0
     last_hash: str | None = None
     torn_lines: list[int] = field(default_factory=list)
@@ -78,8 +78,8 @@ def audit(args: argparse.Namespace) -> None:
         print("Keep it elsewhere: a log that no longer holds it was cut short or rewritten.")
 
 
-def summarise(entries: Iterable[Entry]) -> Summary:
-    summary = Summary()
+def summarise(entries: Iterable[Entry]) -> AuditedLog:
+    summary = AuditedLog()
     jobs: dict[tuple[str, str, str, str], JobRecord] = {}
     by_attempt: dict[str, JobRecord] = {}
     in_force: dict[str, str | None] = {}
