@@ -333,8 +333,13 @@ class Layout(_message.Message):
     LEVELS_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    DECLARED_TYPES_FIELD_NUMBER: _builtins.int
     event: _builtins.str
     """the outcome value coded as 1, if the outcome is binary"""
+    declared_types: _builtins.bool
+    """Unset in models of version 1, whose tables had numbers guessed from strings and single
+    precision left as it is stored. They predict from tables that are read in that way.
+    """
     @_builtins.property
     def model(self) -> Global___Model:
         """expanded: no dot, nothing removed, in R's term order"""
@@ -354,10 +359,11 @@ class Layout(_message.Message):
         levels: _abc.Mapping[_builtins.str, Global___Levels] | None = ...,
         event: _builtins.str | None = ...,
         labels: _abc.Mapping[_builtins.str, Global___Labels] | None = ...,
+        declared_types: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "event", b"event", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "declared_types", b"declared_types", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

@@ -82,7 +82,7 @@ def agree_layout(
             "No row has a value in every column of the model. Use fewer columns: `fedglm "
             "describe` shows any that has no values.",
         )
-    layout = Layout(model=model)
+    layout = Layout(model=model, declared_types=True)
     for variable in [*side_variables(model), *predictors(model).values()]:
         if labels := shared_labels(variable.column, reports(label(variable))):
             layout.labels[variable.column].by_code.update(labels)

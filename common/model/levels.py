@@ -89,9 +89,10 @@ def order_clash(column: str, reports: Reports) -> str:
 
 
 def _with_labels(values: Values, labels: Mapping[str, str], merges: Mapping[str, str]) -> Values:
-    names = [labels.get(level, level) for level in values.levels]
+    held = list(values.levels or values.labels)  # a bare 0 and 1 are named only by their labels
+    names = [labels.get(level, level) for level in held]
     result = Values(kind="text", levels=[merges.get(name, name) for name in names])
-    codes = [code for code in map(as_number, values.levels) if code is not None]
+    codes = [code for code in map(as_number, held) if code is not None]
     if values.kind != "text" and len(codes) == len(names) and not merges:
         result.ranks.extend(codes)
     result.ranks.extend(values.ranks)

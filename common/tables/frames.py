@@ -63,7 +63,8 @@ def _series(name: str, column: pd.Series[Any]) -> pl.Series:
     import polars as pl
 
     if column.dtype.name == "category":  # a factor, even if its levels are numbers
-        levels = pl.Series(list(map(level_text, column.cat.categories.tolist())), dtype=pl.String)
+        names = [level_text(c) if isinstance(c, float) else str(c) for c in column.cat.categories]
+        levels = pl.Series(names, dtype=pl.String)
         codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.Int64).replace(-1, None)
         return levels.gather(codes).cast(pl.Enum(levels.unique(maintain_order=True))).alias(name)
     if column.dtype.name == "Float32":  # as Python's floats, these would gain digits

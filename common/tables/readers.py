@@ -31,13 +31,17 @@ _SIGNATURES = {
 
 
 def read_table(
-    source: Source, text_columns: Collection[str] = (), allow_empty: bool = False
+    source: Source,
+    text_columns: Collection[str] = (),
+    allow_empty: bool = False,
+    declared_types: bool = True,
 ) -> Table:
-    """`text_columns` stay exact text, as ids must."""
+    """`text_columns` stay exact text, as ids must. For `declared_types`, see `Layout`."""
     exact = {name_key(name) for name in text_columns}
     try:
         raw = _read(source, exact)
-        table = columns.settle(_widened(raw, exact), exact, source.decimal)
+        raw = _widened(raw, exact) if declared_types else replace(raw, strings=())
+        table = columns.settle(raw, exact, source.decimal)
     except OSError as error:
         raise _unreachable(error) from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

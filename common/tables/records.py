@@ -41,14 +41,11 @@ class Records:
         return Records(frame, self.positions[index], self.lots[index], codings=self.codings)
 
     def complete(self, weights: str = "") -> "Records":
-        """A row without weight adds nothing to a fit, and R does not count it either."""
-        keep = [column.is_not_null() for column in self.frame if column.null_count()]
-        if weights:
-            keep.append((self.frame[weights] != 0).fill_null(False))
-        if not keep:
-            return self
-        kept = self.where(functools.reduce(pl.Series.__and__, keep))
-        return replace(kept, left_out=len(self.positions) - len(kept.positions))
+        """A row of weight 0 adds nothing, and is counted neither as used nor as missing."""
+        present = [column.is_not_null() for column in self.frame if column.null_count()]
+        kept = self.where(functools.reduce(pl.Series.__and__, present)) if present else self
+        kept = replace(kept, left_out=len(self.positions) - len(kept.positions))
+        return kept.where(kept.frame[weights].cast(pl.Float64) != 0) if weights else kept
 
 
 def read_records(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,12 @@ def predictions(
     # A frame takes a file's way in, so that it is typed exactly as the sites' tables were.
     with showing_private(), tempfile.TemporaryDirectory(prefix="fedglm-") as folder:
         source = Source(**as_source(data, Path(folder) / "table.parquet"))
-        table = read_table(source, [id_column] if id_column else [], allow_empty=True)
+        read = partial(read_table, allow_empty=True, declared_types=fit.layout.declared_types)
+        table = read(source, [id_column] if id_column else [])
         keys = _ids(table, id_column) if id_column else pl.Series("row", np.arange(table.rows) + 1)
         if id_column and fold(id_column) in map(fold, used_columns(fit.layout.model)):
             # The model needs that column typed, not as exact text.
-            table = read_table(source, allow_empty=True)
+            table = read(source)
         # An aliased term reads as 0, as in R.
         estimates = {coefficient.term: coefficient.estimate for coefficient in fit.coefficients}
         linear = linear_predictor(table, fit.layout, estimates, site)

@@ -18,7 +18,7 @@ from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.result_pb2 import FitResult
 
 FORMAT = "fedglm-model"
-VERSION = 1
+VERSION = 2
 LARGEST_FILE = 1 << 30  # the covariance of the widest model takes about 600 MB
 _LARGEST_WEIGHT = 1e100  # of a calibration bin. No fit reaches it, and sums of it stay finite
 

@@ -10,7 +10,7 @@ from fedglm.common.files import check_version, read_bytes, write_private
 from fedglm.common.identifiers import is_id
 from fedglm.protos.result_pb2 import FitResult
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save_model(directory: Path, share: FitResult) -> None:

@@ -35,7 +35,9 @@ def coded_kind(kind: str, coding: Coding) -> str:
         return kind
     if coding.partial:
         return "scale"
-    return "indicator" if kind == "number" and coding.labels.keys() == {"0", "1"} else "labelled"
+    words = all(as_number(label) is None for label in coding.labels.values())
+    is_indicator = kind == "number" and coding.labels.keys() == {"0", "1"} and words
+    return "indicator" if is_indicator else "labelled"
 
 
 def common_labels(counts: Mapping[str, int], coding: Coding, rules: Rules) -> dict[str, str]:

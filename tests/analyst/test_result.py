@@ -164,7 +164,7 @@ def test_a_saved_model_comes_back_whole(fitted, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"version": 2, "fit": 0}, "Upgrade"),
+        ({"version": 3, "fit": 0}, "Upgrade"),
         ({"format": "other"}, "damaged"),
         ({"covariance": [1.0]}, "damaged"),
         ({"fit": {"n": "many"}}, "damaged"),

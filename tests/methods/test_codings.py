@@ -1,13 +1,14 @@
 """Sites that code a column alike, differently, or with honest differences."""
 
 import datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyreadstat
 import pytest
 import statsmodels.api as sm
-from inmemory import contexts, estimates, fit, run_job
+from inmemory import contexts, estimates, fit, fit_job, run_job
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.agreement import agree_layout
@@ -15,7 +16,7 @@ from fedglm.common.protocol.rules import Rules
 from fedglm.formula.parser import parse_model
 from fedglm.inference.prediction import predictions
 from fedglm.protos.attempt_pb2 import Survey, Values
-from fedglm.protos.job_pb2 import Describe, Job
+from fedglm.protos.job_pb2 import Describe, Job, Score
 from fedglm.results.model_file import read_model, write_model
 
 RNG = np.random.default_rng(0)
@@ -102,6 +103,43 @@ def test_the_event_is_the_second_code(sav):
     tables[1] = sav(half(1, y=1 - pl.col("y")), y={0: "Died", 1: "Survived"})
     assert "--event" in refusal(tables)
     assert list(estimates(fit(tables, "y ~ g", event="Died")).values()) == oracle(GROUP + 1)
+
+
+def test_a_labelled_0_and_1(sav):
+    first, labels = sav(half(0, (0, 1, 1)), g={0: "female", 1: "male"}), {0: "male", 1: "female"}
+    for second, term in (
+        (half(1, (0, 1, 1)), "g"),
+        (sav(half(1, (1, 0, 0)), g=labels), "g[T.male]"),
+        (half(1, ("female", "male", "male")), "g[T.male]"),
+    ):
+        found = estimates(fit([first, second], "y ~ g"))
+        assert (list(found)[1], list(found.values())) == (term, oracle(GROUP > 0))
+
+
+def test_rows_of_weight_0_are_not_missing():
+    weight = pl.Series([0, 0, None, *[1] * 197])
+    result = fit([half(0, w=weight), half(1, w=1)], "y ~ g", weights="w")
+    assert (result.n, result.incomplete) == (397, 1)
+
+
+def test_a_model_of_version_1_predicts_as_it_did():
+    """Its terms are labels, labelled 0 and 1, and strings of numbers, dates and booleans."""
+    folder = Path(__file__).parents[1] / "released" / "model"
+    found = predictions(read_model(folder / "model.json"), folder / "people.sav")
+    before = [-0.189324, -0.161807, 0.028667, 0.466822, -0.149471, -0.151487, -0.048935, 0.256523]
+    assert found["linear_predictor"].to_list() == pytest.approx(before, abs=1e-6)
+
+
+def test_joint_scoring_reads_codes_by_their_labels(sav, tmp_path):
+    ids, z = pl.int_range(200), pl.Series(np.sin(np.arange(200)))
+    tables = [sav(half(0, id=ids), g=SMOKING), half(0, id=ids, z=z).select("id", "z")]
+    sites = contexts(tmp_path, tables, "id")
+    result = run_job(fit_job("y ~ g + z", "gram", l2=1), sites).fit
+    job = Job(score=Score(fit_id=result.job_id, recipient="site0"))
+    run_job(job, sites)
+    scores = pl.read_csv(tmp_path / "site0" / "scores" / f"{job.id}.csv")["linear_predictor"]
+    design = np.column_stack([np.ones(200), GROUP[:200] == 1, GROUP[:200] == 2, z])
+    assert scores.to_numpy() == pytest.approx(design @ list(estimates(result).values()), abs=1e-6)
 
 
 def test_labelled_numbers(sav):
