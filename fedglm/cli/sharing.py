@@ -243,5 +243,5 @@ def _shared(directory: Path, name: str) -> Study:
 def _operator() -> str:
     try:
         return f"user {getpass.getuser()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"user {os.getuid()}"
+    except (ImportError, KeyError, OSError):  # a container's user may have no name
+        return f"user {os.getuid() if hasattr(os, 'getuid') else 'unknown'}"
