@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.names import joined
 from fedglm.common.tables import ids, spellings
 from fedglm.common.tables.forms import EXAMPLES, Survey, survey
 from fedglm.common.tables.plans import INFINITE, Plan, plan_texts, plan_typed
@@ -16,6 +17,15 @@ from fedglm.common.tables.table import Frame, Raw, Table, check_size, name_key, 
 
 _PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _UNNAMED = "has values but no name. Name it or delete it."
+_DATE_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:date|dob|dod|dt|born|admitted|discharged|fecha)(?![a-z])"
+    r"|datum|(?<!candi)date(?![a-z])|^dateof"
+)
+_SERIAL_DAYS = (3654, 54789)  # 1910 to 2050, as a spreadsheet counts them
+_SERIALS = (
+    "is named like a date, and holds numbers such as a spreadsheet stores dates as. Format its "
+    "cells as dates, or rename it if they are not."
+)
 _ROWS_WORTH_A_FILTER = 2000  # for each column in it; below this, reading them is quicker
 
 # Columns that need the same step share one expression, which keeps wide tables quick.
@@ -25,7 +35,8 @@ _STEPS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "float": lambda column: column.cast(pl.Float64),
     "no_nan": lambda column: column.fill_nan(None),
     "null": lambda column: pl.when(column.is_null() & False).then(pl.lit("")).name.keep(),
-    "boolean": lambda column: spellings.text(column).str.to_uppercase() == "TRUE",
+    "boolean": spellings.boolean,
+    "no_date": lambda column: pl.when(column.is_null() & False).then(pl.date(1, 1, 1)).name.keep(),
     "utc": lambda column: column.dt.convert_time_zone("UTC").dt.replace_time_zone(None),
     "declared": lambda column: spellings.tidy(column.cast(pl.String)).replace("", None),
     "text": lambda column: spellings.text(column.cast(pl.String)),
@@ -37,7 +48,7 @@ _STEPS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 
 
 def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
-    frame, names, unnamed = _name_columns(raw)
+    frame, names, misnamed = _name_columns(raw)
     rows = (
         len(frame) if isinstance(frame, pl.DataFrame) else frame.select(pl.len()).collect().item()
     )
@@ -64,40 +75,54 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
 
     table = Table(frame.lazy(), {name: plans[key].kind for key, name in names.items()}, rows)
     table.notes.extend(raw.notes)
+    if left_out := [str(i) for i in range(1, len(raw.names) + 1) if str(i) not in names]:
+        table.notes.append(f"Left out row names from R or pandas: column {joined(left_out)}.")
     for key, name in names.items():
         if key in types and (coding := raw.codings.get(raw.names[int(key) - 1])):
             table.codings[name] = coding
-        note = _note(examples.get(key, []), raw.lines)
-        if fault := _UNNAMED if key in unnamed else plans[key].fault:
+        note = plans[key].why + _note(examples.get(key, []), raw.lines)
+        fault = misnamed.get(key, plans[key].fault)
+        if raw.lines is not None and plans[key].kind == "number" and _are_serials(frame, name):
+            fault = fault or _SERIALS
+        if fault:
             table.faults[name] = FedglmError("bad_data", f"Column '{name}' {fault}", private=note)
         if plans[key].kind == "mixed":
             table.words[name] = note
     return table
 
 
-def _name_columns(raw: Raw) -> tuple[Frame, dict[str, str], set[str]]:
-    """Columns go by their position until the end, since polars reads some names as patterns."""
+def _name_columns(raw: Raw) -> tuple[Frame, dict[str, str], dict[str, str]]:
+    """Columns go by their position until the end, since polars reads some names as patterns.
+
+    Also gives the fault of each column that has no name, or shares one.
+    """
     check_size(columns=len(raw.names))
     positions: dict[str, int] = {}
-    unnamed = set()
+    faults = {}
     for position, name in enumerate(map(tidy_name, raw.names), 1):
         if _PANDAS_INDEX.fullmatch(name) or (position == 1 and not name):
             continue  # row names, as R and pandas write them
         if not name:
             name = f"(column {position})"
-            unnamed.add(str(position))
-        if positions.setdefault(name, position) != position:
-            raise FedglmError(
-                "bad_data",
-                f"Columns {positions[name]} and {position} have the same name. Rename one.",
-                private=f"Both are called {name!r}.",
-            )
+            faults[str(position)] = _UNNAMED
+        while (first := positions.setdefault(name, position)) != position:
+            cause = f"is one of columns {first} and {position}, which have the same name."
+            faults[str(first)] = faults[str(position)] = f"{cause} Rename one."
+            name = f"{name} (column {position})"
     names = {str(position): name for name, position in positions.items()}
     keys = [str(position + 1) for position in range(len(raw.names))]
     frame = _renamed(raw.frame, keys)
     if len(names) < len(keys):
         frame = frame.drop([key for key in keys if key not in names])
-    return frame, names, unnamed
+    return frame, names, faults
+
+
+def _are_serials(frame: Frame, name: str) -> bool:
+    """Once a date has lost its format, only its column's name tells it from a number."""
+    if not _DATE_NAME.search(name):
+        return False
+    plausible = pl.selectors.by_name(name).as_expr().is_between(*_SERIAL_DAYS)
+    return bool(frame.lazy().select(plausible.mean() > 0.9).collect().item())
 
 
 def _renamed(frame: Frame, names: list[str]) -> Frame:

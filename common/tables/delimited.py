@@ -12,9 +12,12 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables import layout, spellings
@@ -23,13 +26,14 @@ from fedglm.common.tables.table import MOST_CELLS, Raw, check_size, damaged, nam
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas are also found inside cells
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t ,;:|~^])"?[,;\t]*\r?\n', re.I)
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1e]")
-_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
+_WHOLE = re.compile(r"[-+]?[0-9]{1,15}")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-_EITHER_MARK = re.compile(spellings.EITHER_MARK)
+_CODE = re.compile(spellings.CODE)
+_SHOWS_NO_MARK = re.compile(rf"[^.,]*$|{spellings.EITHER_MARK}|{spellings.TWO_ANSWERS}")
 _COMMA_IN_NUMBER = re.compile(",(?<=[0-9],)[0-9]")
 _MISSING = frozenset(spellings.MISSING)
 _LONGEST_CELL = 1 << 20
+_CACHED_BYTES = 1 << 17  # few enough to stay in the processor's cache
 
 Schema = dict[str, type[pl.DataType]]
 
@@ -54,16 +58,19 @@ def read(path: Path, source: Source, exact: set[str]) -> Raw:
     if frame is None:
         data, ragged = _rewrite(data, separator, start, names)
         frame = _parse(data, separator, 1, schema, mark)
-    frame, kept, lines = layout.trim(frame, names, start + 1)
+    raw = layout.trim(frame, names, header, start)
     for line, cells in ragged.items():
-        if len(lines) and line <= lines[-1]:  # notes below the table may have any length
+        if (
+            raw.lines is not None and (raw.lines >= line).any()
+        ):  # remarks below the table may have any length
             raise FedglmError(
                 "bad_data",
                 f"Line {line} has {cells} cell{'s' * (cells > 1)} where the header has "
                 f"{len(names)}. The file may be cut short, or a cell may hold the separator "
                 "without quotes around it.",
             )
-    return Raw(frame, kept, lines, separator == ",", shown)
+    marks = [shown[key] for key in shown if frame[key].dtype == pl.Float64]
+    return replace(raw, assume_point=separator == ",", marks=marks)
 
 
 def _unpack(path: Path) -> bytes:
@@ -82,8 +89,8 @@ def _unpack(path: Path) -> bytes:
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
     if data.isascii() and not encoding:
-        return data
-    from ftfy import guess_bytes  # slow to import, and most files do not need it
+        return data  # UTF-8 already, and decoding would take longer than all the rest
+    from ftfy import guess_bytes
 
     try:
         text = data.decode(encoding) if encoding else guess_bytes(data)[0]
@@ -103,7 +110,7 @@ def _not_text() -> FedglmError:
 def _table_text(data: bytes) -> bytes:
     """Refuses what is no table at all, and drops what follows the last line."""
     top = data[:4096]
-    if b"\0" in top.split(b"\n")[0] or 50 * len(_CONTROL.findall(top)) > len(top) + 50:
+    if b"\0" in top.split(b"\n")[0]:
         raise _not_text()
     if re.match(rb'\s*(<[?!]|<html|<table|%PDF|[\[{]\s*["{\[])', top, re.I):
         raise FedglmError("bad_data", "The file is HTML, XML, JSON or PDF. Save it as CSV or xlsx.")
@@ -162,34 +169,31 @@ def _guess_types(
     body: Sequence[Sequence[str]],
     decimal: Mark | None,
     exact: set[str],
-) -> tuple[Schema, str, list[str]]:
-    """Also gives the decimal mark of the Float64 columns, and each one's own proof of it."""
+) -> tuple[Schema, str, dict[str, str]]:
+    """Also gives the decimal mark of the Float64 columns, and the mark that each column shows."""
     plain: dict[int, set[str]] = {}
-    shown: dict[int, str] = {}
+    shown: dict[str, str] = {}
     commas = False
     for i, (name, column) in enumerate(zip(names, zip(*body, strict=False), strict=False)):
         if name_key(name) in exact:
             continue
         cells = set(column) - _MISSING
         commas = commas or bool(_COMMA_IN_NUMBER.search(" ".join(cells)))
-        if cells and all(map(_PLAIN.fullmatch, cells)):
+        if cells and all(map(_PLAIN.fullmatch, cells)) and not any(map(_CODE.match, cells)):
             plain[i] = cells
-            telling = (c for c in cells if ("." in c or "," in c) and not _EITHER_MARK.match(c))
-            if cell := min(telling, default=None):
-                shown[i] = "." if "." in cell else ","
+            if cell := next((c for c in sorted(cells) if not _SHOWS_NO_MARK.match(c)), None):
+                shown[str(i)] = "." if "." in cell else ","
 
     marks = set(shown.values())
     mark = "," if separator != "," and (decimal == "," or (not decimal and marks == {","})) else "."
-    settled = decimal == mark or (
-        not decimal and (mark == "," or (not commas and (bool(marks) or separator == ",")))
-    )
+    settled = decimal == mark or (not decimal and not commas and (bool(marks) or separator == ","))
     schema: Schema = {str(i): pl.String for i in range(len(names))}
     for i, cells in plain.items():
-        if settled or (not decimal and shown.get(i) == mark):
+        if settled or (not decimal and shown.get(str(i)) == mark):
             schema[str(i)] = pl.String if mark == "." and "," in "".join(cells) else pl.Float64
         elif all(map(_WHOLE.fullmatch, cells)):
             schema[str(i)] = pl.Int64  # the same under either mark
-    return schema, mark, [shown[i] for i in shown if schema[str(i)] == pl.Float64]
+    return schema, mark, shown
 
 
 def _parse_regular(
@@ -207,7 +211,7 @@ def _parse_regular(
         return None
     texts = [column for column in frame if column.dtype == pl.String]
     if frame.to_series(-1).has_nulls():  # polars fills a short row with nulls
-        between = data.count(separator.encode(), lines.tell())
+        between = _count(data, lines.tell(), separator)
         if data.find(b'"', lines.tell()) >= 0:
             between -= sum(int(c.str.count_matches(separator, literal=True).sum()) for c in texts)
         if between != frame.height * (frame.width - 1):
@@ -229,20 +233,53 @@ def _parse(data: bytes, separator: str, start: int, schema: Schema, mark: str) -
         )
 
     if len(data) * len(schema) > MOST_CELLS:
-        check_size(rows=data.count(b"\n"), columns=len(schema))
+        check_size(rows=_count(data, 0, "\n"), columns=len(schema))
     # Told to expect decimal commas, polars would still take 1.234 for a fraction.
     if mark == "." or b"." not in data:
         with contextlib.suppress(pl.exceptions.ComputeError):
-            return scan(schema).collect()
+            frame = scan(schema).collect()
+            if not _lost_zeros(data, separator, start, frame):
+                return frame
     # Find the columns in which some cell is neither a plain number nor missing.
     tests = []
     for dtype in (pl.Float64, pl.Int64, pl.String):  # text too, so that every cell is parsed
         cell = pl.col([key for key in schema if schema[key] == dtype])
         digits = cell.str.replace_many({",": ".", ".": ","}) if mark == "," else cell
-        tests.append((digits.cast(dtype, strict=False).is_null() & ~cell.is_in(_MISSING)).any())
+        unread = digits.cast(dtype, strict=False).is_null() & ~cell.is_in(_MISSING)
+        tests.append((unread | cell.str.contains(spellings.CODE)).any())
     failed = scan(dict.fromkeys(schema, pl.String)).select(tests).collect(engine="streaming")
     schema = schema | {flag.name: pl.String for flag in failed if flag.item()}
     return scan(schema, ignore_errors=True).collect()
+
+
+def _pieces(data: bytes, start: int, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
+    whole = np.frombuffer(data, np.uint8)
+    return (
+        whole[at : at + _CACHED_BYTES + overlap] for at in range(start, len(whole), _CACHED_BYTES)
+    )
+
+
+def _count(data: bytes, start: int, sign: str) -> int:
+    """Several times quicker than `bytes.count`."""
+    return sum(int(np.count_nonzero(piece == ord(sign))) for piece in _pieces(data, start))
+
+
+def _lost_zeros(data: bytes, separator: str, start: int, frame: pl.DataFrame) -> bool:
+    """Whether a cell such as 042 became a number: the file has more of them than its text has."""
+    lines = io.BytesIO(data)
+    above = sum(len(lines.readline()) for _ in range(start))
+    found = 0
+    for piece in _pieces(data, above - 1, overlap=2):
+        flags = piece[:-2] <= ord('"')  # a line's end, a space or a quote
+        flags |= piece[:-2] == ord(separator)
+        flags &= piece[1:-1] == ord("0")
+        flags &= piece[2:] - ord("0") < 10
+        found += int(np.count_nonzero(flags))
+    texts = [column for column in frame if column.dtype == pl.String]
+    if not found or found == sum(column.str.contains("^0[0-9]").sum() for column in texts):
+        return False  # the usual answer, and quicker than the whole count
+    padded = rf'(?:^|[\x00-"\x{ord(separator):02x}])0[0-9]'
+    return found > sum(column.str.count_matches(padded).sum() for column in texts)
 
 
 def _rewrite(

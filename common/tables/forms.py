@@ -1,5 +1,6 @@
 """Counting the forms that the cells of text columns take, over every row and in bounded memory."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -22,8 +23,11 @@ class Survey:
     # For each form, its first different values and their rows.
     examples: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
     currencies: set[str] = field(default_factory=set)
-    amounts: int = 0  # the most different ones in any batch
+    different: Counter[str] = field(default_factory=Counter)  # by form, the most in any batch
     untidy: bool = False  # some cell needs trimming, composing or making null
+    # Digits before the decimal mark: the fewest of any number, and the most of one like 0042.
+    narrowest: float = math.inf
+    widest_padded: int = 0
 
     def count(self, *forms: str) -> int:
         return sum(self.counts[form] for form in forms)
@@ -40,21 +44,22 @@ def survey(frame: Frame, columns: list[str]) -> dict[str, Survey]:
     found = {column: Survey() for column in columns}
     start = 0
     for batch in _batches(frame, columns) if columns else ():
-        for column, form, count, different, untidy, signs, rows, cells in _tally(batch, start):
-            entry = found[column]
-            entry.counts[form] += count
-            entry.untidy |= untidy
-            entry.currencies.update(signs)
-            if form == "amount":
-                entry.amounts = max(entry.amounts, different)
+        for tally in _tally(batch, start):
+            entry, form = found[tally["column"]], tally["form"]
+            entry.counts[form] += tally["len"]
+            entry.different[form] = max(entry.different[form], tally["different"])
+            entry.untidy |= tally["untidy"]
+            entry.currencies.update(tally["currency"])
+            entry.narrowest = min(entry.narrowest, tally["narrowest"] or math.inf)
+            entry.widest_padded = max(entry.widest_padded, tally["widest_padded"] or 0)
             examples = entry.examples.setdefault(form, [])
             if len(examples) < EXAMPLES:
-                examples.extend(zip(rows, cells, strict=True))
+                examples.extend(zip(tally["row"], tally["cell"], strict=True))
         start += batch.height
     return found
 
 
-def _tally(batch: pl.DataFrame, start: int) -> Iterator[tuple[Any, ...]]:
+def _tally(batch: pl.DataFrame, start: int) -> Iterator[dict[str, Any]]:
     # All columns are stacked and repeats merged, so the cost follows the different values,
     # however many columns there are.
     raw, cell = pl.col("value"), pl.col("cell")
@@ -74,6 +79,8 @@ def _tally(batch: pl.DataFrame, start: int) -> Iterator[tuple[Any, ...]]:
         cells = pl.concat([cells.filter(~digits), _digit_forms(cells.filter(digits))])
     return (
         cells.lazy()
+        .with_columns(width=cell.str.find("[^0-9]|$").replace(0, None))
+        .with_columns(padded=pl.when(cell.str.contains("^0[0-9]")).then("width"))
         .group_by("column", "form")
         .agg(
             pl.col("len").sum(),
@@ -82,9 +89,11 @@ def _tally(batch: pl.DataFrame, start: int) -> Iterator[tuple[Any, ...]]:
             pl.col("currency").drop_nulls().unique(),
             pl.col("row").head(EXAMPLES),
             cell.head(EXAMPLES),
+            narrowest=pl.col("width").min(),
+            widest_padded=pl.col("padded").max(),
         )
         .collect(engine="in-memory")
-        .iter_rows()
+        .iter_rows(named=True)
     )
 
 
@@ -116,13 +125,20 @@ def _digit_forms(cells: pl.DataFrame) -> pl.DataFrame:
         )
     )
     either = point & comma
+    pair = cell.str.contains(spellings.TWO_ANSWERS)
+    halves = cell.str.split_exact(",", 1)
+    first, second = (halves.struct[i].cast(pl.Int64, strict=False) for i in (0, 1))
     forms = _first_of(
         either_point=either & bare.str.contains(".", literal=True),  # 1.234
         either_comma=either & bare.str.contains(",", literal=True),  # 1,234
         infinite=bare.str.replace(",", ".", literal=True)
         .cast(pl.Float64, strict=False)
         .is_infinite(),
+        long=cell.str.contains("^[0-9]{16,}$"),  # more digits than a number keeps
+        padded=cell.str.contains("^0[0-9]+$"),
         whole=either,
+        rising_pair=pair & (first < second),  # 1,2
+        digit_pair=pair & (cell.str.len_bytes() == 3),  # 2,1
         point=point,
         comma=comma,
         dated=cell.str.contains(spellings.DATE),
@@ -141,6 +157,7 @@ def _digit_forms(cells: pl.DataFrame) -> pl.DataFrame:
         return cells
     day, month = pl.col("day"), pl.col("month")
     forms = _first_of(
+        iso_date=(day == month) & cell.str.contains("^[0-9]{4}"),
         date=day == month,
         either_date=day != month,
         day_first=day.is_not_null(),
@@ -149,6 +166,6 @@ def _digit_forms(cells: pl.DataFrame) -> pl.DataFrame:
     dates = (
         cells.filter(dated)
         .with_columns(day=spellings.date(cell, True), month=spellings.date(cell, False))
-        .with_columns(form=forms.fill_null("word"))
+        .with_columns(form=forms.fill_null("impossible_date"))
     )
     return pl.concat([cells.filter(~dated), dates.select(cells.columns)])

@@ -1,4 +1,4 @@
-"""Finding the table in a text file or a sheet: its header, and where its rows begin and end."""
+"""Finding the table in a text file or a sheet: its header, and which rows are records."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,9 +7,9 @@ from itertools import pairwise
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.tables import spellings
-from fedglm.common.tables.subtotals import TOTAL, is_sum, without_subtotals
-from fedglm.common.tables.table import name_key
+from fedglm.common.names import joined
+from fedglm.common.tables import spellings, subtotals
+from fedglm.common.tables.table import Raw, name_key
 
 Row = Sequence[str]
 
@@ -20,8 +20,13 @@ _FIGURE = re.compile(
     rf"[-+\u2212(<>]?{spellings.CURRENCY}?[.,]?\d[\d\s.,'/:-]*(?:[eE][-+]?\d+)?\s?[)%€]?"
     rf"|{spellings.DATE}"
 )
-_PROSE = re.compile(r"[#*`(]|.*[^\W\d].*[ :]")
-_TOTAL = re.compile(rf"(grand |sub)?({TOTAL}|mean|average)( ?\(.*\))?:?", re.I)
+_UNIT = re.compile(
+    r"(?i)[(\[].*[)\]]|[^\s/]+(?:/[^\s/]+)+|[-=]{3,}|%|°[cf]?"
+    r"|[kmcdµμnp]?(?:g|m|l|mol|s|pa)[23²³]?|mm ?hg"
+    r"|(?:year|yr|month|week|day|hour|min|minute|second|lb|unit|point)s?|jahre|tage|h|bpm|i?u|kcal"
+    rf"|usd|eur|gbp|chf|{spellings.CURRENCY}"
+)
+_REMARK = re.compile(r"[#*`(©†]|[^\W\d].*:(?: |$)")  # "* provisional", "(3 rows)", "Source: ..."
 
 
 def sample(rows: Iterable[Row]) -> list[list[str]]:
@@ -43,7 +48,8 @@ def find_header(top: Sequence[Row], exact: set[str]) -> tuple[int, int]:
         raise FedglmError("bad_data", "The table is empty. Export it again.")
     counts = sorted(count for count in filled if count)
     usual = counts[len(counts) * 3 // 4]
-    header = next(i for i, count in enumerate(filled) if 2 * count > usual)
+    # R and pandas write no name over their row names, which may be one of only two columns.
+    header = next(i for i, n in enumerate(filled) if 2 * n > usual or (n and top[i][:-1] == [""]))
 
     # A title, export details or group names can be wide too. The names then follow them.
     for index in range(header + 1, min(header + 20, len(top))):
@@ -65,7 +71,7 @@ def find_header(top: Sequence[Row], exact: set[str]) -> tuple[int, int]:
             "each with a letter in it.",
             private=f"Line {header + 1} begins {list(names[:5])}.",
         )
-    return header, header + 1 + _is_units_row(below)
+    return header, header + 1 + _further_headings(names, below, header + 2)
 
 
 def _columns(rows: Sequence[Row], width: int) -> list[list[str]]:
@@ -119,80 +125,108 @@ def _are_series(figures: Sequence[str]) -> bool:
     return years or (len(numbers) > 2 and len(steps) == 1 and 0 not in steps)
 
 
-def _is_units_row(rows: Sequence[Row]) -> bool:
-    """Whether the first row has words or dashes over the numbers, and nothing over the text."""
+def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
+    """How many rows below the names are surely not records. `line` is that of the first."""
+    if len(rows) > 1 and any(cell.startswith('{"ImportId":') for cell in rows[1]):
+        return 2  # Qualtrics writes the questions, and then its own ids for them
     if not rows or any(_FIGURE.fullmatch(cell) for cell in rows[0]):
-        return False
-    over_figures: list[str] = []
-    over_text: list[str] = []
-    for cell, cells in zip(rows[0], _columns(rows[1:], len(rows[0])), strict=False):
-        (over_figures if _are_figures(cells) else over_text).append(cell)
-    words = [cell for cell in over_figures if cell.lower() not in _ABSENT]
-    if all(cell in ("", *spellings.DASHES) for cell in over_text):
-        return bool(words) or any(cell in spellings.DASHES for cell in over_figures)
-    if len(set(words)) > 1 and len(words) == len(over_figures):
+        return 0
+    pairs = list(zip(names, rows[0], strict=False))
+    if ("ResponseId", "Response ID") in pairs:
+        return 1  # in a workbook, it writes only the questions
+    said = {i: cell for i, (name, cell) in enumerate(pairs) if cell != name and cell}
+    words = {i: cell for i, cell in said.items() if cell.lower() not in _ABSENT}
+    columns = _columns(rows[1:], len(pairs))
+    over_figures = [i for i in said if i < len(columns) and _are_figures(columns[i])]
+    headings = {words[i] for i in over_figures if i in words}
+    under_no_name = any(not names[i] for i in over_figures if i in words)
+    units = all(_UNIT.fullmatch(cell) for cell in words.values())
+    if units and not under_no_name and (headings or ("-" in said.values() and not words)):
+        return 1
+    if under_no_name or len(headings) > 1 or (headings and words.keys() <= {*over_figures}):
         raise FedglmError(
             "bad_data",
-            "The table has two rows of headings. Keep only the row of column names.",
-            private=f"The second begins {list(rows[0][:5])}.",
+            f"Line {line} has words where the rows below have numbers, so the table may have two "
+            "rows of headings. Keep one row of column names, or if that line is a person, empty "
+            "those cells.",
+            private=f"It begins {list(rows[0][:5])}.",
         )
-    return False
+    return 0
 
 
-def trim(
-    frame: pl.DataFrame, names: Sequence[str], first_line: int
-) -> tuple[pl.DataFrame, list[str], pl.Series]:
-    """The rows below the header without empty rows, empty unnamed columns, notes and totals.
-
-    Also gives the remaining names, and the line of each remaining row.
-    """
+def trim(frame: pl.DataFrame, names: Row, header: int, start: int) -> Raw:
+    """The records among the rows from `start` on, with a note of each line that is left out."""
     kept = [i for i, name in enumerate(names) if name or not _blank(frame.to_series(i)).all()]
     if len(kept) < len(names):
-        frame = frame[:, kept]
-    lines = pl.int_range(first_line, first_line + frame.height, eager=True)
-    empty = pl.repeat(True, frame.height, eager=True)
-    for column in frame:
-        empty &= _blank(column)
-        if not empty.any():
-            break
-    else:
-        frame, lines = frame.filter(~empty), lines.filter(~empty)
+        frame, names = frame[:, kept], [names[i] for i in kept]
+    lines = pl.int_range(start + 1, start + 1 + frame.height, eager=True)
+    notes: list[str] = []
 
-    end = frame.height
-    while end > max(1, frame.height - _SAMPLE_ROWS) and _is_footer(frame[:end], lines[:end]):
-        end -= 1
-    frame, lines = without_subtotals(frame[:end], lines[:end])
-    return frame, [names[i] for i in kept], lines
+    def note(what: str, left_out: Sequence[int]) -> None:
+        if left_out:
+            numbers = joined([str(line) for line in left_out])
+            notes.append(f"Left out {what}: line{'s' * (len(left_out) > 1)} {numbers}.")
+
+    def leave_out(what: str, rows: Sequence[int]) -> None:
+        nonlocal frame, lines
+        if rows:
+            note(what, lines.gather(list(rows)).to_list())
+            keep = pl.repeat(True, len(lines), eager=True).scatter(rows, False)
+            frame, lines = frame.filter(keep), lines.filter(keep)
+
+    note("what stands above the column names", range(1, header + 1))
+    note("units or questions below the column names", range(header + 2, start + 1))
+    leave_out("empty rows", _rows_where_all(map(_blank, frame)))
+    if frame.width > 1:
+        repeats = (_equals(column, name) for column, name in zip(frame, names, strict=True))
+        leave_out("repeats of the column names", _rows_where_all(repeats))
+        leave_out("remarks below the table", range(_end_of_records(frame, lines), frame.height))
+        leave_out("totals, counts or averages of other rows", subtotals.find(frame, lines))
+    return Raw(frame, names, lines, notes=notes)
 
 
 def _blank(column: pl.Series) -> pl.Series:
+    return _equals(column, "") if column.dtype == pl.String else column.is_null()
+
+
+def _equals(column: pl.Series, text: str) -> pl.Series:
     if column.dtype != pl.String:
-        return column.is_null()
-    return column.str.strip_chars(spellings.PADDING).fill_null("") == ""
+        return pl.repeat(False, len(column), eager=True)
+    return column.str.strip_chars(spellings.PADDING).fill_null("") == text
 
 
-def _is_footer(frame: pl.DataFrame, lines: pl.Series) -> bool:
-    """Whether the last row is a note or a total. In doubt it stays."""
-    last = ("" if cell is None else str(cell).strip(spellings.PADDING) for cell in frame.row(-1))
-    cells = {i: cell for i, cell in enumerate(last) if cell}
-    if frame.width < 2 or not cells:
-        return False
+def _rows_where_all(tests: Iterable[pl.Series]) -> list[int]:
+    """Stops at the first column that leaves no row, as nearly always the first does."""
+    passed = None
+    for test in tests:
+        passed = test if passed is None else passed & test
+        if not passed.any():
+            break
+    return [] if passed is None else passed.arg_true().to_list()
 
-    def above(i: int) -> pl.Series:
-        return frame.to_series(i)[:-1]
 
-    first, label = next(iter(cells.items()))
-    if _FIGURE.fullmatch(label):
-        return frame.height > 5 and all(is_sum(cell, above(i)) for i, cell in cells.items())
-    total, prose = _TOTAL.fullmatch(label), _PROSE.match(label)
-    if not (total or prose) or (above(first).cast(pl.String) == label).any():
-        return False
-    if total:
-        return all(_FIGURE.fullmatch(c) or c.lower() in _ABSENT for c in list(cells.values())[1:])
-    if len(cells) == 1:
-        return True
-    under_figures = _are_figures(above(first).drop_nulls().head(20).cast(pl.String).to_list())
-    recent = lines.tail(5)
-    after_gap = recent[-1] - recent[0] >= len(recent)
-    words_only = not any(_FIGURE.fullmatch(cell) for cell in cells.values())
-    return after_gap and under_figures and (words_only or label.endswith(":") or ": " in label)
+def _end_of_records(frame: pl.DataFrame, lines: pl.Series) -> int:
+    """Remarks may follow. They show by how they begin, or by an empty row above them."""
+    end = frame.height
+    unmarked: list[int] = []
+    for row in range(frame.height - 1, max(0, frame.height - _SAMPLE_ROWS), -1):
+        cells = ("" if cell is None else str(cell) for cell in frame.row(row))
+        first, *rest = (cell.strip(spellings.PADDING) for cell in cells)
+        others = len(rest) - rest.count("")
+        after_gap = lines[row] > lines[row - 1] + 1
+        if _FIGURE.fullmatch(first) or others > (after_gap or first.endswith(":")):
+            break
+        if _REMARK.match(first) or (" " in first and after_gap and not others):
+            end, unmarked = row, []
+        elif " " in first and not others:
+            unmarked.append(row)
+        else:
+            break
+    for row in unmarked:
+        if (frame.to_series(0) == frame[row, 0]).sum() == 1:
+            raise FedglmError(
+                "bad_data",
+                f"Line {lines[row]} has only words in its first cell, and may be a remark or a "
+                "person. Delete it, or put an empty row above it to mark it as a remark.",
+            )
+    return end

@@ -1,6 +1,5 @@
 """The rules that decide what a column is, and when it is in doubt."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,10 +10,13 @@ from fedglm.common.tables.source import Mark
 from fedglm.common.tables.table import Kind, Raw
 
 INFINITE = "holds an infinite value. Correct it or leave the cell empty."
-_FINITE = ("whole", "point", "comma", "either_point", "either_comma")
+_COMMA = ("comma", "rising_pair", "digit_pair")
+_FINITE = ("whole", "padded", "point", *_COMMA, "either_point", "either_comma")
 _ABSENT = ("missing", "gap", "dash")
-_DATES = ("date", "either_date", "day_first", "month_first", "short_date")
-_MOST_AMOUNT_LEVELS = 12  # "10 mg" and "20 mg" are levels; many such values are measurements
+_DAY_AND_MONTH = ("either_date", "day_first", "month_first")
+_DATES = ("iso_date", "date", *_DAY_AND_MONTH, "short_date")
+_MOST_LEVELS = 12  # "10 mg" and "20 mg" are levels; many such values are measurements
+_GIVE_DECIMAL = "Give --decimal . or --decimal , to say which mark is the decimal one."
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Plan:
     step: str | None = None  # how `columns` converts the cells
     fault: str | None = None  # continues "Column 'x' "
     blame: Sequence[str] = ()  # the forms whose examples go in the private note
+    why: str = ""  # begins that note
 
 
 def plan_typed(dtype: pl.DataType) -> Plan:
@@ -49,10 +52,13 @@ def plan_typed(dtype: pl.DataType) -> Plan:
 
 
 def plan_texts(surveys: dict[str, Survey], raw: Raw, decimal: Mark | None) -> dict[str, Plan]:
-    """Settled together, since one column's decimal mark speaks for the others."""
-    votes = Counter([*raw.marks, *filter(None, map(_own_mark, surveys.values()))])
+    """Settled together, since a decimal mark that is beyond doubt speaks for the other columns."""
+    own = {key: _own_mark(found, raw.assume_point) for key, found in surveys.items()}
+    shown: set[str] = {decimal} if decimal else {*raw.marks, *filter(None, own.values())}
     return {
-        key: _plan_words(found, decimal) or _plan_numbers(found, decimal, votes, raw.assume_point)
+        key: _plan_words(found, decimal)
+        or _plan_codes(found, raw.names[int(key) - 1] in raw.text_cells, decimal)
+        or _plan_numbers(found, decimal or own[key], shown, raw.assume_point)
         for key, found in surveys.items()
     }
 
@@ -61,37 +67,55 @@ def _values(found: Survey) -> int:
     return found.counts.total() - found.count(*_ABSENT)
 
 
-def _own_mark(found: Survey) -> str | None:
+def _own_mark(found: Survey, comma_separated: bool) -> str | None:
     """The decimal mark that a column of numbers shows by itself."""
-    point, comma = found.count("point"), found.count("comma")
+    point, comma = found.count("point"), found.count(*_COMMA)
     if found.count(*_FINITE) < _values(found) or bool(point) == bool(comma):
         return None
-    return "." if point else ","
+    if point:
+        return "."
+    # A question with boxes to tick is answered with 1 or 1,2.
+    if comma_separated:
+        return "," if found.count("comma") else None
+    return None if found.count("rising_pair") == comma and found.count("whole") else ","
 
 
 def _plan_words(found: Survey, decimal: Mark | None) -> Plan | None:
     """None for a column that holds only numbers."""
-    cells, values = found.counts.total(), _values(found)
-    if found.count("missing") == cells:
+    values = _values(found)
+    if found.count("missing") == found.counts.total():
         return Plan("empty", "text")
-    if found.count("boolean", "missing") == cells:
+    if values and found.count("boolean") == values:
         return Plan("boolean", "boolean")
-    if values and found.count(*_DATES) == values:
+    if found.count(*_DATES) and 2 * found.count(*_DATES, "impossible_date") >= values:
         return _plan_dates(found)
 
-    amounts = found.count("amount") if found.amounts > _MOST_AMOUNT_LEVELS else 0
-    figures = found.count(*_FINITE) + amounts
+    amounts = found.count("amount") if found.different["amount"] > _MOST_LEVELS else 0
+    figures = found.count(*_FINITE, "long") + amounts
     if not figures or 2 * (figures + found.count("infinite")) <= values:
         return Plan("text", "text" if found.untidy else None)
-    other_mark = {".": "comma", ",": "point", None: None}[decimal]
-    readable = {*_FINITE, *_ABSENT, "infinite"} - {other_mark}
+    other_mark = {".": _COMMA, ",": ("point",), None: ()}[decimal]
+    readable = {*_FINITE, *_ABSENT, "infinite"}.difference(other_mark)
     words = [form for form in found.counts if form not in readable]
     return Plan("mixed", "text", blame=words) if words else None
 
 
-def _plan_numbers(
-    found: Survey, decimal: Mark | None, votes: Counter[str], assume_point: bool
-) -> Plan:
+def _plan_codes(found: Survey, stored_as_text: bool, decimal: Mark | None) -> Plan | None:
+    """Digits that must keep their spelling. Months 01 to 12 need not: no two are one number."""
+    if stored_as_text and not decimal:
+        different = found.different["whole"] + found.different["padded"]
+        few = different <= min(_MOST_LEVELS, _values(found) // 2)
+        if few and found.count("whole", "padded") == _values(found):
+            return Plan("text", "text")
+        return Plan("mixed", "text", None, _FINITE, "Stored as text, which --decimal overrules: ")
+    if found.widest_padded > found.narrowest:
+        return Plan("mixed", "text", None, ["padded", "point"], "Codes with leading zeros: ")
+    return None
+
+
+def _plan_numbers(found: Survey, mark: str | None, shown: set[str], assume_point: bool) -> Plan:
+    """`mark` is the column's own decimal mark, and `shown` are those of the whole table."""
+
     def fault(message: str, *blame: str) -> Plan:
         return Plan("number", ".", message, blame)
 
@@ -101,33 +125,36 @@ def _plan_numbers(
         return fault("holds amounts in several currencies. Convert them to one.", *_FINITE)
     if found.currencies and found.count("dash"):
         return fault("has dashes among money, which may be zero or missing. Write 0 or NA.", "dash")
-    if decimal:
-        return Plan("number", decimal)
-    if found.count("point") and found.count("comma"):
-        return fault("mixes decimal points and decimal commas. Use only one.", "point", "comma")
-    remedy = "Give --decimal . or --decimal , to say which mark is the decimal one."
-    mark = _own_mark(found)
-    if mark == "," and votes["."] > votes[","]:
-        # Among decimal points, "1,2" is as likely to be a list of two answers.
-        return fault(f"has decimal commas where other columns have points. {remedy}", "comma")
+    if found.count("point") and found.count(*_COMMA):
+        return fault("mixes decimal points and decimal commas. Use only one.", "point", *_COMMA)
+    if found.count(*_COMMA) and (not mark or "." in shown):
+        cause = "has commas that may mark decimals, or separate the answers in a list."
+        return fault(f"{cause} {_GIVE_DECIMAL}", *_COMMA)
     if mark or not found.count("either_point", "either_comma"):
         return Plan("number", mark or ".")
-    if bool(votes["."]) != bool(votes[","]):
-        return Plan("number", "." if votes["."] else ",")
-    if assume_point and not votes[","] and not found.count("either_comma"):
+    # Commas elsewhere never turn 1.606 into 1606, since they may yet be lists.
+    if shown == {","} and not found.count("either_point"):
+        return Plan("number", ",")
+    if shown == {"."} or (assume_point and not shown and not found.count("either_comma")):
         return Plan("number", ".")
-    message = f"has numbers whose point or comma may mark either decimals or thousands. {remedy}"
-    return fault(message, "either_point", "either_comma")
+    cause = "has numbers whose point or comma may mark either decimals or thousands."
+    return fault(f"{cause} {_GIVE_DECIMAL}", "either_point", "either_comma")
 
 
 def _plan_dates(found: Survey) -> Plan:
     day, month = found.count("day_first"), found.count("month_first")
-    if found.count("short_date"):
+    blame = [form for form in found.counts if form not in (*_DATES, *_ABSENT)]
+    if blame:
+        cause = "has words, numbers or impossible dates among its dates"
+    elif found.count("short_date"):
         cause = "has dates whose year has only two digits"
     elif day and month:
         cause = "has some dates with the day first and some with the month first"
     elif found.count("either_date") and not (day or month):
         cause = "has dates that may have either the day or the month first"
+    elif found.count("iso_date") and found.count(*_DAY_AND_MONTH):
+        # A spreadsheet converts 02/01 in its own order, and leaves 13/01 as text.
+        cause = "has dates in two forms, and a spreadsheet may have swapped day and month in one"
     else:
         return Plan("date", "month_first" if month else "day_first")
-    return Plan("text", "text", f"{cause}. Write them as YYYY-MM-DD.", _DATES[1:])
+    return Plan("date", "no_date", f"{cause}. Write them as YYYY-MM-DD.", blame or _DATES[2:])

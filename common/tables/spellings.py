@@ -37,15 +37,20 @@ def _number(mark: str, group: str) -> str:
 
 NUMBER = {".": _number(r"\.", ","), ",": _number(",", r"\.")}
 EITHER_MARK = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a fraction, or thousands
+TWO_ANSWERS = r"^[1-9][0-9]?,[1-9][0-9]?$"  # a fraction, or two boxes ticked
+CODE = r"^(?:0[0-9]|[0-9]{16,}$)"  # as a number, it would lose a leading zero or its last digits
 AMOUNT = r"^[-+]?[0-9][0-9.,]* ?[%°µa-zA-Z][a-zA-Z/²³2]{0,7}$"  # 12%, 70 kg
 
-_MONTH = "[A-Za-z]{3,9}"
-_TIME = r"(?:[ T]([0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?))?$"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_TIME = (
+    r"(?:,?[ T:]([0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?)"
+    r" ?([AaPp][Mm])? ?(Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)?)?$"
+)
 DATE = (
     r"^([0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
     rf"|[0-9]{{1,2}}[- ]?{_MONTH}[- ]?[0-9]{{4}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}){_TIME}"
 )
-SHORT_DATE = rf"^[0-9]{{1,2}}(?:/[0-9]{{1,2}}/|-[A-Za-z]{{3}}-)[0-9]{{2}}{_TIME}"
+SHORT_DATE = rf"^[0-9]{{1,2}}(?:/[0-9]{{1,2}}/|\.[01][0-9]\.|-?{_MONTH}-?)[0-9]{{2}}{_TIME}"
 
 
 def tidy(cell: pl.Expr) -> pl.Expr:
@@ -56,12 +61,21 @@ def text(cell: pl.Expr) -> pl.Expr:
     return tidy(cell).replace(MISSING, None)
 
 
+def boolean(cell: pl.Expr) -> pl.Expr:
+    truth = {"true": True, "false": False}
+    return tidy(cell).str.to_lowercase().replace_strict(truth, default=None)
+
+
 def bare_number(cell: pl.Expr) -> pl.Expr:
-    """A tidy cell in ASCII, with no currency, and with the minus of (5) or 5- in front."""
+    """A tidy cell in ASCII, with no currency, and with the minus of (5.00) or 5.00- in front.
+
+    Accountants write those with decimals or a currency. A bare 4- or (4) may be a grade.
+    """
+    amount = rf"(.*(?:[0-9][.,][0-9]|{CURRENCY}).*)"
     return (
         cell.str.replace_many(_SIGNS)
+        .str.replace(rf"^(?:\({amount}\)|{amount}-)$", "-${1}${2}")
         .str.replace(f" *{CURRENCY} *", "")
-        .str.replace(r"^(?:\((.+)\)|(.+)-)$", "-${1}${2}")
     )
 
 
@@ -73,7 +87,7 @@ def number(cell: pl.Expr, mark: str) -> pl.Expr:
 
 
 def date(cell: pl.Expr, day_first: bool) -> pl.Expr:
-    """The moment in a tidy cell, or null if it is no date. 01.02.2024 is always day first."""
+    """The moment in a tidy cell, in UTC if it has a zone, or null. 01.02.2024 is day first."""
     day = cell.str.extract(DATE, 1)
     year_first = day.str.extract("^([0-9]{4}.*)").str.replace_all("[/.]", "-")
     year_last = day.str.extract("(.*[0-9]{4})$")
@@ -83,4 +97,12 @@ def date(cell: pl.Expr, day_first: bool) -> pl.Expr:
     for spelling in spellings:  # not coalesce, which would merge the columns of `cell`
         parsed = parsed.fill_null(spaced.str.to_date(spelling, strict=False))
     clock = cell.str.extract(DATE, 2).fill_null("0:00").str.replace("^([0-9]+:[0-9]+)$", "${1}:00")
-    return parsed.dt.combine(clock.str.to_time("%H:%M:%S%.f", strict=False))
+    time = clock.str.to_time("%H:%M:%S%.f", strict=False)
+    half = cell.str.extract(DATE, 3).str.to_uppercase()
+    hour = time.dt.hour().cast(pl.Int64)
+    hours_later = hour % 12 + half.replace_strict({"AM": 0, "PM": 12}, default=None) - hour
+    zone = cell.str.extract(DATE, 4).str.replace(":", "").str.pad_end(5, "0")
+    hhmm = zone.cast(pl.Int64, strict=False).fill_null(0)
+    minutes_ahead = hhmm.sign() * (hhmm.abs() // 100 * 60 + hhmm.abs() % 100)
+    minutes = hours_later.fill_null(0) * 60 - minutes_ahead
+    return parsed.dt.combine(time) + (minutes * 60_000_000).cast(pl.Duration("us"))

@@ -39,8 +39,9 @@ def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) 
             raise _bad_data(f"The column {name!r} has no values. Leave it out of the formula.")
         if kind == "mixed" and variable.transform != Variable.FACTOR:
             raise _bad_data(
-                f"The column {name!r} is mostly numbers, with some text among them. Ask the "
-                f"site's operator to correct those cells, or write C({name}) if it is a category.",
+                f"The column {name!r} is mostly numbers, but has words, codes with leading zeros "
+                "or numbers stored as text. Ask the site's operator, whose log shows the cells, to "
+                f"correct them, or write C({name}) if it is a category.",
                 words,
             )
         if kind == "date" and variable.transform != Variable.FACTOR:

@@ -28,7 +28,8 @@ def column(read):
         (["0,123", "1,234"], [0.123, 1.234]),
         (["\u22122.5", "(3.5)", "4.5-", "+1"], [-2.5, -3.5, -4.5, 1]),
         (["1E+03", "2,5e-1", ",5"], [1000, 0.25, 0.5]),
-        (["\uff11\uff12.\uff15", "007"], [12.5, 7]),
+        (["\uff11\uff12.\uff15", "7"], [12.5, 7]),
+        (["01", "09", "12", "100"], [1, 9, 12, 100]),
         (["$1,200.50", "-$3", "($4.00)"], [1200.5, -3, -4]),
         (["12,50 €", "1.000 €"], [12.5, 1000]),
     ],
@@ -70,7 +71,7 @@ def test_an_empty_column(column):
     assert (found, table.kinds["x"]) == ([None, None], "empty")
 
 
-@pytest.mark.parametrize("word", ["<5", "None", "about 3", "10²", "1,2,3"])
+@pytest.mark.parametrize("word", ["<5", "None", "about 3", "10²", "1,2,3", "4-", "(4)", "1" * 17])
 def test_numbers_with_some_words_are_mixed(column, word):
     table, found = column("1", "2.0", word, "NA")
     assert (found, table.kinds["x"]) == (["1", "2.0", word, None], "mixed")
@@ -99,6 +100,11 @@ def test_line_numbers_count_titles_and_empty_rows(read):
         (["01/02/2024", "03/04/2024"], "either the day or the month"),
         (["13/02/2024", "02/13/2024"], "some with the month first"),
         (["13/02/24", "14/02/24"], "two digits"),
+        (["13.02.24", "14FEB24"], "two digits"),
+        (["31/02/2024", "13/01/2024"], "impossible dates"),
+        (["2024-01-31", "2024-02-01", "45322"], "among its dates"),
+        (["2024-02-01", "13/01/2024"], "swapped day and month"),
+        (["1", "1,2", "2,3"], "answers in a list"),
     ],
 )
 def test_doubt_is_a_fault_of_that_column_alone(column, cells, cause):
@@ -115,9 +121,62 @@ def test_what_settles_the_decimal_mark(column, read):
     assert column("1,234", decimal=",")[1] == [1.234]
     assert column("1.234", separator=",")[1] == [1.234]
     assert "x" in column("1,234", separator=",")[0].faults
-    assert read("x;y\n1.234;2,5\n").frame.collect().row(0) == (1234, 2.5)
-    assert read('x,y\n1.234,"2,5"\n').frame.collect().row(0) == (1234, 2.5)
+    assert read("x;y\n1,234;2,5\n").frame.collect().row(0) == (1.234, 2.5)
+    assert list(read("x;y\n1.234;2,5\n").faults) == ["x"]
+    assert list(read('x,y\n1.234,"26,5"\n').faults) == ["x"]
     assert read("x;y\n1,234;2.5\n").frame.collect().row(0) == (1234, 2.5)
+
+
+@pytest.mark.parametrize("answer", ["1,2", "2,1", "3,11"])
+def test_a_list_of_answers_decides_nothing_for_other_columns(read, answer):
+    table = read(f'height,race\n1.606,1\n1.870,"{answer}"\n')
+    assert list(table.faults) == ["race"]
+    assert table.frame.collect()["height"].to_list() == [1.606, 1.87]
+
+
+@pytest.mark.parametrize("height", ["1.606", "1,606"])
+def test_a_list_of_answers_leaves_another_column_in_doubt(read, height):
+    assert list(read(f"height;race\n{height};1\n{height};1,2\n").faults) == ["height", "race"]
+
+
+@pytest.mark.parametrize("codes", [["0042", "042", "250"], ["042", "42"], ["038.9", "38.9"]])
+def test_codes_keep_their_leading_zeros(column, codes):
+    table, found = column(*codes)
+    assert (found, table.kinds["x"], table.faults) == (codes, "mixed", {})
+    assert "leading zeros" in table.words["x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "refused"),
+    [
+        ("visit_date", (45322, 45323.5), True),
+        ("AdmitDate", (45322, 45323), True),
+        ("Geburtsdatum", (21000, 33000), True),
+        ("income", (45322, 45323), False),
+        ("candidate", (45322, 45323), False),
+        ("days_to_date", (12, 400), False),
+    ],
+)
+def test_dates_saved_as_serial_numbers(read, name, cells, refused):
+    table = read(f"n,{name}\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert list(table.faults) == [name] * refused
+
+
+@pytest.mark.parametrize(
+    ("cell", "hour"),
+    [
+        ("1/31/2024 9:05 PM", 21),
+        ("1/31/2024 12:05:00 AM", 0),
+        ("1/31/2024 12:05 pm", 12),
+        ("31JAN2024:09:05:00", 9),
+        ("2024-01-31T09:05:00Z", 9),
+        ("2024-01-31 09:05:00+02", 7),
+        ("2024-01-31T09:35:00-03:30", 13),
+    ],
+)
+def test_times_of_day(column, cell, hour):
+    table, found = column(cell)
+    assert (found, table.kinds["x"]) == ([datetime.datetime(2024, 1, 31, hour, 5)], "date")
 
 
 def test_a_list_of_answers_is_not_taken_for_a_decimal(read):
@@ -146,11 +205,6 @@ def test_spellings_of_dates(column, cells):
         [datetime.date(2024, 1, 31), datetime.date(2024, 2, 1), None],
         {},
     )
-
-
-def test_times_are_kept_and_impossible_dates_left_alone(column):
-    assert column("31/01/2024 9:05")[1] == [datetime.datetime(2024, 1, 31, 9, 5)]
-    assert column("31/02/2024", "13/01/2024")[1] == ["31/02/2024", "13/01/2024"]
 
 
 def test_booleans_in_any_case(column):
@@ -211,7 +265,7 @@ def test_random_tables_survive_random_ways_of_saving(read, seed):
     rows = rng.choice([5, 30, 300])
     table = {
         "id": [(f"{i:04}",) * 2 for i in range(rows)],
-        "dose": [number(1) for _ in range(rows)],  # shows which mark is the decimal one
+        "dose": [(26.5, f"26{mark}5")] * rows,  # shows which mark is the decimal one
     }
     for i, make in enumerate(rng.choices(makers, k=rng.randint(1, 6))):
         table[f"v{i}"] = [(None, missing) if rng.random() < 0.1 else make() for _ in range(rows)]
@@ -231,9 +285,8 @@ def test_random_tables_survive_random_ways_of_saving(read, seed):
         writer.writerows([[]] * (rng.random() < 0.01))
     writer.writerows(rng.choice([[], [[], ["End of report"]]]))
 
-    found = read(
-        out.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), ["id"]
-    )
+    content = out.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    found = read(content, ["id"], decimal="," if group == "." else None)
     assert not found.faults
     assert found.frame.collect().to_dict(as_series=False) == {
         name: [value for value, _ in table[name]] for name in names

@@ -46,9 +46,14 @@ SAVED_AS = {
     "separator ends the header": f"{HEADER},\n{BODY}",
     "notes": CLEAN + "\nSource: registry, 2024\n* provisional\n",
     "row count": CLEAN + "(3 rows)\n",
+    "a rule below the names": f"{HEADER}\n---,----,---\n{BODY}",
     "one unit": f"{HEADER}\n,,kg/m2\n{BODY}",
     "one unit among dashes": f"{HEADER}\n-,,%\n{BODY}",
     "total": CLEAN + "Total,,-10.2\n",
+    "questions from Qualtrics": f"{HEADER}\nAge?,Town?,2\n"
+    + ",".join(['"{""ImportId"":""QID1""}"'] * 3)
+    + f"\n{BODY}",
+    "two exports joined": CLEAN.replace("\n90", f"\n{HEADER}\n90"),
     "R": '"","age","town","bmi"\n'
     '"1",35,"Zürich",26.3\n"2",90,"New York",NA\n"3",26,"Zürich",-36.5\n',
     "R table": '"age" "town" "bmi"\n'
@@ -143,7 +148,6 @@ def test_a_table_with_no_header_is_refused_without_quoting_it(read, text):
         (CLEAN + "41,Secret,22,5\n", "Line 5 has 4 cells"),
         (CLEAN + '41,"Secret', "quotation mark"),
         (CLEAN + '41,"Secret,1\n50,Bern,2\n', "quotation mark"),
-        ("age,bmi, age \n1,2,3\n", "Columns 1 and 3 have the same name"),
         (f"{HEADER}\nAge in years,Home town,Body mass\n{BODY}", "two rows of headings"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (bytes(range(256)) * 8, "not text"),
@@ -158,57 +162,6 @@ def test_broken_files_name_the_cause(read, tmp_path, content, cause):
     assert caught.value.reason == "bad_data"
     assert "Secret" not in caught.value.message
     assert str(tmp_path) not in caught.value.message
-
-
-def test_a_total_with_no_label_is_left_out(read):
-    rows = "".join(f"{i},{i % 2}\n" for i in range(1, 11))
-    assert values(read(f"x,y\n{rows}55,5\n"))["x"] == list(range(1, 11))
-    assert read(f"x,y\n{rows}55,1\n").rows == 11
-
-
-GROUP = "{0},70,1\n{0},61,0\n{0},55,1\n"
-
-
-@pytest.mark.parametrize(
-    "totals",
-    [
-        ("Total,186,2\n", "", ""),
-        ("", "TOTAL:,372,\n", ""),
-        ("Subtotal,186,2\n", "Subtotal,186,2\n", "Subtotal,186,2\nTotal,558,6\n"),
-        ("a Total,186,2\n", "b Total,186,2\n", "c Total,186,2\nGrand Total,558,6\n"),
-        ("Total,186,2\n\n", "Total,186,2\n\n", "Total,186,2\n\nTotal,558,6\n"),
-        ("Zwischensumme,186,0.67\n", "Zwischensumme,186,0.67\n", ""),
-    ],
-)
-def test_subtotals_are_left_out(read, totals):
-    rows = "".join(GROUP.format(ward) + total for ward, total in zip("abc", totals, strict=True))
-    assert values(read(f"ward,age,y\n{rows}")) == {
-        "ward": list("aaabbbccc"),
-        "age": [70, 61, 55] * 3,
-        "y": [1, 0, 1] * 3,
-    }
-
-
-def test_a_subtotal_may_be_labelled_in_a_column_of_numbers(read):
-    table = read("age,cost\n70,1.5\n61,2\n55,4\nTotal,7.5\n40,3\n")
-    assert values(table) == {"age": [70, 61, 55, 40], "cost": [1.5, 2, 4, 3]}
-
-
-def test_subtotals_that_do_not_all_add_up_are_refused(read):
-    rows = "".join(GROUP.format("a") + f"Total,{total},2\n" for total in (186, 186, 999))
-    with pytest.raises(FedglmError, match="subtotals, from line 5"):
-        read(f"ward,age,y\n{rows}a,50,0\n")
-
-
-def test_records_called_total_stay_even_if_one_adds_up_by_chance(read):
-    rows = "partial,1\n" * 3 + "total,3\n" + "partial,2\ntotal knee,1\n" * 3
-    assert read(f"knee,grade\n{rows}").rows == 10
-
-
-def test_last_rows_that_only_resemble_footers_stay(read):
-    assert read("knee,age\ntotal,70\npartial,60\ntotal,65\n").rows == 3
-    assert read("town,age\nBern,70\nBasel,60\nNew York,65\n").rows == 3
-    assert read("age,town\n70,Bern\n60,Basel\n65,\n").rows == 3
 
 
 def test_a_column_with_values_but_no_name_is_a_fault(read):
@@ -227,7 +180,24 @@ def test_late_cells_count_as_much_as_early_ones(read, separator, late, value):
 
 
 def test_late_thousands_among_decimal_commas(read):
-    assert values(read("x;y\n" + "1;2,5\n" * 3000 + "1.234;3\n"))["x"][-1] == 1234
+    assert values(read("x;y\n" + "1;26,5\n" * 3000 + "1;1.234\n"))["y"][-1] == 1234
+    assert list(read("x;y\n" + "1;26,5\n" * 3000 + "1.234;3\n").faults) == ["x"]
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("late", ["042", '"042"'])
+@pytest.mark.parametrize("rows", [3000, *range(11914, 11918)])  # either side of a piece's end
+def test_a_late_code_keeps_its_zero(read, separator, late, rows):
+    text = "id,x,y\n" + "0001,42,75\n" * rows + f"0002,{late},3\n"
+    found = values(read(text.replace(",", separator), ["id"]))
+    assert (found["x"][-2:], found["y"][-1]) == (["42", "042"], 3)
+
+
+def test_columns_of_one_name_fail_only_when_used(read):
+    table = read("done,age, done ,done\nyes,1,no,no\nno,2,no,yes\n")
+    assert list(table.kinds) == ["done", "age", "done (column 3)", "done (column 4)"]
+    assert table.faults.keys() == table.kinds.keys() - {"age"}
+    assert "have the same name" in table.faults["done"].message
 
 
 @pytest.mark.parametrize("row", ["1", "1,2,3", "x,2,3"])

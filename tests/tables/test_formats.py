@@ -2,18 +2,15 @@ import datetime
 import io
 import pickle
 import sys
-import zipfile
 from decimal import Decimal
 
 import polars as pl
 import pyreadstat
 import pytest
-import xlsxwriter
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables import columns
 from fedglm.common.tables import forms as survey
-from fedglm.common.tables import table as source
 from fedglm.common.tables.readers import fingerprint, read_table
 from fedglm.common.tables.source import Source
 
@@ -28,18 +25,6 @@ def values(table):
 def parquet(**columns):
     buffer = io.BytesIO()
     pl.DataFrame(columns).write_parquet(buffer)
-    return buffer.getvalue()
-
-
-def xlsx(corner=(0, 0), hidden=(), **sheets):
-    buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"default_date_format": "dd/mm/yyyy"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for i, row in enumerate(rows):
-                sheet.write_row(corner[0] + i, corner[1], row)
-            if name in hidden:
-                sheet.hide()
     return buffer.getvalue()
 
 
@@ -148,83 +133,6 @@ def test_a_folder_of_parquet(tmp_path):
         read_table(location)
 
 
-def test_a_sheet_keeps_every_digit_and_type(read):
-    rows = [
-        ["Cohort"],
-        [],
-        ["ID", " dose ", "day", "flag", "typed as text", "both"],
-        ["007", 1.2345678901234567e-12, DAY, True, "2,5", 1.234],
-        [123456789012, "NA", DAY, False, "1.000", "2,5"],
-        ["Total", 1.0],
-    ]
-    assert values(read(xlsx((2, 1), data=rows), ["id"])) == {
-        "ID": ["007", "123456789012"],
-        "dose": [pytest.approx(1.2345678901234567e-12, rel=1e-15, abs=0), None],
-        "day": [DAY] * 2,
-        "flag": [True, False],
-        "typed as text": [2.5, 1000],
-        "both": [1.234, 2.5],
-    }
-
-
-def test_words_and_rounded_ids_in_a_sheet(read):
-    rows = [["id", "x"], [1, 1.5], [1234567890123456789, 2], [3, "<5"]]
-    table = read(xlsx((2, 0), data=rows), ["id"])
-    assert table.words == {"x": "'<5' in line 6"}
-    assert "spreadsheet" in table.faults["id"].message
-
-
-def test_choosing_the_sheet(read):
-    data = [["x", "y"], *([i, i % 2] for i in range(12))]
-    codebook = [["column", "meaning"], ["x", "dose"], ["y", "died"]]
-    assert read(xlsx(notes=[["Read me"]], codebook=codebook, data=data, empty=[])).rows == 12
-    assert read(xlsx(data=data, old=data[:-1], hidden=["old"])).rows == 12
-    both = xlsx(Secret=data, second=data[:-1])
-    assert read(both, sheet="Second").rows == 11
-    for sheet in (None, "third"):
-        with pytest.raises(FedglmError, match="--sheet") as caught:
-            read(both, sheet=sheet)
-        assert "Secret" not in caught.value.message
-        assert "Secret" in caught.value.private
-
-
-def test_ods(read):
-    def cell(kind, value):
-        held = {"float": f' office:value="{value}"', "date": f' office:date-value="{value}"'}
-        return (
-            f'<table:table-cell office:value-type="{kind}"{held.get(kind, "")}>'
-            f"<text:p>{value}</text:p></table:table-cell>"
-        )
-
-    rows = [cell("string", "x") + cell("string", "day"), cell("float", 1.234) + cell("date", DAY)]
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        archive.writestr(
-            "content.xml",
-            '<office:document-content><table:table table:name="data">'
-            + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-            + "</table:table></office:document-content>",
-        )
-    assert values(read(buffer.getvalue(), name="a.ods")) == {"x": [1.234], "day": [DAY]}
-
-
-def test_workbooks_that_would_fill_memory_are_refused(read, monkeypatch):
-    buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer) as book:
-        sheet = book.add_worksheet()
-        sheet.write_column("A1", ["x", 1, 2])
-        sheet.write("XFD1048576", 1)
-    with pytest.raises(FedglmError, match="stray cell"):
-        read(buffer.getvalue())
-
-    packed = xlsx(data=[["x"]] + [[1]] * 3000)
-    monkeypatch.setattr(source, "MOST_BYTES", 2 * len(packed))
-    with pytest.raises(FedglmError, match="unpacked"):
-        read(packed)
-
-
 def test_text_that_is_named_xls(read):
     assert values(read("x\ty\n1\t2\n", name="export.xls")) == {"x": [1], "y": [2]}
 
@@ -257,12 +165,6 @@ def test_files_that_are_cut_short(tmp_path, suffix):
     assert str(tmp_path) not in caught.value.message
 
 
-def test_a_missing_library_names_its_extra(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(FedglmError, match=r"pip install 'fedglm\[excel\]'"):
-        read(xlsx(data=[["x"], [1]]))
-
-
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
 @pytest.mark.parametrize("worth", [1, 10**6], ids=["from statistics", "by reading"])
 def test_an_infinite_value_is_found_in_any_row_group(tmp_path, dtype, worth, monkeypatch):
@@ -277,9 +179,3 @@ def test_a_stata_column_that_starts_empty(tmp_path):
     pyreadstat.write_dta(pl.DataFrame(data), tmp_path / "site.dta")
     table = read_table(Source(str(tmp_path / "site.dta")))
     assert (values(table)["x"][-1], table.kinds) == (1.5, {"x": "number", "none": "empty"})
-
-
-def test_a_workbook_that_lost_bytes_in_transfer(read):
-    whole = xlsx(data=[["x"], [1]])
-    with pytest.raises(FedglmError, match="damaged"):
-        read(whole[:100] + whole[103:])
