@@ -11,7 +11,7 @@ from fedglm.common.model.clashes import (
     type_clash,
     wording_clash,
 )
-from fedglm.common.model.coding import band_names, column_names
+from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_named
 from fedglm.common.model.levels import (
     goes_by_label,
@@ -22,6 +22,7 @@ from fedglm.common.model.levels import (
     sorted_levels,
 )
 from fedglm.common.model.terms import label, predictors, side_variables, used_columns
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names, fold, listed, loosely
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Header, HeldColumn, Survey, Values
@@ -117,22 +118,19 @@ def _levels(
     variable: Variable, reports: Reports, sites: list[str], outcome_of: Model | None = None
 ) -> list[str] | None:
     """In their declared order or else sorted, or None if the variable is a number."""
-    if variable.transform == Variable.SITE:
-        return sites
-    column = variable.column
-    if variable.transform not in (Variable.PLAIN, Variable.FACTOR):
+    column, term = variable.column, term_of(variable)
+    if term.reads in ("numbers", None):
         _require_same_labels(column, reports)
-        return band_names(variable) or None
-    is_factor = variable.transform == Variable.FACTOR or outcome_of is not None
+        return term.own_levels(sites) or None
+    is_factor = term.reads == "levels" or outcome_of is not None
     by_label = goes_by_label(variable, reports, is_factor)
-    coded = reports
     if by_label:
-        reports = relabelled(variable, coded)
+        reports = relabelled(variable, reports)
     else:
         _require_same_labels(column, reports)
         if not is_factor and all(each.kind not in ("text", "boolean") for each in reports.values()):
             return None
-        if variable.transform == Variable.PLAIN and (clash := type_clash(column, reports)):
+        if term.reads == "either" and (clash := type_clash(column, reports)):
             raise FedglmError("bad_data", clash)
     if variable.levels:
         return list(dict.fromkeys(variable.levels))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_GRAM_COLUMNS
 from fedglm.common.model.terms import label
-from fedglm.common.names import level_text
+from fedglm.common.model.transforms import term_of
 from fedglm.protos.model_pb2 import Layout, Variable
 
 INTERCEPT = "Intercept"
@@ -24,11 +24,11 @@ class Coded:
 
     @property
     def names(self) -> list[str]:
-        name = label(self.variable)
+        term = term_of(self.variable)
         if self.levels is None:
-            return [name]
+            return term.names
         contrast = "T." if self.first else ""
-        return [f"{name}[{contrast}{level}]" for level in self.levels[self.first :]]
+        return [f"{term.label}[{contrast}{level}]" for level in self.levels[self.first :]]
 
 
 CodedTerm = tuple[Coded, ...]
@@ -59,13 +59,6 @@ def coded_terms(layout: Layout) -> list[CodedTerm]:
             "too_large", "The factors make too many columns. Merge levels or drop interactions."
         )
     return terms
-
-
-def band_names(variable: Variable) -> list[str]:
-    """The levels of cut(), from the lowest."""
-    edges = [level_text(edge) for edge in variable.cuts]
-    between = [f"{low} to <{high}" for low, high in itertools.pairwise(edges)]
-    return [f"<{edges[0]}", *between, f">={edges[-1]}"] if edges else []
 
 
 def merged(variable: Variable) -> dict[str, str]:

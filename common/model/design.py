@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import labels_differ, shown_labels
-from fedglm.common.model.coding import Coded, CodedTerm, band_names, merged, term_columns
+from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import level_text, listed
 from fedglm.common.protocol.census import SAMPLE_LOTS
 from fedglm.common.tables.records import Records
@@ -23,7 +24,6 @@ from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Labels, Layout, Variable
 
 Codes = NDArray[np.int32]
-_LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Design:
         model, size = self.layout.model, len(records.positions)
         variables = [*self.sides, *(coded.variable for term in self.terms for coded in term)]
         for each in variables:
-            if label(each) not in self.layout.levels or each.transform == Variable.CUT:
+            if label(each) not in self.layout.levels or term_of(each).reads == "numbers":
                 self._check_labels(each, records)
         codes = {
             label(each): self._codes(each, records)
@@ -89,11 +89,11 @@ class Design:
                 return None
             if variable == model.outcome and label(variable) in codes:
                 return codes[label(variable)].astype(np.float64)
-            return np.array(numbers(variable, records.frame))  # a copy lets the frame go
+            return np.array(term_of(variable).columns(records)[0])  # a copy lets the frame go
 
         def columns(coded: Coded) -> Sequence[Floats | Flags]:
             if coded.levels is None:
-                return [numbers(coded.variable, records.frame)]
+                return term_of(coded.variable).columns(records)
             own = codes[label(coded.variable)]
             return [own == level for level in range(coded.first, len(coded.levels))]
 
@@ -110,9 +110,11 @@ class Design:
         y, weights = side(model.outcome), side(Variable(column=model.weights))
         family = family_named(model.family)
         if y is not None and not family.accepts(y):
-            raise _bad_data(f"A {family.name} outcome must hold {family.outcomes}", model.outcome)
+            raise term_of(model.outcome).bad_data(
+                f"A {family.name} outcome must hold {family.outcomes}"
+            )
         if weights is not None and np.any(weights < 0):
-            raise _bad_data("Weights cannot be negative", Variable(column=model.weights))
+            raise term_of(Variable(column=model.weights)).bad_data("Weights cannot be negative")
         return Rows(x, y, side(model.offset), weights, records.lots, codes)
 
     def _codes(self, variable: Variable, records: Records) -> Codes:
@@ -120,13 +122,8 @@ class Design:
         number = {level: index for index, level in enumerate(names)}
         if not len(records.positions):
             return np.empty(0, np.int32)
-        if variable.transform == Variable.SITE:
-            if self.site not in number:
-                raise FedglmError("bad_data", f"Say which site this is: {listed(names)}.")
-            return np.full(len(records.positions), number[self.site], np.int32)
-        if variable.transform == Variable.CUT:
-            bands = np.searchsorted(variable.cuts, numbers(variable, records.frame), side="right")
-            return np.array([number[name] for name in band_names(variable)], np.int32)[bands]
+        if (term := term_of(variable)).reads in ("numbers", None):
+            return term.places(records, self.site, number).astype(np.int32)
         column = records.frame[variable.column]
         distinct = column.unique()
         levels = self._levels(variable, list(map(level_text, distinct)), records)
@@ -188,26 +185,3 @@ class Design:
                 private=f"Here they are {shown_labels(own)}.",
                 position=variable.position,
             )
-
-
-def numbers(variable: Variable, frame: pl.DataFrame) -> Floats:
-    values: Floats = frame[variable.column].cast(pl.Float64).to_numpy()
-    with np.errstate(all="ignore"):
-        if variable.transform == Variable.LOG:
-            values = np.log(values)
-        elif variable.transform == Variable.SQRT:
-            values = np.sqrt(values)
-        elif variable.transform == Variable.POWER:
-            values = values**variable.power
-    # R would drop such rows without a word, and a transform could then select rows at will.
-    if not -_LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < _LARGEST_VALUE:
-        raise _bad_data(f"{label(variable)} is undefined or beyond 1e30 in some rows", variable)
-    return values
-
-
-def _bad_data(cause: str, variable: Variable) -> FedglmError:
-    return FedglmError(
-        "bad_data",
-        f"{cause}. Change the model, or ask the site's operator to check {variable.column!r}.",
-        position=variable.position,
-    )

@@ -7,6 +7,7 @@ from typing import Self
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import CodedTerm, coded_terms
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import has_site, term_of
 from fedglm.protos.job_pb2 import Fit, Tuning
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 
@@ -23,9 +24,10 @@ class Owners:
     def of(cls, model: Model, holders: Mapping[str, list[str]]) -> Self:
         terms = []
         for term in model.terms:
-            if any(each.transform == Variable.SITE for each in term.variables):
+            if has_site(term.variables):
                 raise _unsupported("Every linked person is at every site, so drop site().")
-            sites = set.intersection(*(set(holders[each.column]) for each in term.variables))
+            columns = [name for each in term.variables for name in term_of(each).sources]
+            sites = set.intersection(*(set(holders[name]) for name in columns))
             if not sites:
                 raise _unsupported(
                     f"{':'.join(map(label, term.variables))} multiplies columns of different "

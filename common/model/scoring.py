@@ -8,11 +8,11 @@ from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, coded_terms, term_columns
 from fedglm.common.model.design import Design
-from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.table import Table
-from fedglm.protos.model_pb2 import Layout, Variable
+from fedglm.protos.model_pb2 import Layout
 
 
 class Scorer:
@@ -28,19 +28,18 @@ class Scorer:
         slopes = [estimates.get(name, 0.0) for name in self._design.names]
         self._coefficients = np.nan_to_num(np.array([intercept, *slopes], np.float64))
         variables = [*sides, *(coded.variable for term in terms for coded in term)]
-        self._variables = [each for each in variables if each.transform != Variable.SITE]
-        self.columns = list(dict.fromkeys(each.column for each in self._variables))
+        read = [term_of(each) for each in variables]
+        self.columns = list(dict.fromkeys(name for term in read for name in term.sources))
+        numeric = [t for t in read if t.reads == "numbers" or t.label not in layout.levels]
+        self._numbers = [name for term in numeric for name in term.sources]
 
     def __call__(self, records: Records) -> Floats:
         if not len(records.positions):
             return np.empty(0)
-        for variable in self._variables:
-            by_level = label(variable) in self._design.layout.levels and not variable.cuts
-            if not (by_level or records.frame[variable.column].dtype.is_numeric()):
-                raise FedglmError(
-                    "bad_data",
-                    f"The column {variable.column!r} holds text where the model needs numbers.",
-                )
+        for name in self._numbers:
+            if not records.frame[name].dtype.is_numeric():
+                message = f"The column {name!r} holds text where the model needs numbers."
+                raise FedglmError("bad_data", message)
         return self._design.rows(records).predictor(self._coefficients)
 
 

@@ -7,23 +7,13 @@ from collections.abc import Iterator, Sequence
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.families import family_named
+from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
 from fedglm.protos.model_pb2 import Model, Variable
 
-_LABELS = {
-    Variable.PLAIN: "{column}",
-    Variable.FACTOR: "C({column})",
-    Variable.LOG: "log({column})",
-    Variable.SQRT: "sqrt({column})",
-    Variable.POWER: "I({column}**{power})",
-    Variable.CUT: "cut({column})",
-    Variable.SITE: "site()",
-    Variable.EVERY_COLUMN: ".",
-}
-
 
 def label(variable: Variable) -> str:
-    return _LABELS[variable.transform].format(column=variable.column, power=variable.power)
+    return term_of(variable).label
 
 
 def predictors(model: Model) -> dict[str, Variable]:
@@ -39,7 +29,7 @@ def side_variables(model: Model) -> list[Variable]:
 
 def used_columns(model: Model) -> list[str]:
     variables = [*side_variables(model), *predictors(model).values()]
-    names = [each.column for each in variables if each.transform != Variable.SITE]
+    names = [name for each in variables for name in term_of(each).sources]
     return list(dict.fromkeys([*names, *model.complete]))
 
 
@@ -54,7 +44,7 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     expanded = Model()
     expanded.CopyFrom(model)
     for variable in _written_variables(expanded):
-        if variable.transform not in (Variable.SITE, Variable.EVERY_COLUMN):
+        if term_of(variable).reads:
             variable.column = spellings.of(variable.column, variable.position)
     if model.weights:
         expanded.weights = spellings.of(model.weights)
@@ -71,7 +61,7 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
             raise FedglmError("too_large", "The formula expands too far. Name fewer terms.")
 
     for variable in predictors(expanded).values():
-        if variable.transform != Variable.SITE and variable.column == expanded.outcome.column:
+        if expanded.outcome.column in term_of(variable).sources:
             raise _bad(f"The outcome {variable.column!r} cannot also be a predictor.", variable)
     if not terms and not model.intercept:
         raise FedglmError("bad_formula", "The model has no terms. Add one, or the intercept.")
@@ -149,13 +139,12 @@ def _check(model: Model) -> None:
         raise FedglmError("bad_formula", "A term has no variables.")
     for variable in _written_variables(model):
         cuts = [-math.inf, *variable.cuts, math.inf]
-        if variable.transform not in _LABELS or not all(a < b for a, b in itertools.pairwise(cuts)):
+        if variable.transform not in TERMS or not all(a < b for a, b in itertools.pairwise(cuts)):
             raise _bad("This term is not well formed.", variable)
-    numeric = (Variable.PLAIN, Variable.LOG, Variable.SQRT, Variable.POWER)
-    classes = (Variable.PLAIN, Variable.FACTOR, Variable.CUT)
-    if model.outcome.transform not in (classes if family.binary else numeric):
+    outcome, offset = term_of(model.outcome), term_of(model.offset)
+    if not outcome.reads or outcome.gives == ("numbers" if family.binary else "levels"):
         raise _bad(f"A {family.name} outcome must hold {family.outcomes}.", model.outcome)
-    if model.offset.transform not in numeric:
+    if not offset.reads or offset.gives == "levels":
         raise _bad("An offset must be a number.", model.offset)
 
 

@@ -14,6 +14,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_ROUNDS
 from fedglm.common.model.coding import CodedTerm, coded_terms, column_names, term_columns
 from fedglm.common.model.terms import label, predictors, side_variables
+from fedglm.common.model.transforms import has_site
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout, Model, Variable
@@ -25,8 +26,7 @@ HEAD = 6  # rows, rows up to the minimum, then the sum and sum of squares of two
 
 def pooled_rules(model: Model, sites: int) -> bool:
     """With two sites each can subtract its own part, and a site term isolates every site."""
-    site_term = any(each.transform == Variable.SITE for each in predictors(model).values())
-    return sites >= 3 and not site_term
+    return sites >= 3 and not has_site(predictors(model).values())
 
 
 def counted_with(subset: Subset) -> list[Subset]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.coding import band_names, coded_terms
+from fedglm.common.model.coding import coded_terms
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names, level_text, listed
 from fedglm.inference import profiles
 from fedglm.inference.estimates import Contrast, freedom, ratio, ratio_name, wald_estimate
@@ -132,7 +133,7 @@ def _in_reference_band(layout: Layout, variables: list[Variable], low: float) ->
     for variable in variables:
         if variable.cuts:
             edges = [low if low < variable.cuts[0] else _around([*variable.cuts])[0]]
-            band = band_names(variable).index(layout.levels[label(variable)].names[0])
+            band = term_of(variable).own_levels().index(layout.levels[label(variable)].names[0])
             return [*edges, *variable.cuts][band]
     return low
 

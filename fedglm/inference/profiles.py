@@ -11,6 +11,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
 from fedglm.common.model.design import Design
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names, as_number, level_text, listed
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Layout, Variable
@@ -21,7 +22,7 @@ SITE = "site()"  # stands for the site wherever a column is named
 
 def inputs(variable: Variable) -> list[str]:
     """The columns that a variable is computed from."""
-    return [SITE if variable.transform == Variable.SITE else variable.column]
+    return term_of(variable).sources or [SITE]
 
 
 def term_inputs(term: CodedTerm) -> list[str]:
@@ -39,7 +40,7 @@ def by_input(terms: Iterable[CodedTerm]) -> dict[str, list[Variable]]:
 
 def accepted_levels(layout: Layout, variable: Variable) -> list[str] | None:
     """The values that a factor's column may hold, or None if the variable reads a number."""
-    if variable.cuts or label(variable) not in layout.levels:
+    if term_of(variable).reads == "numbers" or label(variable) not in layout.levels:
         return None
     return [*layout.levels[label(variable)].names, *merged(variable)]
 

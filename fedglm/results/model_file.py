@@ -10,11 +10,11 @@ from google.protobuf import json_format
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version
-from fedglm.common.model.coding import band_names, column_names
+from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand, label, predictors, used_columns
+from fedglm.common.model.transforms import term_of
 from fedglm.inference.estimates import has_covariance, rank
-from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.result_pb2 import FitResult
 
 FORMAT = "fedglm-model"
@@ -82,7 +82,7 @@ def _is_coherent(fit: FitResult) -> bool:
         return False
     for name, variable in predictors(layout.model).items():
         levels = layout.levels[name].names if name in layout.levels else []
-        if variable.transform == Variable.CUT and sorted(levels) != sorted(band_names(variable)):
+        if (own := term_of(variable).own_levels()) and sorted(levels) != sorted(own):
             return False
     return sorted(terms) == sorted(coefficient.term for coefficient in fit.coefficients)
 

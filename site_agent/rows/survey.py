@@ -9,6 +9,7 @@ from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import as_number
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.chunks import Chunks
@@ -29,22 +30,22 @@ from fedglm.site_agent.rows.reading import StudyTable
 
 
 def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) -> None:
-    columns = [each for each in variables if each.transform != Variable.SITE]
-    if not table.id_column and any(table.kind(each.column) == "empty" for each in columns):
+    columns = [(each, name) for each in variables for name in term_of(each).sources]
+    if not table.id_column and any(table.kind(name) == "empty" for _, name in columns):
         return  # it has no complete row, and the other sites may carry the fit
-    for variable in columns:
-        name, kind = variable.column, table.kind(variable.column)
+    for variable, name in columns:
+        kind, as_levels = table.kind(name), term_of(variable).reads == "levels"
         words = table.table.words.get(table.own_name(name), "")
         if kind == "empty":
             raise _bad_data(f"The column {name!r} has no values. Leave it out of the formula.")
-        if kind == "mixed" and variable.transform != Variable.FACTOR:
+        if kind == "mixed" and not as_levels:
             raise _bad_data(
                 f"The column {name!r} is mostly numbers, but has words, codes with leading zeros "
                 "or numbers stored as text. Ask the site's operator, whose log shows the cells, to "
                 f"correct them, or write C({name}) if it is a category.",
                 words,
             )
-        if kind == "date" and variable.transform != Variable.FACTOR:
+        if kind == "date" and not as_levels:
             raise _bad_data(
                 f"The column {name!r} holds dates. Leave it out with `- {name}`, write C({name}) "
                 "for a level on each day, or ask the site's operator for a number of days or years."
@@ -61,7 +62,7 @@ def survey(
     rules: Rules,
 ) -> Survey:
     """`variables` are those of the model that this site supplies. With no rows, it is empty."""
-    columns = [each for each in variables if each.transform != Variable.SITE]
+    columns = [each for each in variables if term_of(each).reads]
     factors = {label(each): each for each in columns if _has_levels(each, table, model)}
     tallied = factors | {
         label(each): each for each in columns if coding_of(table, each.column).labels
@@ -110,19 +111,17 @@ def _name_levels(
     model: Model,
 ) -> None:
     counts, ranks = by_level(raw, values.kind, coding, merged(variable))
-    name = variable.column
+    name, is_bare = variable.column, term_of(variable).reads == "either"
     if variable == model.outcome and len(counts) > 10:
         raise _bad_data(
             f"The outcome {name!r} has many values, and a binomial outcome has two. Choose "
             "another --family, use cut(), or give proportions their trials as --weights."
         )
     # The second test keeps names and notes at home even where small groups are allowed.
-    mostly_unique = (
-        len(counts) > max(counts.total() / 2, 10) and variable.transform == Variable.PLAIN
-    )
+    mostly_unique = len(counts) > max(counts.total() / 2, 10) and is_bare
     if len(raw) > MOST_DISTINCT or len(counts) > rules.max_levels or mostly_unique:
         numerals = sum(as_number(level) is not None for level in counts)
-        if variable.transform == Variable.PLAIN and 2 * numerals > len(counts):
+        if is_bare and 2 * numerals > len(counts):
             raise _bad_data(
                 f"The column {name!r} is mostly numbers, but its file declares them to be text or "
                 "categories. Ask the site's operator to store them as numbers."
@@ -138,16 +137,16 @@ def _name_levels(
 
 
 def _may_be_text(variable: Variable, model: Model) -> bool:
-    if variable == model.outcome:
-        return family_named(model.family).binary and variable.transform != Variable.CUT
-    if variable == model.offset or variable == Variable(column=model.weights):
+    if term_of(variable).reads == "numbers":
         return False
-    return variable.transform in (Variable.PLAIN, Variable.FACTOR)
+    if variable == model.outcome:
+        return family_named(model.family).binary
+    return variable not in (model.offset, Variable(column=model.weights))
 
 
 def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
-    if variable.transform != Variable.PLAIN:
-        return variable.transform == Variable.FACTOR
+    if (reads := term_of(variable).reads) != "either":
+        return reads == "levels"
     is_class = variable == model.outcome and family_named(model.family).binary
     kind = coded_kind(table.kind(variable.column), coding_of(table, variable.column))
     return is_class or (kind in CATEGORIES and _may_be_text(variable, model))
