@@ -17,7 +17,7 @@ from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import level_text, listed
-from fedglm.common.protocol.census import SAMPLE_LOTS
+from fedglm.common.tables.lots import SAMPLE_LOTS
 from fedglm.common.tables.records import Records
 from fedglm.common.tables.table import Coding
 from fedglm.protos.attempt_pb2 import Subset

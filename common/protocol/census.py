@@ -19,8 +19,6 @@ from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 
-LOTS = 320  # every row draws one of these for good, which fixes its fold and the subsample
-SAMPLE_LOTS = 10
 HEAD = 6  # rows, rows up to the minimum, then the sum and sum of squares of two kinds of weight
 
 

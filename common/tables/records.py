@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.census import LOTS
 from fedglm.common.tables.chunks import Chunks
+from fedglm.common.tables.lots import LOTS
 from fedglm.common.tables.table import Coding, Table
 
 _CELLS_A_CHUNK = 1 << 23
