@@ -177,12 +177,19 @@ class Model(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
+    FIRTH_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
     intercept: _builtins.bool
     family: _builtins.str
     l2: _builtins.float
     l1: _builtins.float
     weights: _builtins.str
     event: _builtins.str
+    link: _builtins.str
+    """empty: the family's default"""
+    firth: _builtins.bool
+    """Firth's penalised likelihood"""
     @_builtins.property
     def outcome(self) -> Global___Variable: ...
     @_builtins.property
@@ -192,6 +199,10 @@ class Model(_message.Message):
     @_builtins.property
     def complete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Further columns that a row must have values in, so that two fits can use the same rows."""
+
+    @_builtins.property
+    def cluster(self) -> Global___Variable:
+        """a column or site(): rows that share its value may be correlated"""
 
     def __init__(
         self,
@@ -206,10 +217,13 @@ class Model(_message.Message):
         weights: _builtins.str = ...,
         event: _builtins.str | None = ...,
         complete: _abc.Iterable[_builtins.str] | None = ...,
+        link: _builtins.str = ...,
+        firth: _builtins.bool = ...,
+        cluster: Global___Variable | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "event", b"event", "offset", b"offset", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "complete", b"complete", "event", b"event", "family", b"family", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "offset", b"offset", "outcome", b"outcome", "terms", b"terms", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "terms", b"terms", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

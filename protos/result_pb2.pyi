@@ -78,6 +78,9 @@ class FitResult(_message.Message):
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    THETA_FIELD_NUMBER: _builtins.int
+    THETA_STD_ERROR_FIELD_NUMBER: _builtins.int
+    CLUSTERS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     partition: _builtins.str
     """"horizontal" or "vertical" """
@@ -100,6 +103,11 @@ class FitResult(_message.Message):
     study: _builtins.str
     events: _builtins.float
     """of a binary outcome: their number, or their weight"""
+    theta: _builtins.float
+    """negative binomial: the variance is mean + mean^2 / theta"""
+    theta_std_error: _builtins.float
+    clusters: _builtins.int
+    """over all sites"""
     @_builtins.property
     def layout(self) -> _model_pb2.Layout:
         """its model carries the penalty that was used"""
@@ -150,13 +158,18 @@ class FitResult(_message.Message):
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
         events: _builtins.float | None = ...,
+        theta: _builtins.float | None = ...,
+        theta_std_error: _builtins.float | None = ...,
+        clusters: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "validation", b"validation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "aic", b"aic", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
+    _WhichOneofReturnType__clusters: _TypeAlias = _typing.Literal["clusters"]  # noqa: Y015
+    _WhichOneofArgType__clusters: _TypeAlias = _typing.Literal["_clusters", b"_clusters"]  # noqa: Y015
     _WhichOneofReturnType__deviance: _TypeAlias = _typing.Literal["deviance"]  # noqa: Y015
     _WhichOneofArgType__deviance: _TypeAlias = _typing.Literal["_deviance", b"_deviance"]  # noqa: Y015
     _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
@@ -169,8 +182,14 @@ class FitResult(_message.Message):
     _WhichOneofArgType__incomplete: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete"]  # noqa: Y015
     _WhichOneofReturnType__null_deviance: _TypeAlias = _typing.Literal["null_deviance"]  # noqa: Y015
     _WhichOneofArgType__null_deviance: _TypeAlias = _typing.Literal["_null_deviance", b"_null_deviance"]  # noqa: Y015
+    _WhichOneofReturnType__theta: _TypeAlias = _typing.Literal["theta"]  # noqa: Y015
+    _WhichOneofArgType__theta: _TypeAlias = _typing.Literal["_theta", b"_theta"]  # noqa: Y015
+    _WhichOneofReturnType__theta_std_error: _TypeAlias = _typing.Literal["theta_std_error"]  # noqa: Y015
+    _WhichOneofArgType__theta_std_error: _TypeAlias = _typing.Literal["_theta_std_error", b"_theta_std_error"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__aic) -> _WhichOneofReturnType__aic | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clusters) -> _WhichOneofReturnType__clusters | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__deviance) -> _WhichOneofReturnType__deviance | None: ...
     @_typing.overload
@@ -183,6 +202,10 @@ class FitResult(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__incomplete) -> _WhichOneofReturnType__incomplete | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__null_deviance) -> _WhichOneofReturnType__null_deviance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__theta) -> _WhichOneofReturnType__theta | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__theta_std_error) -> _WhichOneofReturnType__theta_std_error | None: ...
 
 Global___FitResult: _TypeAlias = FitResult  # noqa: Y015
 
