@@ -143,7 +143,8 @@ def _computed(ufunc: np.ufunc, operands: Sequence[pl.Series]) -> pl.Series:
 def _shifted(operands: Sequence[pl.Series]) -> pl.Series:
     moments, days = operands
     total = (moments.cast(pl.Int64) + days * _DAY).round()
-    return total.set(~total.is_between(*_CALENDAR), None).cast(pl.Int64).cast(MOMENT)
+    first, last = _CALENDAR
+    return total.set(~total.is_between(first, last), None).cast(pl.Int64).cast(MOMENT)
 
 
 def _logarithm(base: float, numbers: pl.Expr) -> pl.Expr:

@@ -10,8 +10,8 @@ from fedglm.common.expressions.conditions import condition, equality, truth
 from fedglm.common.expressions.functions import function
 from fedglm.common.expressions.tree import E, check_shape, invalid, is_constant
 from fedglm.common.expressions.values import DTYPES, Type, Value, shared_type
-from fedglm.common.names import Names
-from fedglm.common.tables.table import Table
+from fedglm.common.names import Names, listed
+from fedglm.common.tables.table import Coding, Table
 from fedglm.protos.expression_pb2 import Expression
 
 
@@ -53,6 +53,8 @@ class _Translator:
             return values.constant(tree)
         before = len(self.read)
         result = self._operation(tree, [self.value(operand) for operand in tree.operands])
+        if tree.operator in (E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN):
+            self._check_no_codes(tree, self.read[before:])
         if len(self.read) == before:  # polars repeats it for each row only if told that it is one
             return replace(result, expr=result.expr.first())
         return result
@@ -73,6 +75,17 @@ class _Translator:
                 return Value(tree, kept, first.type, first.whole, first.coding)
         test = condition(tree.operator, operands)
         return function(tree, operands) if test is None else Value(tree, test, "boolean")
+
+    def _check_no_codes(self, comparison: Expression, columns: list[str]) -> None:
+        """As text a labelled column is its labels, so UPPER(consent) <> 'N' would keep everyone."""
+        texts = {each.text.casefold() for each in comparison.operands if each.HasField("text")}
+        for name in dict.fromkeys(columns):
+            labels = self._table.codings.get(name, Coding()).labels
+            if texts & (set(map(str.casefold, labels)) - set(map(str.casefold, labels.values()))):
+                raise invalid(
+                    f"As text, {name!r} is compared by its labels, not by their codes.",
+                    private=f"Its labels are {listed(labels.values(), 30)}.",
+                )
 
     def _column(self, tree: Expression) -> Value:
         name = self._names.find(tree.column)

@@ -73,6 +73,11 @@ def fingerprint(source: Source) -> Hashable | None:
         raise _unreachable(error) from None
 
 
+def is_scanned(source: Source) -> bool:
+    """Whether its pieces are read from storage when they are needed, and not held."""
+    return _format(source) == "parquet"
+
+
 def _read(source: Source, exact: set[str]) -> Raw:
     match _format(source):
         case "postgres":

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,7 +13,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.names import Names
 from fedglm.common.tables.chunks import Chunks
-from fedglm.common.tables.readers import fingerprint, read_table
+from fedglm.common.tables.readers import fingerprint, is_scanned, read_table
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Kind, Table, damaged
@@ -30,7 +29,7 @@ class StudyTable:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._version = fingerprint(study.data)
-        self.is_scanned = _is_scanned(study.data)
+        self.is_scanned = is_scanned(study.data)
         self._scanning: Guard = nullcontext
         if self.is_scanned:
             self._scanning = functools.partial(_scanning, study.data, self._version)
@@ -146,12 +145,6 @@ def _scanning(source: Source, version: Hashable) -> Iterator[None]:
 def _piece(guard: Guard, read: Callable[[Any], Records], span: Any) -> Records:
     with guard():
         return read(span)
-
-
-def _is_scanned(source: Source) -> bool:
-    """Whether its pieces can be read from storage one at a time."""
-    path = Path(source.location)
-    return path.suffix.lower() in (".parquet", ".parq", ".pq") or path.is_dir()
 
 
 def _check_unchanged(source: Source, version: Hashable) -> None:

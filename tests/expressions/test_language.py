@@ -150,6 +150,7 @@ def test_values(text, cells):
         ("age IN (1, 'x')", "a number is needed"),
         ("opted_out <> 'ture'", "true or false is needed"),
         ("sex <> 'Female'", "no label"),
+        ("CAST(sex AS TEXT) <> '2'", "by its labels"),
         ("sex > 'male'", "with IN"),
         ("health >= 'fair'", "with IN"),
         ("age <> NULL", "IS NULL"),

@@ -76,9 +76,9 @@ def test_a_name_is_never_a_pattern(tmp_path, suffix, at_once):
 def test_parquet_that_vanishes_during_a_job_is_named(tmp_path, gone, at_once):
     (folder := tmp_path / "parts").mkdir()
     for name in "ab":
-        pl.DataFrame({"x": [1.5, 2.5]}).write_parquet(folder / f"{name}.parquet")
-    table = StudyTable(study_of(folder / "a.parquet" if gone == "the file" else folder))
-    shutil.rmtree(folder) if gone == "the folder" else (folder / "a.parquet").unlink()
+        pl.DataFrame({"x": [1.5, 2.5]}).write_parquet(folder / name)
+    table = StudyTable(study_of(folder / "a" if gone == "the file" else folder))
+    shutil.rmtree(folder) if gone == "the folder" else (folder / "a").unlink()
     for step in (lambda: list(table.records(["x"], at_once=at_once)), table.check_unchanged):
         with pytest.raises(FedglmError, match="Parquet file was removed") as caught:
             step()
