@@ -6,6 +6,7 @@ is left out only if its numbers are shown to come from other rows. In doubt the 
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, Literal
 
 import polars as pl
@@ -24,7 +25,7 @@ _STATISTICS: dict[str, Callable[[pl.Series], Any]] = {
     "max|maximum": pl.Series.max,
 }
 _LABEL = r"(?i)(?:^|\s)(?:{})(?:$|[\s:.(=])"  # alone or with other words, as in "North Total"
-_JUDGED_ROWS, _JUDGED_COLUMNS, _LAST_ROWS = 20, 200, 8
+_JUDGED_ROWS, _JUDGED_COLUMNS, _JUDGED_FIGURES, _LAST_ROWS = 8, 200, 10, 8
 
 # A row that "agrees" with its statistic may do so by chance, and one that is "proven" cannot. One
 # that is "doubtful" is too large for a person. A "person" has other words besides the label.
@@ -65,15 +66,19 @@ def _judge_labelled(frame: pl.DataFrame, labels: pl.Series, labelled: pl.Series)
     rows = labelled.arg_true()
     ending = [row for row in rows.tail(_LAST_ROWS) if labelled[row:].all()]
 
-    def judge(row: int, *groups: pl.DataFrame) -> Verdict:
-        return _verdict(frame.row(row, named=True), labels.name, groups)
+    def judge(row: int, *spans: slice, leaving: pl.Series | None = None) -> Verdict:
+        def values(name: str, span: slice) -> pl.Series:
+            column = frame[name][span]
+            return _numbers(column if leaving is None else column.filter(~leaving[span]))
+
+        return _verdict(frame.row(row, named=True), labels.name, spans, values)
 
     def judge_with_its_group(index: int) -> Verdict:
         row = rows[index]
         while index and rows[index - 1] == rows[index] - 1 and row - rows[index] < _LAST_ROWS:
             index -= 1  # Total, Count and Mean in a run are all of the group above the first
         spans = slice(rows[index - 1] + 1 if index else 0, row), slice(0, row or None)
-        return judge(row, *(frame[span].filter(~labelled[span]) for span in spans))
+        return judge(row, *spans, leaving=labelled)
 
     verdicts = [judge_with_its_group(index) for index in range(min(len(rows), _JUDGED_ROWS))]
     suspects = verdicts.count("proven") + verdicts.count("doubtful")
@@ -85,7 +90,7 @@ def _judge_labelled(frame: pl.DataFrame, labels: pl.Series, labelled: pl.Series)
         return {
             row: False
             for row in ending
-            if (verdict := judge(row, frame[:row])) in ("proven", "doubtful")
+            if (verdict := judge(row, slice(0, row))) in ("proven", "doubtful")
             or (verdict == "agrees" and (labels == labels[row]).sum() == 1)
         }
 
@@ -100,17 +105,26 @@ def _judge_labelled(frame: pl.DataFrame, labels: pl.Series, labelled: pl.Series)
     return found
 
 
-def _verdict(row: dict[str, Any], label_column: str, groups: tuple[pl.DataFrame, ...]) -> Verdict:
+def _verdict(
+    row: dict[str, Any],
+    label_column: str,
+    spans: tuple[slice, ...],
+    values: Callable[[str, slice], pl.Series],
+) -> Verdict:
+    """`spans` are the rows that this one may summarise, and `values` gives their numbers."""
     label = row.pop(label_column).strip()
     named = [words for words in _STATISTICS if re.search(_LABEL.format(words), label)]
     figures = {name: value for name, cell in row.items() if (value := _number(cell)) is not None}
+    figures = dict(islice(figures.items(), _JUDGED_FIGURES))
     agrees = outsized = False
-    for group in (group for group in groups if figures and group.height):
-        columns = [(figure, _numbers(group[name])) for name, figure in figures.items()]
+    for span in spans if figures else ():
+        columns = [(figure, values(name, span)) for name, figure in figures.items()]
+        if columns[0][1].is_empty():
+            continue
         if _TOTAL in named:
             # A row of totals often holds means too, where a sum would make no sense.
             sums = sum(_is_sum(*column) for column in columns)
-            means = sum(_rounds_to(values.mean(), figure) for figure, values in columns)
+            means = sum(_rounds_to(v.mean(), figure) for figure, v in columns)
             if sums and 2 * (sums + means) >= len(columns):
                 return "proven"
             outsized = 2 * sum(_dwarfs(*column) for column in columns) >= len(columns)
@@ -126,7 +140,7 @@ def _verdict(row: dict[str, Any], label_column: str, groups: tuple[pl.DataFrame,
 
 def _judge_last_rows(frame: pl.DataFrame) -> dict[int, bool]:
     """Finds a total that has no label, or one in another language."""
-    start = max(frame.height - _LAST_ROWS - _JUDGED_ROWS, 0)
+    start = max(frame.height - 3 * _LAST_ROWS, 0)
     tail = [[_number(cell) for cell in row] for row in frame[start:].iter_rows()]
     for index in range(max(len(tail) - _LAST_ROWS, 5), len(tail)):
         figures = {i: figure for i, figure in enumerate(tail[index]) if figure is not None}
@@ -159,6 +173,8 @@ def _rounds_to(value: Any, figure: float) -> bool:
 
 def _numbers(column: pl.Series) -> pl.Series:
     numbers = column.cast(pl.Float64, strict=False)
+    if column.dtype != pl.String:
+        return numbers.fill_nan(None)
     rest = (numbers.is_null() & column.is_not_null()).arg_true()
     return numbers.scatter(rest, [_number(cell) for cell in column.gather(rest)]).fill_nan(None)
 
