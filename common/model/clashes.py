@@ -100,15 +100,15 @@ def wording_clash(column: str, reports: Reports) -> str | None:
     held = {frozenset(values.levels): site for site, values in reports.items()}
     for mine, theirs in pairs(held):
         # Where one site holds levels of both kinds, they are different things.
-        together = [each for each in held if each & (mine - theirs) and each & (theirs - mine)]
-        if together:
+        only_mine, only_theirs = mine - theirs, theirs - mine
+        if not (only_mine and only_theirs) or any(s & only_mine and s & only_theirs for s in held):
             continue
         twins = [
             (one, other)
-            for one, other in itertools.product(sorted(mine - theirs), sorted(theirs - mine))
+            for one, other in itertools.product(sorted(only_mine), sorted(only_theirs))
             if _are_synonyms(one, other)
         ]
-        if twins or _abbreviate(mine - theirs, theirs - mine) or _are_rival_lists(mine, theirs):
+        if twins or _abbreviate(only_mine, only_theirs) or _are_rival_lists(mine, theirs):
             example = twins[0] if twins else ("one", "its twin")
             codings = both_codings(column, reports, held[mine], held[theirs])
             return f"{codings} {_remedy(column, *example)}"

@@ -2,12 +2,14 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import level_text, merged_order
+from fedglm.common.names import merged_order
 from fedglm.common.tables import folders
 from fedglm.common.tables.table import Coding, Raw, damaged, tidy_level
 
@@ -61,8 +63,8 @@ def _orders(
         if isinstance(dtype, pl.Enum)
     }
     if names := [name for name, dtype in schema.items() if dtype == pl.Categorical]:
-        for part in parts:
-            for name, order in _dictionaries(part, names).items():
+        for found in _dictionaries(parts, names):
+            for name, order in found.items():
                 orders.setdefault(name, []).append(order)
     codings = {}
     for name, each in orders.items():
@@ -73,26 +75,14 @@ def _orders(
     return codings
 
 
-def _dictionaries(part: Path, names: list[str]) -> dict[str, list[str]]:
-    """The order of a pandas or R factor is stored only as that of its dictionary.
-
-    Polars discards that order, and its own Categorical type declares none.
-    """
-    from arro3.core import dictionary_dictionary
-    from arro3.io import read_parquet
-
-    try:
-        # A batch of one row lies in one row group, and so has the dictionary as it was written.
-        batch = next(iter(read_parquet(part, batch_size=1)), None)
-    except Exception as error:  # the library raises no narrower class
-        raise damaged("Parquet", error) from None
-    if batch is None:
-        return {}
-    return {
-        name: list(map(level_text, dictionary_dictionary(batch[name]).to_pylist()))
-        for name in names
-        if not any(key.startswith(b"_PL_") for key in batch.schema.field(name).metadata)
-    }
+def _dictionaries(parts: list[Path], names: list[str]) -> list[dict[str, list[str]]]:
+    program = [sys.executable, "-P", str(Path(__file__).with_name("dictionaries.py"))]
+    question = json.dumps([list(map(str, parts)), names]).encode()
+    done = subprocess.run(program, input=question, capture_output=True, check=False)
+    if done.returncode:
+        raise damaged("Parquet", done.stderr.decode(errors="replace")[:2000])
+    answer: list[dict[str, list[str]]] = json.loads(done.stdout)
+    return answer
 
 
 def _numbered_categories(

@@ -22,6 +22,7 @@ from fedglm.common.tables import (
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Raw, Table, damaged, name_key, tidy_name
 
+NO_ROWS = "The table has no rows of data. Export it again."
 _SIGNATURES = {
     folders.MAGIC: "parquet",
     b"PK\x03\x04": "workbook",
@@ -47,7 +48,7 @@ def read_table(
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise damaged("a table", error) from None
     if not table.kinds or not (table.rows or allow_empty):
-        raise FedglmError("bad_data", "The table has no rows of data. Export it again.")
+        raise FedglmError("bad_data", NO_ROWS)
     for name, fault in raw.faults.items():
         table.faults[tidy_name(name)] = FedglmError("bad_data", f"Column '{name}' {fault}")
     return table

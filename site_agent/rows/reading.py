@@ -13,7 +13,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.names import Names
 from fedglm.common.tables.chunks import Chunks
-from fedglm.common.tables.readers import fingerprint, is_scanned, read_table
+from fedglm.common.tables.readers import NO_ROWS, fingerprint, is_scanned, read_table
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Kind, Table, damaged
@@ -98,11 +98,15 @@ class StudyTable:
 
 def open_table(study: Study) -> Table:
     """All that any job may read, for the operator to check."""
-    return StudyTable(study).visible()
+    opened = StudyTable(study)
+    if not opened.table.rows:
+        raise FedglmError("bad_data", NO_ROWS)
+    return opened.visible()
 
 
 def _read(source: Source, id_column: str | None, version: Hashable) -> Table:
-    return read_table(source, [id_column] if id_column else [])
+    """Where sites hold different people, the others may carry a fit for one that has none."""
+    return read_table(source, [id_column] if id_column else [], allow_empty=not id_column)
 
 
 _read_once = functools.lru_cache(maxsize=2)(_read)

@@ -256,6 +256,13 @@ def test_the_others_carry_a_site_whose_column_is_all_missing(dtype):
     assert "No row" in refusal([empty, empty])
 
 
+def test_the_others_carry_a_site_whose_table_has_no_rows(tmp_path):
+    (tmp_path / "empty.csv").write_text("y,g\n")
+    for empty in (half(0).clear(), tmp_path / "empty.csv"):
+        found = estimates(fit([half(0), empty, half(1)], "y ~ g"))
+        assert list(found.values()) == oracle(GROUP + 1)
+
+
 def test_a_column_that_linked_sites_share(sav):
     ids = {"id": pl.int_range(200)}
     first = sav(half(0, **ids), g=SMOKING)

@@ -63,13 +63,17 @@ def test_sqlite_writes_nothing(sqlite, query):
     ("query", "cause"),
     [
         (None, "--query"),
-        ("SELECT id, id FROM people", "same name"),
         ("SELECT * FROM people WHERE 0", "no rows"),
     ],
 )
 def test_queries_that_give_no_table(sqlite, query, cause):
     with pytest.raises(FedglmError, match=cause):
         values(str(sqlite), query)
+
+
+def test_columns_of_one_name_are_refused_when_used(sqlite):
+    table = read_table(Source(str(sqlite), "SELECT id, id FROM people"))
+    assert "same name" in table.faults["id"].message
 
 
 def test_endless_queries_are_stopped(sqlite, monkeypatch):

@@ -32,6 +32,13 @@ def test_categories_as_pandas_writes_them():
     assert list(codings["numbered"].labels) == ["4", "20", "30"]
 
 
+def test_a_damaged_dictionary_is_an_error(tmp_path):
+    whole = Path(__file__).with_name("pandas_categories.parquet").read_bytes()
+    (tmp_path / "t.parquet").write_bytes(whole[:4] + bytes(30) + whole[34:])
+    with pytest.raises(FedglmError, match="damaged"):
+        table_at(tmp_path / "t.parquet")
+
+
 def test_an_enum_has_an_order_and_a_polars_categorical_has_none(tmp_path):
     cells = ["b", "a"]
     enum, plain = pl.Series(cells, dtype=pl.Enum(cells)), pl.Series(cells, dtype=pl.Categorical)
