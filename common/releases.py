@@ -81,6 +81,7 @@ class Release(StrEnum):
     COUNTS = "counts", Terms(ANY, INTRODUCED, MASKED, wide=True), "Counts for the disclosure rules"
     MOMENTS = "moments", Terms(ANY, CLEARED, MASKED, wide=True), "Each column's mean and spread"
     CROSS_PRODUCTS = "cross_products", _MATRIX, "Sums of the products of each pair of columns"
+    REFINED = "refined_products", _SUM, "The same products, to more digits, if columns are alike"
     GRADIENT = "gradient", _SUM, "The model's loss and its gradient"
     HESSIAN = "hessian", _MATRIX, "The curvature of the loss (its Hessian)"
     CURVATURE = "curvature", _MATRIX, "The curvature of the loss (its Hessian)"
@@ -90,6 +91,7 @@ class Release(StrEnum):
     SUMMARY = "summary", _SUM, "Fit statistics, and a digest of which rows were used"
     SCORE_COUNTS = "score_counts", _SUM, "People by predicted risk, by site if the rules are"
     SCORE_BINS = "score_bins", _SUM, "Events in bins of predicted risk"
+    RANK_SUM = "rank_sum", _SUM, "The sum of the events' ranks in predicted risk, for the AUC"
 
     # Linking.
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"

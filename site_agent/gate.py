@@ -36,6 +36,7 @@ class Permit:
     on_cost: Callable[[Release], None] = lambda kind: None
     stage: Stage = Stage.APPROVED
     masks: PairMasks | None = None
+    wide: bool = False  # whether every sum is masked with more digits
     _allowance: int = 0
     _spent: Counter[str] = field(default_factory=Counter)  # by recipient
 
@@ -109,7 +110,7 @@ class Gate(Inbox):
         assert masks is not None  # every masked release comes after the introductions
         if values.dtype == np.uint64:  # shares, which add up modulo 2^64
             return masks.hide_words(values)
-        return masks.hide(values, WIDE if kind.terms.wide else STANDARD)
+        return masks.hide(values, WIDE if self.permit.wide or kind.terms.wide else STANDARD)
 
 
 class ControlGate:

@@ -10,11 +10,12 @@ import numpy as np
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.aliasing import orthonormal_basis
+from fedglm.common.fitting.extremes import Minimum
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
-from fedglm.common.model.coding import INTERCEPT, column_names
+from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.names import listed
@@ -29,7 +30,7 @@ class Moments:
     rows: int
     weight: float
     scaling: Scaling
-    gram: Floats  # X'WX / weight, of the standardised columns
+    gram: Floats  # X'WX / weight, of the standardised columns, with zeros for aliased ones
     outcome_mean: float
     outcome_spread: float = 1.0
     offset_mean: float = 0.0
@@ -102,6 +103,20 @@ class Estimation:
             return np.ones(len(self.moments.gram), bool)
         return np.asarray(self.basis.any(axis=1))
 
+    @property
+    def separated_below(self) -> float:
+        """A loss under log 2 leaves every row on its own side of zero, which proves separation."""
+        model = self.layout.model
+        provable = self.layout.HasField("event") and not model.weights
+        provable = provable and not model.HasField("offset") and not self.penalised
+        return math.log(2) if provable else -math.inf
+
+    def adopt(self, minimum: Minimum) -> Solution:
+        """Goes over to the columns in which another search has found the minimum."""
+        self.moments = replace(self.moments, scaling=minimum.scaling, gram=minimum.hessian)
+        self.basis = orthonormal_basis(minimum.hessian)
+        return Solution(minimum.beta, minimum.loss, self.basis.T @ minimum.hessian @ self.basis)
+
     def record(self, residual: float, loss: float | None = None) -> None:
         self.history.append(Round(residual=residual, loss=loss))
         self._progress(f"round {len(self.history)}, residual {residual:.1e}")
@@ -151,9 +166,8 @@ class Estimation:
             Penalty.none(basis.shape[1]),
             plan,
         )
-        if solution.unbounded is not None:
-            raise self.separation_error(basis @ solution.unbounded)
-        return replace(solution, beta=basis @ solution.beta)
+        unbounded = None if solution.unbounded is None else basis @ solution.unbounded
+        return replace(solution, beta=basis @ solution.beta, unbounded=unbounded)
 
     async def solve(
         self,
@@ -162,17 +176,14 @@ class Estimation:
         hessians: int,
         patience: float = SearchPlan.patience,
     ) -> Solution:
-        model = self.layout.model
-        # A loss under log 2 leaves every row on its own side of zero.
-        provable = self.layout.HasField("event") and not model.weights
-        provable = provable and not model.HasField("offset") and not self.penalised
+        """The caller must judge a solution that is `unbounded`."""
         plan = replace(
             self.settings,
             rounds_done=len(self.history),
             hessians=hessians,
             patience=patience,
             final_hessian=not self.penalised,
-            separated_below=math.log(2) if provable else -math.inf,
+            separated_below=self.separated_below,
         )
         if self.penalised:
             return await minimise(objective, start.beta, start.curvature, self.penalty, plan)
@@ -221,13 +232,18 @@ class Estimation:
         result.history.extend(self.history)
         return result
 
-    def separation_error(self, directions: Floats) -> FedglmError:
+    def columns_of(self, directions: Floats) -> list[int]:
+        """Those that play a part in the directions, the greatest first, without the intercept."""
+        shares = np.linalg.norm(self.moments.scaling.unmixed(directions), axis=1)
+        shares[0] *= not self.layout.model.intercept
+        return [int(j) for j in np.argsort(-shares) if shares[j] >= 0.05 * shares.max()]
+
+    def separation_error(self, columns: list[int]) -> FedglmError:
         names = column_names(self.layout)
-        shares = np.linalg.norm(directions, axis=1) * [name != INTERCEPT for name in names]
-        involved = [names[j] for j in np.argsort(-shares) if shares[j] >= 0.05 * shares.max()]
+        involved = [names[j] for j in columns]
         return FedglmError(
             "separation",
             f"The outcome is predicted perfectly, in some rows or all, by {listed(involved)}, so "
             "no finite estimate exists. Drop those terms, merge their levels, or add a ridge "
-            "penalty with --l2. A huge stray value, such as a code for missing, can look the same.",
+            "penalty with --l2.",
         )

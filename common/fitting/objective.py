@@ -1,9 +1,13 @@
 """What the Newton solver asks of the thing that it minimises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
+
 from fedglm.common.arrays import Floats
+
+_SAME_POINT = 1e-14  # relative to the largest coefficient
 
 
 @dataclass(frozen=True)
@@ -29,3 +33,27 @@ class Objective(Protocol):
     def noise(self) -> Noise: ...
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation: ...
+
+
+class Remembered:
+    """An objective that is not asked again for the point at which it was last asked.
+
+    A search often starts where the last step ended, but for a change of coordinates and back.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._last: tuple[Floats, Evaluation] | None = None
+
+    @property
+    def noise(self) -> Noise:
+        return self._objective.noise
+
+    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        if self._last and not hessian:
+            last_beta, point = self._last
+            if np.abs(beta - last_beta).max() <= _SAME_POINT * np.abs(beta).max():
+                return point
+        point = await self._objective.evaluate(beta, hessian)
+        self._last = beta, replace(point, hessian=None)
+        return point

@@ -16,7 +16,7 @@ from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.line_search import line_search
 from fedglm.common.fitting.objective import Evaluation, Objective
-from fedglm.common.fitting.penalty import Penalty as Penalty
+from fedglm.common.fitting.penalty import Penalty
 
 _LONGEST_STEP = 5.0  # or the length of the coefficients, if that is more
 _IDLE_ROUNDS = 8  # without progress, after which only noise is left
@@ -44,9 +44,6 @@ class SearchPlan:
     final_hessian: bool = False  # end with an exact Hessian, and look in it for separation
     separated_below: float = -math.inf  # a loss that proves complete separation
     on_round: Callable[[float, float], None] = lambda step, loss: None
-
-
-Settings = SearchPlan
 
 
 @dataclass(frozen=True)

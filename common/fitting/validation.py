@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from fedglm.common.arrays import Floats
+from fedglm.common.arrays import Flags, Floats
 from fedglm.protos.result_pb2 import ScoreBin, Validation
 
 MOST_BINS = 256
+AUC_TOLERANCE = 0.005  # an AUC that may be further from the exact one is left out
 
 
 def bin_starts(counts: Floats, min_group: int) -> list[int]:
@@ -34,10 +35,30 @@ def area_under_curve(totals: Floats, events: Floats) -> float:
     return float(events @ (np.cumsum(others) - others / 2) / (events.sum() * others.sum()))
 
 
-def from_bins(totals: Floats, events: Floats, predicted: Floats, brier: float) -> Validation:
+def tie_error(undecided: Floats, pairs: float) -> float:
+    """How far off an AUC may be that counts as ties so many pairs in each bin, of `pairs` in all.
+
+    A pair is an event and a non-event, and a bin's error is at most half of its pairs. Over many
+    narrow bins the errors have either sign, so they add up as a root sum of squares (Hoeffding).
+    Three times that is over five standard deviations for people in random order within a bin.
+    """
+    worst = undecided / pairs / 2
+    return float(min(worst.sum(), 3 * np.linalg.norm(worst)))
+
+
+def binned_auc(totals: Floats, events: Floats, tied: Flags) -> float | None:
+    """`tied` marks the bins in which everyone has the same score."""
+    others = totals - events
+    if tie_error(events * others * ~tied, events.sum() * others.sum()) > AUC_TOLERANCE:
+        return None
+    return area_under_curve(totals, events)
+
+
+def from_bins(
+    totals: Floats, events: Floats, predicted: Floats, auc: float | None, brier: float
+) -> Validation:
     bins = [
         ScoreBin(total=total, events=seen, predicted=expected)
         for total, seen, expected in zip(totals, events, predicted, strict=True)
     ]
-    auc = area_under_curve(totals, events) if len(bins) > 1 else None
     return Validation(auc=auc, brier=brier, bins=bins)

@@ -1,6 +1,5 @@
 """The steps that every horizontal fit shares, whoever adds up the sites' sums."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,17 +8,19 @@ from typing import Self
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
-from fedglm.common.fitting.solver import Settings
+from fedglm.common.fitting.objective import Noise
+from fedglm.common.fitting.second_opinion import solve
+from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.fitting.tuning import cross_validate
-from fedglm.common.fitting.validation import MOST_BINS, bin_starts, from_bins
-from fedglm.common.horizontal.pool import Pool, PooledLoss, rounding_noise
+from fedglm.common.horizontal.pool import Pool, PooledLoss, WholeLoss, rounding_noise
+from fedglm.common.horizontal.validation import validate
+from fedglm.common.model.terms import is_penalised
 from fedglm.common.queries.derivatives import Sandwich
-from fedglm.common.queries.scores import ScoreBins, ScoreCounts, ScoreGrid
 from fedglm.common.queries.summary import HeldOut, Summary
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout, Model
-from fedglm.protos.result_pb2 import Candidate, FitResult, Validation
+from fedglm.protos.result_pb2 import Candidate, FitResult
 
 Progress = Callable[[str], None]
 
@@ -31,7 +32,7 @@ class HorizontalFit:
     pool: Pool
     request: Fit
     estimation: Estimation
-    loss: PooledLoss
+    loss: WholeLoss
     null_model: Start
     candidates: list[Candidate]
     began: float
@@ -61,16 +62,16 @@ class HorizontalFit:
             layout.model.CopyFrom(model)
             return Estimation(layout, moments, progress, request.max_rounds, request.tolerance)
 
-        moments = await pool.moments(cross_products)
+        penalised = is_penalised(pool.layout.model) or request.HasField("tuning")
+        moments = await pool.moments(cross_products, find_aliases=not penalised)
         estimation = estimation_of(pool.layout.model, moments)
-        loss = PooledLoss(
-            pool, rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
-        )
+        noise = rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
+        loss = WholeLoss(pool, noise, reserved=request.robust)
         null_model = await estimation.null_model(loss)
 
         candidates: list[Candidate] = []
         if request.HasField("tuning"):
-            folds = _Folds(pool, loss, request.tuning.folds, null_model, estimation)
+            folds = _Folds(pool, noise, request.tuning.folds, null_model, estimation)
             model, candidates = await cross_validate(
                 pool.layout.model,
                 request.tuning,
@@ -87,10 +88,10 @@ class HorizontalFit:
         """Those that standard errors do not need."""
         return self.pool.hessians - (not self.estimation.penalised) - self.request.robust
 
-    async def finish(self, start: Start, patience: float = Settings.patience) -> FitResult:
+    async def finish(self, start: Start, patience: float = SearchPlan.patience) -> FitResult:
         """The solver confirms the minimum, and takes the Hessian that standard errors need."""
         pool, robust = self.pool, self.request.robust
-        solution = await self.estimation.solve(self.loss, start, pool.hessians - robust, patience)
+        solution = await solve(self.estimation, self.loss, start, patience)
         meat = (await pool.ask(Sandwich(solution.beta)))[0].matrix if robust else None
         return await self.summarise(self.estimation.report(solution, meat), solution.beta)
 
@@ -112,27 +113,18 @@ class HorizontalFit:
         if pool.family.binary:
             result.validation.brier = sums.squared_error / weight
         if pool.family.binary and pool.masked:
-            centre = sums.scores / result.n
-            spread = math.sqrt(max(sums.squared_scores / result.n - centre**2, 1e-12))
-            cells = min(max(result.n // 5, 4), MOST_BINS)
-            grid = ScoreGrid(beta, centre, spread, cells)
-            result.validation.CopyFrom(await self._bins(grid, sums.squared_error / weight))
+            brier = result.validation.brier
+            result.validation.CopyFrom(await validate(pool, beta, sums, result.n, brier))
         return result
-
-    async def _bins(self, grid: ScoreGrid, brier: float) -> Validation:
-        (counts,) = await self.pool.ask(ScoreCounts(grid))
-        starts = bin_starts(counts.people.reshape(-1, grid.cells), self.pool.rules.min_group)
-        (bins,) = await self.pool.ask(ScoreBins(grid, starts))
-        return from_bins(bins.weight, bins.events, bins.predicted, brier)
 
 
 class _Folds:
     """Fits outside a fold by quasi-Newton steps alone, so that no fold's Hessian is opened."""
 
     def __init__(
-        self, pool: Pool, loss: PooledLoss, folds: int, null_model: Start, estimation: Estimation
+        self, pool: Pool, noise: Noise, folds: int, null_model: Start, estimation: Estimation
     ) -> None:
-        self._pool, self._noise, self._folds = pool, loss.noise, folds
+        self._pool, self._noise, self._folds = pool, noise, folds
         self._estimation = estimation
         self._first = Start(null_model.beta, null_model.curvature * (1 - 1 / folds))
         self._latest: dict[int, Start] = {}

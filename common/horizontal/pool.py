@@ -5,20 +5,22 @@ common/queries/ has each sum.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
-from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.fitting.objective import Evaluation, Noise, Objective, Remembered
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.horizontal.shard import ALL, SAMPLE, Setup
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian
-from fedglm.common.queries.moments import ColumnSums, CrossProducts
+from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query, flat_size, unflatten
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.model_pb2 import Layout
@@ -26,6 +28,8 @@ from fedglm.protos.model_pb2 import Layout
 A = TypeVar("A", bound=tuple[Any, ...])
 B = TypeVar("B", bound=tuple[Any, ...])
 _SMALLEST_SAMPLE_GROUP = 40  # a rarer level or event would make the subsample a poor guide
+# Sums of a size outside this range lose digits, or may not fit, in the standard masks.
+_SMALL_SUM, _LARGE_SUM = 1e-6, 1e16
 
 
 def rounding_noise(family: Family, outcome_mean: float, outcome_spread: float) -> Noise:
@@ -47,6 +51,9 @@ class Adder(Protocol):
     async def announce(self, verdict: Verdict) -> None: ...
 
     async def rescale(self, scaling: Scaling) -> None: ...
+
+    async def widen(self) -> None:
+        """Masks every later sum with more digits."""
 
 
 class Pool(Setup):
@@ -86,7 +93,7 @@ class Pool(Setup):
         verdict = Verdict(hessians=self.hessians, sample=self._has_sample, folds=folds)
         await self._adder.announce(verdict)
 
-    async def moments(self, cross_products: bool = True) -> Moments:
+    async def moments(self, cross_products: bool = True, find_aliases: bool = True) -> Moments:
         """Cross-products come from the subsample, if there is one and it resembles the whole."""
         parts = [ALL, SAMPLE] if self._has_sample else [ALL]
         sums, *sample = await self.ask(*(ColumnSums(part=part) for part in parts))
@@ -94,6 +101,9 @@ class Pool(Setup):
         scaling = Scaling.from_moments(
             sums.columns / weight, sums.column_squares / weight, intercept
         )
+        loss = sums.outcome_squares if self.family.has_dispersion else weight
+        if not _SMALL_SUM < loss < _LARGE_SUM:
+            await self._adder.widen()
         await self._adder.rescale(scaling)
         gram = np.eye(self.columns)
         if sample:
@@ -101,9 +111,31 @@ class Pool(Setup):
             self.sample_weight = sample[0].weight if _is_representative(gram) else 0.0
         if cross_products and not self.sample_weight:
             gram = (await self.ask(CrossProducts()))[0].matrix / weight
+            if find_aliases:
+                scaling, gram = await self._decorrelated(scaling, gram, weight)
         mean = sums.outcome / weight
         spread = math.sqrt(max(sums.outcome_squares / weight - mean**2, 1e-14 * mean**2))
         return Moments(round(sums.rows), weight, scaling, gram, mean, spread, sums.offset / weight)
+
+    async def rescale(self, scaling: Scaling) -> None:
+        """For columns of any size."""
+        await self._adder.widen()
+        await self._adder.rescale(scaling)
+
+    async def _decorrelated(
+        self, scaling: Scaling, gram: Floats, weight: float
+    ) -> tuple[Scaling, Floats]:
+        """Asks nothing of the sites unless `gram` leaves a column in doubt."""
+
+        async def products(mix: Floats) -> Floats:
+            await self._adder.rescale(replace(scaling, mix=mix))
+            return (await self.ask(RefinedProducts()))[0].matrix / weight
+
+        found = await decorrelate(gram, scaling.lengths, products)
+        scaling = replace(scaling, mix=found.mix)
+        if found.gram is not gram:
+            await self._adder.rescale(scaling)
+        return scaling, found.gram
 
 
 class PooledLoss:
@@ -112,19 +144,33 @@ class PooledLoss:
     def __init__(self, pool: Pool, noise: Noise, subset: Subset = ALL, factor: float = 1.0) -> None:
         self.noise = noise
         self._pool, self._subset, self._factor = pool, subset, factor
-        self._last: tuple[Floats, Evaluation] | None = None
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
-        # The search often starts where the null model ended, but for rounding.
-        if self._last and not hessian and np.allclose(beta, self._last[0], rtol=1e-15, atol=0):
-            return self._last[1]
         (sums,) = await self._pool.ask((Hessian if hessian else Gradient)(beta, part=self._subset))
         factor = self._factor
-        point = Evaluation(factor * sums.loss, factor * sums.gradient)
-        self._last = beta, point
-        if not hessian:
-            return point
-        return Evaluation(point.loss, point.gradient, factor * sums.hessian)
+        curvature = factor * sums.hessian if hessian else None
+        return Evaluation(factor * sums.loss, factor * sums.gradient, curvature)
+
+
+class WholeLoss:
+    """The objective over all rows. It keeps `reserved` matrices of the allowance back."""
+
+    def __init__(self, pool: Pool, noise: Noise, reserved: int) -> None:
+        self.noise = noise
+        self._pool, self._reserved = pool, reserved
+        self._loss: Objective = Remembered(PooledLoss(pool, noise))
+
+    @property
+    def hessians(self) -> int:
+        return self._pool.hessians - self._reserved
+
+    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        return await self._loss.evaluate(beta, hessian)
+
+    async def rescale(self, scaling: Scaling) -> None:
+        # In columns of any size, no two points are close enough to pass for the same.
+        self._loss = PooledLoss(self._pool, self.noise)
+        await self._pool.rescale(scaling)
 
 
 def _is_representative(gram: Floats) -> bool:

@@ -1,6 +1,7 @@
 """One site's rows in a horizontal fit, on which it answers queries."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -73,14 +74,22 @@ class Shard:
         self.rescale(Scaling(np.zeros(setup.columns), np.ones(setup.columns)))
 
     def rescale(self, scaling: Scaling) -> None:
-        """From now on, a standardised column is its stored one times a factor, plus a constant."""
+        """From now on, a standardised column is its stored one times a factor, plus a constant.
+
+        Mixed columns are worked out row by row instead, since sums could not tell them apart.
+        """
+        shift = np.append(0.0, self._shift)[self._first :]
+        self._mixing = None if scaling.mix is None else partial(_mixed, scaling, shift)
         slopes = slice(1 - self._first, None)
         centre, scale = scaling.centre[slopes], scaling.scale[slopes]
         self._factor = np.append(1.0, 1 / scale)
         self._constant = np.append(0.0, (self._shift - centre) / scale)
+        if self._mixing:
+            self._factor[:], self._constant[:] = 1.0, 0.0
 
     def total(self, of_chunk: Callable[[Rows], Floats], part: Subset = ALL) -> Floats:
         rows = self._sample if part == SAMPLE else self.rows.map(partial(Rows.only, subset=part))
+        rows = rows.map(self._mixing) if self._mixing else rows
         return np.asarray(sum(rows.map(of_chunk)))
 
     def stored(self, beta: Floats) -> Floats:
@@ -108,6 +117,11 @@ class Shard:
     def _sample(self) -> Chunks[Rows]:
         sample = self.rows.map(partial(Rows.only, subset=SAMPLE))
         return sample.held() if self.size / 32 <= self._rows_that_fit else sample
+
+
+def _mixed(scaling: Scaling, shift: Floats, rows: Rows) -> Rows:
+    ones, columns = np.split(rows.x, [len(rows.x) - len(shift)])  # an intercept is a column
+    return replace(rows, x=np.vstack([ones, scaling.apply(columns, shift)]))
 
 
 def _glance(records: Records) -> tuple[int, int, int, Records]:

@@ -10,15 +10,16 @@ from google.protobuf.message import DecodeError, Message
 from fedglm.common.errors import FedglmError
 from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
-from fedglm.common.queries.moments import ColumnSums, CrossProducts
+from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query
-from fedglm.common.queries.scores import ScoreBins, ScoreCounts
+from fedglm.common.queries.scores import RankSum, ScoreBins, ScoreCounts
 from fedglm.common.queries.summary import HeldOut, Summary
 
 Known = (
     Counts
     | ColumnSums
     | CrossProducts
+    | RefinedProducts
     | Gradient
     | Hessian
     | Sandwich
@@ -26,6 +27,7 @@ Known = (
     | Summary
     | ScoreCounts
     | ScoreBins
+    | RankSum
 )
 
 

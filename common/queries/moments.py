@@ -55,6 +55,12 @@ class CrossProducts(Query[Matrix]):
         return Matrix(shard.standardised(shard.total(_cross_products, self.part)))
 
 
+class RefinedProducts(CrossProducts):
+    """The same sums after a change of columns. They say nothing new, so they cost no allowance."""
+
+    release, takes_parts = Release.REFINED, False
+
+
 def outcome_sums(rows: Rows) -> Floats:
     """The first five fields of `Totals`."""
     y, weights = outcome(rows), prior_weights(rows)

@@ -37,6 +37,11 @@ class Bins(NamedTuple):
     weight: Floats
     events: Floats
     predicted: Floats
+    predicted_squares: Floats  # which show whether everyone in a bin has the same risk
+
+
+class Ranks(NamedTuple):
+    ranks: float = 0
 
 
 class ScoreCounts(Query[People]):
@@ -60,7 +65,7 @@ class ScoreBins(Query[Bins]):
     starts: list[int]  # the first cell of each bin
 
     def blank(self, setup: Setup) -> Bins:
-        return Bins(*np.zeros((3, len(self.starts))))
+        return Bins(*np.zeros((4, len(self.starts))))
 
     def over(self, shard: Shard) -> Bins:
         if self.starts[:1] != [0] or np.any(np.diff([*self.starts, self.grid.cells]) <= 0):
@@ -71,8 +76,25 @@ class ScoreBins(Query[Bins]):
         return Bins(*sums)
 
 
+class RankSum(Query[Ranks]):
+    """One number: the sum of the ranks of all who had the event."""
+
+    release = Release.RANK_SUM
+    grid: ScoreGrid
+    ranks: Floats  # of each cell, among all sites' people
+
+    def blank(self, setup: Setup) -> Ranks:
+        return Ranks()
+
+    def over(self, shard: Shard) -> Ranks:
+        if len(self.ranks) != self.grid.cells or not np.all(np.diff(self.ranks) >= 0):
+            raise FedglmError("protocol", "It was sent ranks that do not fit the scores.")
+        _, _, events, *_ = _cells(shard, self.grid)
+        return Ranks(float(events @ self.ranks))
+
+
 def _cells(shard: Shard, grid: ScoreGrid) -> Floats:
-    """For each cell: people, their weight, their events, and the events predicted."""
+    """For each cell: people, their weight, their events, and their risks and squared risks."""
     key = grid.beta.tobytes(), grid.centre, grid.spread, grid.cells
     if key not in shard.remembered:
         of_rows = partial(_cells_of, shard.setup.family, shard.stored(grid.beta), grid)
@@ -84,5 +106,6 @@ def _cells_of(family: Family, coefficients: Floats, grid: ScoreGrid, rows: Rows)
     weights, eta = prior_weights(rows), rows.predictor(coefficients)
     quantile = (1 + np.tanh(0.85 * (eta - grid.centre) / grid.spread)) / 2  # nearly the normal's
     cell = np.minimum(quantile * grid.cells, grid.cells - 1).astype(np.int64)
-    values = (None, weights, weights * outcome(rows), weights * family.mean(eta))
+    risk = family.mean(eta)
+    values = (None, weights, weights * outcome(rows), weights * risk, weights * risk**2)
     return np.array([np.bincount(cell, each, grid.cells) for each in values], np.float64)

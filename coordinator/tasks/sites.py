@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedglm.common.arrays import Floats
+from fedglm.common.arrays import Floats, pack
 from fedglm.common.concurrency import all_of
 from fedglm.common.crypto.masks import STANDARD, WIDE
 from fedglm.common.fitting.scaling import Scaling
@@ -29,6 +29,7 @@ class Sites:
         self.names = sorted(links)
         self.links = {name: links[name] for name in self.names}
         self._asking, self._hearing = asyncio.Lock(), asyncio.Lock()
+        self._wide = False
 
     async def each(self, step: Callable[[str, Link], Coroutine[Any, Any, T]]) -> dict[str, T]:
         """Runs the step with every site. The first failure ends them all."""
@@ -47,7 +48,7 @@ class Sites:
 
     async def total(self, label: str, size: int) -> Floats:
         """The sum of the masked values that the sites send next."""
-        ring = WIDE if BY_LABEL[label].terms.wide else STANDARD
+        ring = WIDE if self._wide or BY_LABEL[label].terms.wide else STANDARD
         limbs = np.zeros((ring.limbs, size), np.int64)
         turns = asyncio.Semaphore(1 + _ARRIVING_BYTES // (4 * limbs.size + 1))
 
@@ -66,7 +67,13 @@ class Sites:
             return [await self.total(q.release, n) for q, n in zip(queries, sizes, strict=True)]
 
     async def rescale(self, scaling: Scaling) -> None:
+        if scaling.mix is not None:
+            await self.broadcast("mix", pack(scaling.mix.T))
         await self.broadcast("scaling", np.array([scaling.centre, scaling.scale]))
+
+    async def widen(self) -> None:
+        self._wide = True
+        await self.broadcast("widen")
 
     async def announce(self, verdict: Verdict) -> None:
         await self.broadcast("verdict", verdict)

@@ -15,7 +15,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats, pack, unpack
 from fedglm.common.fitting.estimation import Start
-from fedglm.common.fitting.solver import Penalty
+from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.horizontal.admm import cushion
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.releases import Release

@@ -11,7 +11,7 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.solver import Settings
+from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.horizontal.shard import Setup
@@ -113,12 +113,15 @@ class _Sums:
     async def rescale(self, scaling: Scaling) -> None:
         self.answers.shard.rescale(scaling)
 
+    async def widen(self) -> None:
+        """Peers use no masks."""
+
 
 async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitResult:
     """`given` is the most Hessians that any site gave in earlier attempts."""
     network, request = sums.network, Fit()
     request.CopyFrom(sums.run.request)
-    request.max_rounds = request.max_rounds or patience(network.graph) + Settings.max_rounds
+    request.max_rounds = request.max_rounds or patience(network.graph) + SearchPlan.max_rounds
     try:
         fit = await HorizontalFit.begin(pool, request, progress)
         start = await first_step(fit)

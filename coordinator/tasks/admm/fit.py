@@ -9,7 +9,8 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.fitting.estimation import Start
-from fedglm.common.fitting.solver import Penalty, not_converged
+from fedglm.common.fitting.penalty import Penalty
+from fedglm.common.fitting.solver import not_converged
 from fedglm.common.horizontal.admm import MEMORY, cushion, from_wire, to_wire
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.limits import WIDEST_HESSIAN

@@ -10,17 +10,20 @@ since a itself gets too close to 0 and 1 to be held.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.fitting.solver import not_converged
+from fedglm.common.fitting.solver import SearchPlan, not_converged
 from fedglm.common.model.families import FAMILIES
 from fedglm.coordinator.tasks.gram.kernel import FactoredKernel, Kernel
+from fedglm.coordinator.tasks.gram.primal import solve_primal
 
 _BINOMIAL = FAMILIES["binomial"]
 _TOLERANCE = 1e-6  # on a step in any logit; the error after such a step is its square
+_PATIENCE = 60  # rounds, which only extreme values exceed
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,27 @@ class Dual:
         on_round: Callable[[float, float], None] = lambda step, loss: None,
     ) -> "DualPoint":
         here = self.at(self._head_start() if state is None else state)
+        factored = isinstance(self.kernel, FactoredKernel)
+        rounds = min(max_rounds, _PATIENCE) if factored else max_rounds
+        with suppress(np.linalg.LinAlgError):
+            if found := self._newton(here, rounds, on_round):
+                return found
+        if not factored:
+            raise not_converged(max_rounds)
+        people = self.kernel.people
+        plan = SearchPlan(people, people, 0, 1, max_rounds, rounds, on_round=on_round)
+        factors = self.kernel.factors
+        return self.at(solve_primal(factors, self._row_loss, self.l2, self.intercept, plan))
+
+    def _row_loss(self, predictor: Floats) -> tuple[float, Floats, Floats]:
+        point = self.at(np.zeros(self.kernel.size), predictor + self.offset)
+        return point.loss, -point.signed_dual, point.curvature
+
+    def _newton(
+        self, here: "DualPoint", rounds: int, on_round: Callable[[float, float], None]
+    ) -> "DualPoint | None":
         free = slice(0 if self.intercept else 1, None)
-        for _ in range(max_rounds):
+        for _ in range(rounds):
             system, target = self.kernel.newton_system(
                 here.state, here.signed_dual, here.curvature, self.l2
             )
@@ -57,7 +79,7 @@ class Dual:
             on_round(length, here.loss)
             if length <= _TOLERANCE:
                 return here
-        raise not_converged(max_rounds)
+        return None
 
     def at(self, state: Floats, eta: Floats | None = None) -> "DualPoint":
         eta = self.kernel.predictor(state) + self.offset if eta is None else eta

@@ -128,6 +128,4 @@ def _validate(dual: Dual, point: DualPoint, rules: Rules) -> Validation:
     starts = bin_starts(cells[:1], rules.min_group)
     brier = float(np.mean(point.signed_dual**2))
     totals, seen, expected = np.add.reduceat(cells, starts, axis=1)
-    validation = from_bins(totals, seen, expected, brier)
-    validation.auc = area_under_curve(people, events)
-    return validation
+    return from_bins(totals, seen, expected, area_under_curve(people, events), brier)

@@ -7,10 +7,12 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.aliasing import is_clear
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
-from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.fitting.objective import Evaluation, Noise, Remembered
 from fedglm.common.fitting.ridge import solve_ridge
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.fitting.second_opinion import is_nearly_flat
 from fedglm.common.fitting.solver import Solution
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS
@@ -25,6 +27,8 @@ from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult
 
 _CHEAP_HESSIAN = 1e6  # cells, below which a Hessian costs less than the round trips that it saves
+_FLAT = 1e-3  # share of the greatest curvature, under which an extreme value may be the cause
+_MOST_ROUNDING = 1e-4  # of what a column adds to the earlier ones
 
 
 async def run(session: Session, model: Model) -> FitResult:
@@ -43,8 +47,27 @@ async def run(session: Session, model: Model) -> FitResult:
 
     session.progress("masking the columns")
     rows = await fit.mask(Subset(), linked.rows)
+    if not model.l2:
+        await fit.decorrelate(rows)
     estimation = fit.estimation(rows, model)
-    solution, null_loss = await _solve(estimation, rows, hessians)
+    if not model.l2 and rows.rounding(estimation.basis) > _MOST_ROUNDING:
+        await _rule_out_extremes(session)
+        raise FedglmError(
+            "too_large",
+            "Some columns repeat others so nearly that sealed has too few digits to tell them "
+            "apart. Drop or centre one of them, or add a ridge penalty with --l2.",
+        )
+    try:
+        solution, null_loss = await _solve(estimation, rows, hessians)
+    except FedglmError as error:
+        if error.reason == "not_converged":
+            await _rule_out_extremes(session)
+        raise
+    if solution.unbounded is not None:
+        await _rule_out_extremes(session)
+        raise estimation.separation_error(estimation.columns_of(solution.unbounded))
+    if is_nearly_flat(estimation, solution, _FLAT) or not is_clear(rows.gram):
+        await _rule_out_extremes(session)
     result = estimation.report(solution)
     result.null_deviance = 2 * null_loss
     result.seconds.fit = session.lap()
@@ -54,6 +77,14 @@ async def run(session: Session, model: Model) -> FitResult:
     result.tuning.extend(candidates)
     result.validation.brier = await rows.brier(solution.beta)
     return linked.describe(result)
+
+
+async def _rule_out_extremes(session: Session) -> None:
+    """In rounded columns, an extreme value looks like separation or an alias. Only its site can
+    tell, and it then fails the fit.
+    """
+    await session.sites.broadcast("look_for_extremes")
+    await session.sites.wait_for("ready")
 
 
 class _Fit:
@@ -88,6 +119,9 @@ class _Fit:
         held_out = subset.kind == Subset.FOLD and not subset.complement
         return await SealedRows(self._sharing, list(self._places.values()), count, held_out).mask()
 
+    async def decorrelate(self, rows: SealedRows) -> None:
+        self._scaling = replace(self._scaling, mix=await rows.decorrelate(self._scaling.lengths))
+
     def estimation(self, rows: SealedRows, model: Model) -> Estimation:
         layout, request = Layout(), self._session.job.fit
         layout.CopyFrom(self.linked.layout)
@@ -115,7 +149,6 @@ class _Loss:
     def __init__(self, rows: SealedRows, model: Model) -> None:
         self._rows, self._model = rows, model
         self.best = math.inf, np.zeros(len(rows.gram))  # the least loss so far, and where
-        self._latest: tuple[Floats, Evaluation] | None = None
 
     @property
     def noise(self) -> Noise:
@@ -123,9 +156,6 @@ class _Loss:
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
         rows, intercept = self._rows, int(self._model.intercept)
-        # The solver begins at the point that was just tried, but for rounding.
-        if self._latest and not hessian and np.abs(beta - self._latest[0]).max() < 1e-12:
-            return self._latest[1]
         if self._model.HasField("offset") or np.any(np.abs(beta[intercept:]) > 1e-13):
             point = await rows.evaluate(beta, hessian)
         else:
@@ -138,13 +168,13 @@ class _Loss:
             )
         if point.loss < self.best[0]:
             self.best = point.loss, beta
-        self._latest = beta, replace(point, hessian=None)
         return point
 
 
 async def _solve(estimation: Estimation, rows: SealedRows, hessians: int) -> tuple[Solution, float]:
     """Returns the null model's loss too."""
-    loss = _Loss(rows, estimation.layout.model)
+    watched = _Loss(rows, estimation.layout.model)
+    loss = Remembered(watched)
     cells = estimation.moments.rows * len(estimation.moments.gram)
     patience = 0.25 if cells < _CHEAP_HESSIAN else 0.9
     start = await estimation.null_model(loss)
@@ -159,10 +189,10 @@ async def _solve(estimation: Estimation, rows: SealedRows, hessians: int) -> tup
         return await estimation.solve(loss, start, hessians, patience), null_loss
     except OutOfRange:
         # A narrow gap between the classes takes coefficients past the range before it is proved.
-        least, beta = loss.best
+        least, beta = watched.best
         if least > 0.05 * null_loss:
             raise
-        raise estimation.separation_error(beta[:, None]) from None
+        raise estimation.separation_error(estimation.columns_of(beta[:, None])) from None
 
 
 async def _pass_folds_on(session: Session, linked: LinkedDesign) -> list[int]:
@@ -204,5 +234,5 @@ class _Folds:
         subset.complement = True
         outside = await fit.mask(subset, fit.linked.rows - size)
         self._estimation: Estimation = fit.estimation(outside, model)
-        self._loss: _Loss = _Loss(outside, model)
+        self._loss: Remembered = Remembered(_Loss(outside, model))
         self._start = await self._estimation.null_model(self._loss)

@@ -17,6 +17,7 @@ from fedglm.common.crypto.shares.series import (
     series_rounding,
 )
 from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.sealed.passes import Sharing
@@ -40,6 +41,8 @@ class SealedRows:
         self._scales = Scales(count)
         self._mask = np.empty((width, count), np.uint64)
         self._factor = np.zeros((width, width))  # from the masked words to the model's columns
+        self._word_products = np.zeros((width, width))
+        self._mix: Floats | None = None  # from the standardised columns to the model's
         self._offset_bound = 0
         self._sigmoid = Sigmoid(0)
         self._latest = np.full(width, np.nan), math.nan  # a point, and its Brier score
@@ -60,10 +63,34 @@ class SealedRows:
             lambda dealer, rows: moments.deal(dealer, self._mask[:, rows]),
         )
         gram, of_columns, of_offset = np.split(to_floats(sums), [-1 - len(self._mask), -1])
-        self.gram = self._factor @ unpack(gram) @ self._factor.T
+        self._word_products = unpack(gram)
+        self.gram = self._factor @ self._word_products @ self._factor.T
         self.slope = self._factor @ of_columns / 2
         self._constant = float(of_offset[0]) / self._scales.offset_unit / 2
         return self
+
+    async def decorrelate(self, lengths: Floats) -> Floats | None:
+        """Drops aliases, and returns any mix of the columns that the fit must use from now on.
+
+        Each site decorrelated its columns before it rounded them, so this needs no further pass.
+        """
+        factor, unit = self._factor, self._scales.unit
+
+        async def products(mix: Floats) -> Floats:
+            return (mix.T @ factor) @ self._word_products @ (factor.T @ mix) / self.count
+
+        def blur(direction: Floats) -> float:
+            return self.alias_tolerance * float(np.sum((direction @ factor * unit) ** 2))
+
+        found = await decorrelate(self.gram / self.count, lengths, products, blur)
+        self.gram, self._mix = found.gram * self.count, found.mix
+        if found.mix is not None:
+            self._factor, self.slope = found.mix.T @ factor, self.slope @ found.mix
+        return found.mix
+
+    def rounding(self, basis: Floats) -> float:
+        """The greatest error that words leave in a row of one of these combinations of columns."""
+        return float(np.linalg.norm(basis.T @ self._factor, axis=1).max()) / 2
 
     @property
     def noise(self) -> Noise:
@@ -100,9 +127,9 @@ class SealedRows:
         return self._latest[1]
 
     async def _ask(self, want: SealedQuery.Want.ValueType, beta: Floats) -> tuple[float, Floats]:
-        sharing = self._sharing
+        sharing, unmixed = self._sharing, beta if self._mix is None else self._mix @ beta
         for link, own in zip(sharing.links, self._places, strict=True):
-            query = SealedQuery(want=want, coefficients=beta[own], held_out=self._held_out)
+            query = SealedQuery(want=want, coefficients=unmixed[own], held_out=self._held_out)
             await link.send("sealed_query", query)
         self._sigmoid = Sigmoid(await self._agree_bound(beta))
         sums = Sums(want, self._sigmoid, self._scales)

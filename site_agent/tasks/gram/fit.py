@@ -13,7 +13,10 @@ from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.vertical.extremes import extreme_value
 from fedglm.site_agent.tasks.vertical.steps import prepare
+
+_MOST_EXTREME = 1e11  # past it, centring and rotating leave the other values too few digits
 
 
 async def run(session: Session, model: Model) -> None:
@@ -21,6 +24,8 @@ async def run(session: Session, model: Model) -> None:
     gate = session.gate
     linked = await prepare(session, model, governing("gram", session.rules))
     rows, columns = linked.rows, linked.columns
+    if extreme := await asyncio.to_thread(extreme_value, linked, "gram", _MOST_EXTREME):
+        raise extreme
     if rows.y is not None:
         await gate.release(Release.OUTCOME, rows.y.astype(np.uint8))
         if session.job.fit.HasField("tuning"):

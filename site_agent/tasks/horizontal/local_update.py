@@ -6,7 +6,8 @@ import numpy as np
 
 from fedglm.common.arrays import Floats, Integers
 from fedglm.common.fitting.objective import Evaluation
-from fedglm.common.fitting.solver import Penalty, Settings, minimise
+from fedglm.common.fitting.penalty import Penalty
+from fedglm.common.fitting.solver import SearchPlan, minimise
 from fedglm.common.horizontal.pool import rounding_noise
 from fedglm.common.horizontal.shard import Shard
 from fedglm.common.queries.derivatives import Gradient, Hessian
@@ -20,13 +21,15 @@ class LocalUpdate:
     """
 
     def __init__(self, shard: Shard, columns: Integers, start: Floats) -> None:
-        self._shard, self._columns = shard, columns
+        self._shard, self._columns, family = shard, columns, shard.setup.family
         rows, weight, outcome, squares, _ = map(float, shard.total(outcome_sums))
         # A small site's outcome may be constant, so take the size from its mean square.
         size = max(squares / weight, outcome / weight, 1e-300) ** 0.5
-        self.noise = rounding_noise(shard.setup.family, 0.5, size)
-        unit = size if shard.setup.family.has_dispersion else 1.0
-        self._settings = Settings(round(rows), weight, 1e-11, unit, hessians=Settings.max_rounds)
+        self.noise = rounding_noise(family, 0.0 if family.has_dispersion else 0.5, size)
+        unit = size if family.has_dispersion else 1.0
+        self._settings = SearchPlan(
+            round(rows), weight, 1e-11, unit, hessians=SearchPlan.max_rounds
+        )
         self.estimate = start
         self._curvature: Floats | None = None  # the latest exact Hessian of the loss alone
         self._coefficient, self._anchor = np.empty(0), start

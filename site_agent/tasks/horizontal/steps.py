@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedglm.common.arrays import packed_size, unpack
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.horizontal.shard import Setup, Shard
@@ -77,13 +78,23 @@ async def answer_until(session: Session, answers: Answers, last: str) -> None:
     while (label := await gate.next_label()) != last:
         if label == "verdict":
             answers.accept(await gate.receive(label, Verdict))
-        elif label == "scaling":
-            shard.rescale(
-                Scaling(*await gate.receive_array(label, np.float64, 2, shard.setup.columns))
-            )
+        elif label in ("mix", "scaling"):
+            shard.rescale(await _receive_scaling(session, label, shard.setup.columns))
+        elif label == "widen":
+            await gate.receive_bytes(label, 0)
+            gate.permit.wide = True
         else:
             for query in decode(await gate.receive_bytes("queries")):
                 await gate.release(query.release, await asyncio.to_thread(answers.answer, query))
+
+
+async def _receive_scaling(session: Session, label: str, columns: int) -> Scaling:
+    """Any mix comes first."""
+    gate, mix = session.gate, None
+    if label == "mix":
+        mix = np.triu(unpack(await gate.receive_array(label, np.float64, packed_size(columns))))
+    centre, scale = await gate.receive_array("scaling", np.float64, 2, columns)
+    return Scaling(centre, scale, mix)
 
 
 @contextlib.asynccontextmanager

@@ -21,7 +21,10 @@ from fedglm.site_agent.gate import out_of_turn
 from fedglm.site_agent.tasks.sealed.passes import Sharing
 from fedglm.site_agent.tasks.sealed.rows import SealedRows
 from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.vertical.extremes import extreme_value
 from fedglm.site_agent.tasks.vertical.steps import LinkedDesign, clear, prepare
+
+_MOST_EXTREME = 1e3  # past it, a fit that looks separated or aliased may be neither
 
 
 async def run(session: Session, model: Model) -> None:
@@ -34,6 +37,7 @@ async def run(session: Session, model: Model) -> None:
         linked = await _with_common_folds(session, linked, folds)
     await clear(session, linked, folds)
 
+    extreme = await asyncio.to_thread(extreme_value, linked, "sealed", _MOST_EXTREME)
     # The row of ones is a column only at the site that keeps the intercept.
     first = len(linked.rows.x) - widths[index]
     moments = await asyncio.to_thread(_standardise, linked.rows, model.intercept)
@@ -45,6 +49,12 @@ async def run(session: Session, model: Model) -> None:
     sealed: dict[bool, SealedRows] = {}  # the rows being fitted, and under True a held-out fold
     whole = False
     while (label := await gate.next_label()) != "result":
+        if label == "look_for_extremes":
+            await gate.receive_bytes(label, 0)
+            if extreme:
+                raise extreme
+            await gate.release(Release.READY)
+            continue
         if label == "sealed_rows":
             subset = await gate.receive(label, Subset)
             whole = subset.kind == Subset.ALL
