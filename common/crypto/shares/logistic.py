@@ -66,7 +66,7 @@ class Scales:
 
 
 @dataclass(frozen=True)
-class Moments:
+class FirstPass:
     """The first pass. It masks the columns for all later ones.
 
     Its sums are the lower triangle of X'X, then X's and offset's, where s = 1 - 2y.

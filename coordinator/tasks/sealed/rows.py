@@ -8,7 +8,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats, Integers, packed_size, unpack
 from fedglm.common.crypto.shares.arithmetic import to_floats
-from fedglm.common.crypto.shares.logistic import Moments, Scales, Sums
+from fedglm.common.crypto.shares.logistic import FirstPass, Scales, Sums
 from fedglm.common.crypto.shares.series import (
     LARGEST_BOUND,
     TOLERANCE,
@@ -56,7 +56,7 @@ class SealedRows:
             start += len(own)
         self._factor /= self._scales.unit
         self._offset_bound = int((await sharing.add_up("sealed_bound", 1))[0])
-        moments = Moments([len(own) for own in self._places])
+        moments = FirstPass([len(own) for own in self._places])
         sums = await sharing.run(
             moments.blocks(self.count),
             moments.rounds,

@@ -8,7 +8,7 @@ import numpy as np
 from fedglm.common.arrays import Floats, Words, pack
 from fedglm.common.crypto.shares.arithmetic import Masked, to_floats, to_words
 from fedglm.common.crypto.shares.blocks import tiles
-from fedglm.common.crypto.shares.logistic import Moments, Scales, Sums
+from fedglm.common.crypto.shares.logistic import FirstPass, Scales, Sums
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.crypto.shares.series import LARGEST_BOUND, Sigmoid, power_of_two_above
 from fedglm.common.errors import FedglmError
@@ -51,7 +51,7 @@ class SealedRows:
         await self._sharing.gate.release(Release.SEALED_FACTOR, pack(self._factor))
         whiten = np.linalg.inv(self._factor) * self._scales.unit
         await self._report_bound(self._offset)
-        moments = Moments(self._widths)
+        moments = FirstPass(self._widths)
 
         def work(holder: Holder, rows: slice) -> Steps[Words]:
             words = to_words(whiten @ columns[:, rows])
