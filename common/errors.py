@@ -10,6 +10,7 @@ Reason = Literal[
     "bad_settings",
     "cancelled",
     "coordinator_unavailable",
+    "held",
     "internal",
     "no_overlap",
     "not_converged",

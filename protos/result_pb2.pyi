@@ -4,6 +4,7 @@ isort:skip_file
 What an analyst gets back. The coordinator stores these, so field numbers never change."""
 
 from collections import abc as _abc
+from fedglm.protos import disclosure_pb2 as _disclosure_pb2
 from fedglm.protos import model_pb2 as _model_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -77,6 +78,8 @@ class FitResult(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    PRECISION_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     THETA_FIELD_NUMBER: _builtins.int
     THETA_STD_ERROR_FIELD_NUMBER: _builtins.int
@@ -101,6 +104,8 @@ class FitResult(_message.Message):
     rows_digest: _builtins.bytes
     """equal for two fits exactly when they used the same rows"""
     study: _builtins.str
+    precision: _builtins.float
+    """the step to which it was rounded, in standard errors; 0 if exact"""
     events: _builtins.float
     """of a binary outcome: their number, or their weight"""
     theta: _builtins.float
@@ -130,6 +135,10 @@ class FitResult(_message.Message):
     def seconds(self) -> Global___Seconds: ...
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteRows]: ...
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """what real sites would have held it for, if the rules hold nothing"""
+
     def __init__(
         self,
         *,
@@ -157,6 +166,8 @@ class FitResult(_message.Message):
         incomplete: _builtins.int | None = ...,
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
+        precision: _builtins.float = ...,
         events: _builtins.float | None = ...,
         theta: _builtins.float | None = ...,
         theta_std_error: _builtins.float | None = ...,
@@ -164,7 +175,7 @@ class FitResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015

@@ -16,13 +16,30 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     min_effective_rows: Count = 10  # one row with most of the weight would be readable
     max_power: Count = 3  # and so would the largest value under a high power
     limit_hessians: bool = True
+    max_leverage: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.9  # 1 turns the ledger's check off
+    constant_digits: Count = 2  # with more, a cut point could be aimed at one person
+    max_held: Count = 10  # held or denied requests that pause an analyst, since each tells a little
+    hold_jobs: bool = True  # false: a job that breaks a rule runs, and its result lists the breach
+    round_results: bool = True
 
     def is_small(self, count: Any) -> Any:
         """Of a count, or of each in an array."""
         return (count > 0) & (count < self.min_group)
 
 
-NO_RULES = Rules(0, 0, 100_000, 0, 0, 100, False)
+NO_RULES = Rules(
+    min_rows=0,
+    min_rows_per_parameter=0,
+    max_levels=100_000,
+    min_group=0,
+    min_effective_rows=0,
+    max_power=100,
+    max_leverage=1,
+    constant_digits=17,
+    hold_jobs=False,
+    round_results=False,
+    limit_hessians=False,
+)
 
 
 def strictest(sites: Iterable[Rules]) -> Rules:
@@ -34,6 +51,11 @@ def strictest(sites: Iterable[Rules]) -> Rules:
         min_group=max(rules.min_group for rules in every),
         min_effective_rows=max(rules.min_effective_rows for rules in every),
         max_power=min(rules.max_power for rules in every),
+        max_leverage=min(rules.max_leverage for rules in every),
+        constant_digits=min(rules.constant_digits for rules in every),
+        max_held=min(rules.max_held for rules in every),
+        hold_jobs=any(rules.hold_jobs for rules in every),
+        round_results=any(rules.round_results for rules in every),
         limit_hessians=any(rules.limit_hessians for rules in every),
     )
 
