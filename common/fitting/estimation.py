@@ -16,7 +16,7 @@ from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
 from fedglm.common.model.coding import column_names
-from fedglm.common.model.families import family_named
+from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.names import listed
 from fedglm.protos.model_pb2 import Layout, Model
@@ -71,7 +71,13 @@ class Estimation:
         alias_tolerance: float = 1e-13,
     ) -> None:
         self.layout, self.moments, self._progress = layout, moments, progress
-        self.family = family_named(layout.model.family)
+        self.family = family_of(layout.model)
+        if not self.family.can_vary(moments.outcome_mean):
+            raise FedglmError(
+                "bad_data",
+                f"The outcome {layout.model.outcome.column!r} has the same value in every row that "
+                "is used. Check the outcome, --event, and which rows have missing values.",
+            )
         self.penalty = moments.scaling.penalty(layout.model)
         self.penalised = is_penalised(layout.model)
         self.history: list[Round] = []
@@ -83,7 +89,7 @@ class Estimation:
             rows=moments.rows,
             weight=moments.weight,
             tolerance=max(tolerance, usual),
-            unit=(moments.outcome_spread or 1.0) if self.family.has_dispersion else 1.0,
+            unit=self.family.link.unit(moments.outcome_mean, moments.outcome_spread),
             max_rounds=max_rounds or SearchPlan.max_rounds,
             on_round=self.record,
         )
@@ -124,13 +130,7 @@ class Estimation:
     async def null_model(self, objective: Objective) -> Start:
         """The intercept and the offset alone."""
         moments, model = self.moments, self.layout.model
-        variance = self.family.variance(moments.outcome_mean)
-        if variance <= 0:
-            raise FedglmError(
-                "bad_data",
-                f"The outcome {model.outcome.column!r} has the same value in every row that is "
-                "used. Check the outcome, --event, and which rows have missing values.",
-            )
+        curvature = self.family.curvature(moments.outcome_mean) * moments.weight
         beta = np.zeros(len(moments.gram))
         if model.intercept:
             beta[0] = self.family.link(moments.outcome_mean) - moments.offset_mean
@@ -138,12 +138,12 @@ class Estimation:
             solution = await minimise(
                 InBasis(objective, np.eye(len(beta), 1)),
                 beta[:1],
-                np.array([[variance * moments.weight]]),
+                np.array([[curvature]]),
                 Penalty.none(1),
                 SearchPlan(moments.rows, moments.weight, 1e-7, self.settings.unit),
             )
             beta[0] = solution.beta[0]
-        return Start(beta, variance * moments.weight * moments.gram)
+        return Start(beta, curvature * moments.gram)
 
     async def approach(self, objective: Objective, start: Start, plan: SearchPlan) -> Start:
         """The minimum of an objective that resembles the real one, as a start for `solve`."""
@@ -195,7 +195,9 @@ class Estimation:
         plan = SearchPlan(self.moments.rows, self.moments.weight, 1e-6, self.settings.unit)
         return await minimise(objective, start.beta, start.curvature, penalty, plan)
 
-    def report(self, solution: Solution, meat: Floats | None = None) -> FitResult:
+    def report(
+        self, solution: Solution, meat: Floats | None = None, dispersion: float | None = None
+    ) -> FitResult:
         """`meat` is the sum of the rows' squared scores, for sandwich standard errors."""
         moments, estimable = self.moments, self.estimable
         result = self.report_estimates(solution.beta)
@@ -203,18 +205,13 @@ class Estimation:
         if self.penalised:
             return result
         inverse = np.linalg.inv(solution.curvature)
-        freedom = moments.rows - len(inverse)
-        if self.family.has_dispersion:
-            if freedom <= 0:
-                raise FedglmError(
-                    "bad_data", "There are no more rows than parameters. Use fewer terms."
-                )
-            result.dispersion = result.deviance / freedom
+        if dispersion is not None:
+            result.dispersion = dispersion
         if meat is not None:
             inverse = inverse @ (self.basis.T @ meat @ self.basis) @ inverse
             result.robust = True
-        elif self.family.has_dispersion:
-            inverse *= result.dispersion
+        elif dispersion is not None:
+            inverse *= dispersion
         to_original = moments.scaling.restore(self.basis)[estimable]
         covariance = to_original @ inverse @ to_original.T
         for row in (covariance + covariance.T) / 2:  # all at once would hold up other threads

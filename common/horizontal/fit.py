@@ -10,12 +10,13 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
 from fedglm.common.fitting.objective import Noise
 from fedglm.common.fitting.second_opinion import solve
-from fedglm.common.fitting.solver import SearchPlan
+from fedglm.common.fitting.solver import SearchPlan, Solution
 from fedglm.common.fitting.tuning import cross_validate
+from fedglm.common.horizontal.covariance import Covariance, covariance_of
 from fedglm.common.horizontal.pool import Pool, PooledLoss, WholeLoss, rounding_noise
 from fedglm.common.horizontal.validation import validate
+from fedglm.common.likelihoods.likelihood import NO_EXTRA, Statistics
 from fedglm.common.model.terms import is_penalised
-from fedglm.common.queries.derivatives import Sandwich
 from fedglm.common.queries.summary import HeldOut, Summary
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.job_pb2 import Fit
@@ -31,6 +32,7 @@ class HorizontalFit:
 
     pool: Pool
     request: Fit
+    covariance: Covariance
     estimation: Estimation
     loss: WholeLoss
     null_model: Start
@@ -49,7 +51,8 @@ class HorizontalFit:
         began = time.perf_counter()
         progress("checking the disclosure rules")
         await pool.clear(request.tuning.folds, want_sample)
-        if request.robust and pool.hessians < 3:
+        covariance = covariance_of(request)
+        if pool.hessians < 2 + covariance.matrices:
             raise FedglmError(
                 "policy",
                 "Robust errors open one more matrix than the disclosure rules allow for the "
@@ -66,7 +69,7 @@ class HorizontalFit:
         moments = await pool.moments(cross_products, find_aliases=not penalised)
         estimation = estimation_of(pool.layout.model, moments)
         noise = rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
-        loss = WholeLoss(pool, noise, reserved=request.robust)
+        loss = WholeLoss(pool, noise, reserved=covariance.matrices)
         null_model = await estimation.null_model(loss)
 
         candidates: list[Candidate] = []
@@ -81,28 +84,42 @@ class HorizontalFit:
                 overlap=pool.takes_overlapping_queries,
             )
             estimation = estimation_of(model, moments)
-        return cls(pool, request, estimation, loss, null_model, candidates, began)
+        return cls(pool, request, covariance, estimation, loss, null_model, candidates, began)
 
     @property
     def spare_hessians(self) -> int:
         """Those that standard errors do not need."""
-        return self.pool.hessians - (not self.estimation.penalised) - self.request.robust
+        return self.pool.hessians - (not self.estimation.penalised) - self.covariance.matrices
 
     async def finish(self, start: Start, patience: float = SearchPlan.patience) -> FitResult:
         """The solver confirms the minimum, and takes the Hessian that standard errors need."""
-        pool, robust = self.pool, self.request.robust
         solution = await solve(self.estimation, self.loss, start, patience)
-        meat = (await pool.ask(Sandwich(solution.beta)))[0].matrix if robust else None
-        return await self.summarise(self.estimation.report(solution, meat), solution.beta)
+        return await self.report(solution)
 
-    async def summarise(self, result: FitResult, beta: Floats) -> FitResult:
+    async def report(self, solution: Solution, extra: Floats = NO_EXTRA) -> FitResult:
+        """The solution's curvature is that of the coefficients alone, in the estimation's basis."""
+        pool, estimation, beta = self.pool, self.estimation, solution.beta
+        meat = await self.covariance.meat(pool, beta, extra)
+        sums = await self._statistics(beta, extra)
+        freedom = estimation.moments.rows - int(estimation.estimable.sum())
+        dispersion = None if estimation.penalised else pool.likelihood.dispersion(sums, freedom)
+        result = estimation.report(solution, meat, dispersion)
+        return await self._summarise(result, sums, beta, extra)
+
+    async def report_estimates(self, beta: Floats) -> FitResult:
+        """Without standard errors."""
+        sums = await self._statistics(beta, NO_EXTRA)
+        return await self._summarise(self.estimation.report_estimates(beta), sums, beta, NO_EXTRA)
+
+    async def _statistics(self, beta: Floats, extra: Floats) -> Statistics:
+        return (await self.pool.ask(Summary(beta, float(self.null_model.beta[0]), extra)))[0]
+
+    async def _summarise(
+        self, result: FitResult, sums: Statistics, beta: Floats, extra: Floats
+    ) -> FitResult:
         result.seconds.fit = time.perf_counter() - self.began
         pool, weight = self.pool, self.estimation.moments.weight
-        (sums,) = await pool.ask(Summary(beta, float(self.null_model.beta[0])))
-        result.deviance, result.null_deviance = max(2 * sums.loss, 0.0), 2 * sums.null_loss
-        if not self.estimation.penalised:
-            rank = int(self.estimation.estimable.sum())
-            result.aic = pool.family.aic(sums.aic_sum, result.deviance, result.n, rank)
+        pool.likelihood.summarise(result, sums, weight, extra)
         result.incomplete = round(sums.incomplete)
         result.rows_digest = round(sums.rows_digest).to_bytes(8, "big")
         if pool.family.binary:
@@ -110,8 +127,6 @@ class HorizontalFit:
         result.tuning.extend(self.candidates)
         for name in pool.sites:
             result.sites.add(site=name)
-        if pool.family.binary:
-            result.validation.brier = sums.squared_error / weight
         if pool.family.binary and pool.masked:
             brier = result.validation.brier
             result.validation.CopyFrom(await validate(pool, beta, sums, result.n, brier))

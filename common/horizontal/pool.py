@@ -34,9 +34,9 @@ _SMALL_SUM, _LARGE_SUM = 1e-6, 1e16
 
 def rounding_noise(family: Family, outcome_mean: float, outcome_spread: float) -> Noise:
     """Rounding grows with the size of the outcome, and curvature with its variance."""
-    size = math.hypot(outcome_mean, outcome_spread)
-    loss = size * (outcome_spread if family.has_dispersion else 1.0)
-    return Noise(1e-13 * loss, 1e-13 * size, 1e-13 * family.variance(outcome_mean))
+    slope = math.hypot(outcome_mean, outcome_spread) * family.pull(outcome_mean)
+    loss = slope * family.link.unit(outcome_mean, outcome_spread)
+    return Noise(1e-13 * loss, 1e-13 * slope, 1e-13 * family.curvature(outcome_mean))
 
 
 class Adder(Protocol):

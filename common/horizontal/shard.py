@@ -9,9 +9,10 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.likelihoods.choice import likelihood_of
+from fedglm.common.likelihoods.likelihood import NO_EXTRA, Parameters
 from fedglm.common.model.coding import coded_terms, column_names
 from fedglm.common.model.design import Design, Rows
-from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import side_variables
 from fedglm.common.protocol.census import Census, pooled_rules
 from fedglm.common.protocol.rules import Rules
@@ -29,7 +30,8 @@ class Setup:
 
     def __init__(self, layout: Layout, rules: Rules, sites: list[str], masked: bool) -> None:
         self.layout, self.rules, self.sites, self.masked = layout, rules, sites, masked
-        self.family = family_named(layout.model.family)
+        self.likelihood = likelihood_of(layout)
+        self.family = self.likelihood.family
         self.columns = len(column_names(layout))
         self.census = Census(layout, rules)
         # Whether the rules apply to all rows together, and not to each site's.
@@ -69,6 +71,7 @@ class Shard:
         self._rows_that_fit = np.inf if records.cluster else memory_limit // row_bytes
         if self.size <= self._rows_that_fit:
             self.rows = self.rows.held()
+        self.rows = setup.likelihood.arranged(self.rows)
         self._first = 0 if layout.model.intercept else 1  # of the stored columns, in the model
         self.remembered: dict[Hashable, Floats] = {}  # passes that two queries share
         self.rescale(Scaling(np.zeros(setup.columns), np.ones(setup.columns)))
@@ -101,10 +104,20 @@ class Shard:
         coefficients[0] += self._constant @ beta
         return coefficients
 
-    def standardised(self, sums: Floats) -> Floats:
-        """A vector or a matrix of sums over the stored columns, as over the standardised ones."""
+    def parameters(self, beta: Floats, extra: Floats = NO_EXTRA) -> Parameters:
+        if len(extra) not in (0, self.setup.likelihood.extras):
+            raise FedglmError("protocol", "A query does not fit the model's parameters.")
+        return Parameters(self.stored(beta), extra)
+
+    def standardised(self, sums: Floats, extras: int = 0) -> Floats:
+        """A vector or a matrix of sums over the stored columns, as over the standardised ones.
+
+        The last `extras` places belong to parameters that have no column.
+        """
+        factor = np.append(self._factor, np.ones(extras))
+        constant = np.append(self._constant, np.zeros(extras))
         for _ in range(sums.ndim):
-            sums = (sums * self._factor + sums[..., :1] * self._constant)[..., self._first :].T
+            sums = (sums * factor + sums[..., :1] * constant)[..., self._first :].T
         return sums
 
     def unshifted(self, sums: Floats, squares: Floats) -> tuple[Floats, Floats]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.horizontal.shard import Setup, Shard
+from fedglm.common.likelihoods.likelihood import Likelihood
 from fedglm.common.model.design import Rows
-from fedglm.common.model.families import Family
 from fedglm.common.protocol.census import Census, counted_with
 from fedglm.common.queries.query import Query
 from fedglm.common.releases import Release
@@ -47,7 +47,7 @@ class Counts(Query[Groups]):
 
     def over(self, shard: Shard) -> Groups:
         census = shard.setup.census
-        counts = count(shard.rows, census, shard.setup.family, self.part)
+        counts = count(shard.rows, census, shard.setup.likelihood, self.part)
         if not shard.setup.pooled:
             counts = 1.0 * (np.arange(census.cap + 1) == census.smallest(counts, False, self.part))
         return Groups(counts, shard.size)
@@ -59,9 +59,9 @@ class Counts(Query[Groups]):
         return int(np.flatnonzero(answer.counts)[0])
 
 
-def count(rows: Chunks[Rows], census: Census, family: Family, subset: Subset) -> Floats:
+def count(rows: Chunks[Rows], census: Census, likelihood: Likelihood, subset: Subset) -> Floats:
     subsets = counted_with(subset)
-    chunks = list(rows.map(partial(_count_each, census, family, subsets)))
+    chunks = list(rows.map(partial(_count_each, census, likelihood, subsets)))
     vectors = []
     for counts in zip(*chunks, strict=True):
         sums = np.sum([each.sums for each in counts], axis=0)
@@ -100,18 +100,17 @@ def tally_columns(columns: Floats, flags: Flags | None, cap: int) -> list[Tally]
 
 
 def _count_each(
-    census: Census, family: Family, subsets: Sequence[Subset], rows: Rows
+    census: Census, likelihood: Likelihood, subsets: Sequence[Subset], rows: Rows
 ) -> list[_Counts]:
-    return [_count(census, family, rows, rows.within(subset)) for subset in subsets]
+    return [_count(census, likelihood, rows, rows.within(subset)) for subset in subsets]
 
 
-def _count(census: Census, family: Family, rows: Rows, flags: Flags | None) -> _Counts:
+def _count(census: Census, likelihood: Likelihood, rows: Rows, flags: Flags | None) -> _Counts:
     chosen = slice(None) if flags is None else flags
     size = len(rows.lots) if flags is None else int(np.count_nonzero(flags))
     weights = None if rows.weights is None else rows.weights[chosen]
-    exposure = weights
-    if rows.offset is not None and family.offset_is_exposure:
-        exposure = np.exp(np.minimum(rows.offset[chosen], 60)) * (1 if weights is None else weights)
+    exposure = likelihood.exposure(rows)
+    exposure = None if exposure is None else exposure[chosen]
     sums: list[float] = [size]
     for each in (weights, exposure):
         sums += [size, size] if each is None else [each.sum(), float(each @ each)]

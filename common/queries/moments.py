@@ -6,13 +6,13 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.horizontal.shard import Setup, Shard
-from fedglm.common.model.design import Rows
-from fedglm.common.queries.chunk import (
+from fedglm.common.likelihoods.chunk import (
     blocks,
     cross_products,
     outcome,
     prior_weights,
 )
+from fedglm.common.model.design import Rows
 from fedglm.common.queries.query import Query, square
 from fedglm.common.releases import Release
 

@@ -59,7 +59,7 @@ class Admm:
         self._columns = columns = np.flatnonzero(estimation.estimable)
         whole = estimation.penalty
         self._penalty = Penalty(whole.l2[columns] / sites, whole.l1[columns] / sites)
-        self._variance = estimation.family.variance(estimation.moments.outcome_mean)
+        self._row_curvature = estimation.family.curvature(estimation.moments.outcome_mean)
         self._others = network.graph.neighbours[network.name]
         self._multiple = 2 / math.sqrt(1 - network.graph.slowness**2)
         # For each link, this site's v and then the neighbour's.
@@ -76,12 +76,12 @@ class Admm:
 
     async def run(self) -> None:
         fit, network, estimation = self._fit, self._network, self._fit.estimation
-        unit = estimation.settings.unit * math.sqrt(self._variance * estimation.moments.weight)
-        # The curvature of a family with a dispersion is constant.
-        refreshes = min(_MOST_REFRESHES, fit.spare_hessians) * (not fit.pool.family.has_dispersion)
+        unit = estimation.settings.unit * math.sqrt(self._row_curvature * estimation.moments.weight)
+        refreshes = min(_MOST_REFRESHES, fit.spare_hessians)
+        refreshes = 0 if estimation.family.constant_curvature else refreshes
         sums = RidingSum(network.name, network.graph, 2 + MEMORY)
         cycle, lowest = Cycle(sums.lag), math.inf
-        await self._match(Release.START, self._variance * await self._local.cross_products())
+        await self._match(Release.START, self._row_curvature * await self._local.cross_products())
 
         allowed = estimation.settings.max_rounds - len(estimation.history)
         for number in range(1, min(patience(network.graph), allowed) + 1):

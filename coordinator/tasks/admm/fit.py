@@ -39,7 +39,7 @@ async def run(session: Session, model: Model) -> FitResult:
     fit = await HorizontalFit.begin(pool, request, session.progress, cross_products=not diagonal)
     start = await _iterate(session.sites, fit, diagonal)
     if diagonal:
-        return await fit.summarise(fit.estimation.report_estimates(start.beta), start.beta)
+        return await fit.report_estimates(start.beta)
     return await fit.finish(start)
 
 
@@ -48,11 +48,11 @@ async def _iterate(sites: Sites, fit: HorizontalFit, diagonal: bool) -> Start:
     columns = np.flatnonzero(estimation.estimable)
     block = np.ix_(columns, columns)
     penalty = Penalty(estimation.penalty.l2[columns], estimation.penalty.l1[columns])
-    variance = estimation.family.variance(moments.outcome_mean)
+    row_curvature = estimation.family.curvature(moments.outcome_mean)
     start = AdmmStart(
         beta=fit.null_model.beta.tolist(),
         columns=columns.tolist(),
-        curvature=variance,
+        curvature=row_curvature,
         diagonal=diagonal,
     )
     await sites.broadcast("admm_start", start)
@@ -60,10 +60,10 @@ async def _iterate(sites: Sites, fit: HorizontalFit, diagonal: bool) -> Start:
     await sites.broadcast("pooled_curvature", to_wire(pooled, diagonal))
 
     z = matched_at = fit.null_model.beta[columns]
-    unit_residual = settings.unit * math.sqrt(variance * moments.weight)
+    unit_residual = settings.unit * math.sqrt(row_curvature * moments.weight)
     tolerance = fit.request.tolerance or _TOLERANCE
     refreshes = 0 if diagonal else min(_MOST_REFRESHES, fit.spare_hessians)
-    refreshes = 0 if estimation.family.has_dispersion else refreshes  # its curvature is constant
+    refreshes = 0 if estimation.family.constant_curvature else refreshes
     mixer, residual, to_beat, idle = _Anderson(), 0.0, math.inf, 0
     for _ in range(settings.max_rounds):
         message = AdmmRound(consensus=z.tolist(), mixture=mixer.mixture.tolist())

@@ -25,8 +25,8 @@ class LocalUpdate:
         rows, weight, outcome, squares, _ = map(float, shard.total(outcome_sums))
         # A small site's outcome may be constant, so take the size from its mean square.
         size = max(squares / weight, outcome / weight, 1e-300) ** 0.5
-        self.noise = rounding_noise(family, 0.0 if family.has_dispersion else 0.5, size)
-        unit = size if family.has_dispersion else 1.0
+        mean = 0.5 if family.binary or not squares else size
+        self.noise, unit = rounding_noise(family, mean, size), family.link.unit(mean, size)
         self._settings = SearchPlan(
             round(rows), weight, 1e-11, unit, hessians=SearchPlan.max_rounds
         )

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import hashes, hmac
 from fedglm.common.arrays import Floats
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
+from fedglm.common.likelihoods.choice import likelihood_of
 from fedglm.common.model.agreement import holders
 from fedglm.common.model.design import Design, Rows
-from fedglm.common.model.families import family_named
 from fedglm.common.model.ownership import Owners, check_vertical
 from fedglm.common.model.terms import label
 from fedglm.common.names import level_text
@@ -92,10 +92,11 @@ async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> None:
     """
     design = linked.design
     census = Census(linked.layout, session.rules, design.terms, design.sides)
-    family = family_named(linked.layout.model.family)
+    likelihood = likelihood_of(linked.layout)
 
     def smallest_group(subset: Subset) -> int:
-        return census.smallest(count(Chunks([linked.rows]), census, family, subset), False, subset)
+        counts = count(Chunks([linked.rows]), census, likelihood, subset)
+        return census.smallest(counts, False, subset)
 
     own = census.hessians(await asyncio.to_thread(smallest_group, Subset()))
     if folds:

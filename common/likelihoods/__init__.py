@@ -1,0 +1,1 @@
+"""What a fit minimises. A new kind of model is a `Likelihood`, and a line in choice.py."""

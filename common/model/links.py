@@ -1,0 +1,134 @@
+"""How the linear predictor gives the outcome's mean. A new link is one more class here."""
+
+import math
+from abc import ABC, abstractmethod
+from statistics import NormalDist
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+
+
+class Link(ABC):
+    name: str
+    span = (-math.inf, math.inf)  # of the predictor, outside which the formulas would overflow
+
+    @abstractmethod
+    def __call__(self, mean: float) -> float:
+        """The linear predictor that gives this mean."""
+
+    @abstractmethod
+    def mean(self, eta: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        """The derivative of the mean in eta."""
+
+    def complement(self, eta: Floats, mean: Floats) -> Floats:
+        """1 - mean, for a probability. A link that nears 1 keeps its digits here."""
+        return 1 - mean
+
+    def unit(self, mean: float, spread: float) -> float:
+        """The natural scale of the linear predictor, for an outcome of this mean and spread."""
+        return 1.0
+
+
+class Logit(Link):
+    name = "logit"
+
+    def __call__(self, mean: float) -> float:
+        return math.log(mean / (1 - mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        tail = np.exp(-np.abs(eta))
+        return np.asarray(np.where(eta > 0, 1.0, tail) / (1 + tail))
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return mean * self.complement(eta, mean)
+
+    def complement(self, eta: Floats, mean: Floats) -> Floats:
+        return self.mean(-eta)
+
+
+class Probit(Link):
+    name, span = "probit", (-35.0, 35.0)
+
+    def __call__(self, mean: float) -> float:
+        return NormalDist().inv_cdf(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        return np.asarray(ndtr(eta))
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return np.exp(-eta * eta / 2) / math.sqrt(2 * math.pi)
+
+    def complement(self, eta: Floats, mean: Floats) -> Floats:
+        return self.mean(-eta)
+
+
+class Cloglog(Link):
+    name, span = "cloglog", (-600.0, 6.4)
+
+    def __call__(self, mean: float) -> float:
+        return math.log(-math.log1p(-mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        return -np.expm1(-np.exp(eta))
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return np.exp(eta - np.exp(eta))
+
+    def complement(self, eta: Floats, mean: Floats) -> Floats:
+        return np.exp(-np.exp(eta))
+
+
+class Log(Link):
+    name, span = "log", (-300.0, 36.0)
+
+    def __call__(self, mean: float) -> float:
+        return math.log(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(eta)
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return mean
+
+
+class Identity(Link):
+    name = "identity"
+
+    def __call__(self, mean: float) -> float:
+        return mean
+
+    def mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return np.ones_like(eta)
+
+    def unit(self, mean: float, spread: float) -> float:
+        return spread or 1.0
+
+
+class Inverse(Link):
+    name = "inverse"
+
+    def __call__(self, mean: float) -> float:
+        return 1 / mean
+
+    def mean(self, eta: Floats) -> Floats:
+        return 1 / eta
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return -mean * mean
+
+    def unit(self, mean: float, spread: float) -> float:
+        return 1 / mean
+
+
+LINKS: dict[str, Link] = {
+    each.name: each for each in (Logit(), Probit(), Cloglog(), Log(), Identity(), Inverse())
+}
