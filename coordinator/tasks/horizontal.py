@@ -2,8 +2,8 @@
 
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
-from fedglm.common.model.agreement import agree_layout, holders, require_everywhere
 from fedglm.common.model.coding import column_names
+from fedglm.common.protocol.agreement import agree_layout, holders, require_everywhere
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Model

@@ -8,7 +8,7 @@ from typing import Self
 from fedglm.common.crypto.signing import unverified
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_GRAM_COLUMNS
-from fedglm.common.model.agreement import merge_headers
+from fedglm.common.protocol.agreement import merge_headers
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules

@@ -16,8 +16,13 @@ from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.horizontal.shard import Setup
 from fedglm.common.limits import MOST_COLUMNS
-from fedglm.common.model.agreement import agree_layout, holders, merge_headers, require_everywhere
 from fedglm.common.model.terms import expand
+from fedglm.common.protocol.agreement import (
+    agree_layout,
+    holders,
+    merge_headers,
+    require_everywhere,
+)
 from fedglm.common.protocol.handshake import check_request, strictest_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import Query

@@ -11,7 +11,7 @@ import statsmodels.api as sm
 from inmemory import contexts, estimates, fit, fit_job, run_job
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.agreement import agree_layout
+from fedglm.common.protocol.agreement import agree_layout
 from fedglm.common.protocol.rules import Rules
 from fedglm.formula.parser import parse_model
 from fedglm.inference.prediction import predictions

@@ -7,10 +7,10 @@ import numpy as np
 
 from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.agreement import agree_layout, holders
 from fedglm.common.model.clashes import both_codings, label_clash, pairs
 from fedglm.common.model.coding import coded_terms, column_names, term_columns
 from fedglm.common.model.ownership import Owners
+from fedglm.common.protocol.agreement import agree_layout, holders
 from fedglm.common.protocol.rules import Rules
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.linking import link_records

@@ -12,11 +12,11 @@ from fedglm.common.arrays import Floats
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.likelihoods.choice import likelihood_of
-from fedglm.common.model.agreement import holders
 from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.ownership import Owners, check_vertical
 from fedglm.common.model.terms import label
 from fedglm.common.names import level_text
+from fedglm.common.protocol.agreement import holders
 from fedglm.common.protocol.census import Census
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import count
