@@ -15,13 +15,13 @@ from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective, Remembered
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.horizontal.shard import ALL, SAMPLE, Setup
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query, flat_size, unflatten
+from fedglm.common.queries.shard import ALL, SAMPLE, Setup
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.model_pb2 import Layout
 

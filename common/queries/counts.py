@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
-from fedglm.common.horizontal.shard import Setup, Shard
 from fedglm.common.likelihoods.likelihood import Likelihood
 from fedglm.common.model.design import Rows
 from fedglm.common.protocol.census import Census, counted_with
 from fedglm.common.queries.query import Query
+from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.common.tables.chunks import Chunks
 from fedglm.protos.attempt_pb2 import Subset

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.horizontal.shard import ALL, Setup, Shard
 from fedglm.common.likelihoods.chunk import prior_weights
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Derivatives, Likelihood, Parameters
 from fedglm.common.model.design import Rows
 from fedglm.common.queries.moments import Matrix
 from fedglm.common.queries.query import Query, square
+from fedglm.common.queries.shard import ALL, Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset
 

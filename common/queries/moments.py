@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.horizontal.shard import Setup, Shard
 from fedglm.common.likelihoods.chunk import (
     blocks,
     cross_products,
@@ -14,6 +13,7 @@ from fedglm.common.likelihoods.chunk import (
 )
 from fedglm.common.model.design import Rows
 from fedglm.common.queries.query import Query, square
+from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 
 

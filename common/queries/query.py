@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from fedglm.common.arrays import Floats, pack, packed_size, unpack
-from fedglm.common.horizontal.shard import ALL, Setup, Shard
+from fedglm.common.queries.shard import ALL, Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset
 

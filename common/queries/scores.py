@@ -9,7 +9,6 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.validation import MOST_BINS
-from fedglm.common.horizontal.shard import Setup, Shard
 from fedglm.common.likelihoods.chunk import (
     outcome,
     prior_weights,
@@ -17,6 +16,7 @@ from fedglm.common.likelihoods.chunk import (
 from fedglm.common.model.design import Rows
 from fedglm.common.model.families import Family
 from fedglm.common.queries.query import Query
+from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 
 

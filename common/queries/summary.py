@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.horizontal.shard import Setup, Shard
 from fedglm.common.likelihoods.chunk import prior_weights
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Likelihood, Parameters, Statistics
 from fedglm.common.model.design import Rows
 from fedglm.common.queries.query import Query
+from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 
 

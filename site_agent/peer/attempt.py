@@ -14,7 +14,6 @@ from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
-from fedglm.common.horizontal.shard import Setup
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.terms import expand
 from fedglm.common.protocol.agreement import (
@@ -26,6 +25,7 @@ from fedglm.common.protocol.agreement import (
 from fedglm.common.protocol.handshake import check_request, strictest_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import Query
+from fedglm.common.queries.shard import Setup
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Header, Verdict
 from fedglm.protos.job_pb2 import Fit

@@ -10,11 +10,11 @@ from inmemory import contexts, fit, fit_job, run_job
 from samples import by_columns, by_rows, people, refusal
 
 from fedglm.common.horizontal.pool import Pool
-from fedglm.common.horizontal.shard import SAMPLE
 from fedglm.common.protocol.link import linked_in_memory
 from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.common.queries.derivatives import Hessian
 from fedglm.common.queries.moments import CrossProducts
+from fedglm.common.queries.shard import SAMPLE
 from fedglm.coordinator.tasks.horizontal import prepare
 from fedglm.coordinator.tasks.newton import fit as newton
 

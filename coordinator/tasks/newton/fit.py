@@ -6,7 +6,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Start
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.horizontal.pool import PooledLoss
-from fedglm.common.horizontal.shard import SAMPLE
+from fedglm.common.queries.shard import SAMPLE
 from fedglm.coordinator.tasks.horizontal import prepare
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.model_pb2 import Model

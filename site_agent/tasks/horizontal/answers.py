@@ -3,10 +3,10 @@
 from typing import Any
 
 from fedglm.common.arrays import Floats
-from fedglm.common.horizontal.shard import Shard
 from fedglm.common.limits import MOST_ROUNDS
 from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.query import Query, flatten
+from fedglm.common.queries.shard import Shard
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.site_agent.gate import Permit, out_of_turn
 

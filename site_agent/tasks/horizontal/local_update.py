@@ -9,9 +9,9 @@ from fedglm.common.fitting.objective import Evaluation
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.solver import SearchPlan, minimise
 from fedglm.common.horizontal.pool import rounding_noise
-from fedglm.common.horizontal.shard import Shard
 from fedglm.common.queries.derivatives import Gradient, Hessian
 from fedglm.common.queries.moments import CrossProducts, outcome_sums
+from fedglm.common.queries.shard import Shard
 
 
 class LocalUpdate:

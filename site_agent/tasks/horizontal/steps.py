@@ -11,10 +11,10 @@ import numpy as np
 from fedglm.common.arrays import packed_size, unpack
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.horizontal.shard import Setup, Shard
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.catalogue import decode
+from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Survey, Verdict
