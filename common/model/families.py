@@ -8,7 +8,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.links import LINKS, Link
+from fedglm.common.model.links import LINKS, LinkFunction
 from fedglm.protos.model_pb2 import Model
 
 # Each row's half deviance, its derivative in eta, and the expected value of its second derivative.
@@ -31,7 +31,7 @@ class Family(ABC):
                 f"The {self.name} family has no link {link[:40]!r}. Use one of "
                 f"{', '.join(self.links)}.",
             )
-        self.link: Link = LINKS[link]
+        self.link: LinkFunction = LINKS[link]
         self.ratio_name = self.links[link]
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 from fedglm.common.arrays import Floats
 
 
-class Link(ABC):
+class LinkFunction(ABC):
     name: str
     span = (-math.inf, math.inf)  # of the predictor, outside which the formulas would overflow
 
@@ -33,7 +33,7 @@ class Link(ABC):
         return 1.0
 
 
-class Logit(Link):
+class Logit(LinkFunction):
     name = "logit"
 
     def __call__(self, mean: float) -> float:
@@ -50,7 +50,7 @@ class Logit(Link):
         return self.mean(-eta)
 
 
-class Probit(Link):
+class Probit(LinkFunction):
     name, span = "probit", (-35.0, 35.0)
 
     def __call__(self, mean: float) -> float:
@@ -68,7 +68,7 @@ class Probit(Link):
         return self.mean(-eta)
 
 
-class Cloglog(Link):
+class Cloglog(LinkFunction):
     name, span = "cloglog", (-600.0, 6.4)
 
     def __call__(self, mean: float) -> float:
@@ -84,7 +84,7 @@ class Cloglog(Link):
         return np.exp(-np.exp(eta))
 
 
-class Log(Link):
+class LogLink(LinkFunction):
     name, span = "log", (-300.0, 36.0)
 
     def __call__(self, mean: float) -> float:
@@ -97,7 +97,7 @@ class Log(Link):
         return mean
 
 
-class Identity(Link):
+class IdentityLink(LinkFunction):
     name = "identity"
 
     def __call__(self, mean: float) -> float:
@@ -113,7 +113,7 @@ class Identity(Link):
         return spread or 1.0
 
 
-class Inverse(Link):
+class Inverse(LinkFunction):
     name = "inverse"
 
     def __call__(self, mean: float) -> float:
@@ -129,6 +129,6 @@ class Inverse(Link):
         return 1 / mean
 
 
-LINKS: dict[str, Link] = {
-    each.name: each for each in (Logit(), Probit(), Cloglog(), Log(), Identity(), Inverse())
+LINKS: dict[str, LinkFunction] = {
+    each.name: each for each in (Logit(), Probit(), Cloglog(), LogLink(), IdentityLink(), Inverse())
 }

@@ -93,7 +93,7 @@ class Cut(Term):
         return np.array([number[name] for name in self.own_levels()])[bands]
 
 
-class Site(Term):
+class SiteName(Term):
     pattern, reads, gives = "site()", None, "levels"
 
     def own_levels(self, sites: Sequence[str] = ()) -> list[str]:
@@ -116,7 +116,7 @@ TERMS: dict[int, type[Term]] = {
     Variable.SQRT: Sqrt,
     Variable.POWER: Power,
     Variable.CUT: Cut,
-    Variable.SITE: Site,
+    Variable.SITE: SiteName,
     Variable.EVERY_COLUMN: Dot,
 }
 
@@ -126,4 +126,4 @@ def term_of(variable: Variable) -> Term:
 
 
 def has_site(variables: Iterable[Variable]) -> bool:
-    return any(isinstance(term_of(each), Site) for each in variables)
+    return any(isinstance(term_of(each), SiteName) for each in variables)
