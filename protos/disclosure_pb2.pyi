@@ -134,3 +134,250 @@ class Concerns(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Concerns: _TypeAlias = Concerns  # noqa: Y015
+
+@_typing.final
+class Glance(_message.Message):
+    """What a site says before the levels are agreed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsualEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Usual: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Usual | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    USUAL_FIELD_NUMBER: _builtins.int
+    version: _builtins.bytes
+    """a keyed digest, which changes when its rows do"""
+    @_builtins.property
+    def usual(self) -> _containers.MessageMap[_builtins.str, Global___Usual]:
+        """by the label of each variable that it has as numbers"""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.bytes = ...,
+        usual: _abc.Mapping[_builtins.str, Global___Usual] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["usual", b"usual", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Glance: _TypeAlias = Glance  # noqa: Y015
+
+@_typing.final
+class Usual(_message.Message):
+    """The one or two values that nearly all rows have. Each is common enough to be named."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    VARIED_FIELD_NUMBER: _builtins.int
+    varied: _builtins.bool
+    """there are more than two"""
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        varied: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values", "varied", b"varied"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usual: _TypeAlias = Usual  # noqa: Y015
+
+@_typing.final
+class Common(_message.Message):
+    """What the sites' glances come to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class FlagsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    version: _builtins.bytes
+    @_builtins.property
+    def flags(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """numbers that amount to a yes or no: is it this value?"""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.bytes = ...,
+        flags: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Common: _TypeAlias = Common  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """What a site has found by itself, and what it needs the other sites' rows to decide."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IN_DOUBT_FIELD_NUMBER: _builtins.int
+    LEDGER_FIELD_NUMBER: _builtins.int
+    TESTS_FIELD_NUMBER: _builtins.int
+    CELLS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
+    DOUBTS_WEIGHTS_FIELD_NUMBER: _builtins.int
+    SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
+    in_doubt: _builtins.bool
+    """it has a concern, or a question for the pool"""
+    ledger: _builtins.bytes
+    """a keyed digest of how the ledger's vectors are made"""
+    cells: _builtins.int
+    groups: _builtins.int
+    """whose sizes follow a clear ruling"""
+    rank: _builtins.int
+    """of its vectors, rounded up to a multiple of 16"""
+    vectors: _builtins.int
+    doubts_weights: _builtins.bool
+    smallest_group: _builtins.int
+    """that sums could select, from 24 to 108 in steps of 12"""
+    @_builtins.property
+    def tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """how many hidden tests there are: of the rows, the sites, each cell"""
+
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """for each batch of doubtful rows, the vectors to judge it by"""
+
+    def __init__(
+        self,
+        *,
+        in_doubt: _builtins.bool = ...,
+        ledger: _builtins.bytes = ...,
+        tests: _abc.Iterable[_builtins.int] | None = ...,
+        cells: _builtins.int = ...,
+        groups: _builtins.int = ...,
+        spaces: _abc.Iterable[_builtins.int] | None = ...,
+        rank: _builtins.int = ...,
+        vectors: _builtins.int = ...,
+        doubts_weights: _builtins.bool = ...,
+        smallest_group: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "doubts_weights", b"doubts_weights", "groups", b"groups", "in_doubt", b"in_doubt", "ledger", b"ledger", "rank", b"rank", "smallest_group", b"smallest_group", "spaces", b"spaces", "tests", b"tests", "vectors", b"vectors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class Inquiry(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEW_ROWS_FIELD_NUMBER: _builtins.int
+    ONE_SITE_FIELD_NUMBER: _builtins.int
+    SMALL_CELLS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    POOLED_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
+    DIMENSION_FIELD_NUMBER: _builtins.int
+    few_rows: _builtins.bool
+    one_site: _builtins.bool
+    weights: _builtins.bool
+    """the sites are to send their blinded sums of weights"""
+    pooled: _builtins.bool
+    """their ledgers are alike, so each gives the others cover"""
+    dimension: _builtins.int
+    """of the scrambled vectors"""
+    @_builtins.property
+    def small_cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """in the sites' secret order"""
+
+    @_builtins.property
+    def batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]: ...
+    def __init__(
+        self,
+        *,
+        few_rows: _builtins.bool = ...,
+        one_site: _builtins.bool = ...,
+        small_cells: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _builtins.bool = ...,
+        pooled: _builtins.bool = ...,
+        batches: _abc.Iterable[Global___Batch] | None = ...,
+        dimension: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "dimension", b"dimension", "few_rows", b"few_rows", "one_site", b"one_site", "pooled", b"pooled", "small_cells", b"small_cells", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
+
+@_typing.final
+class Batch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    space: _builtins.int
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        space: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["site", b"site", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Batch: _TypeAlias = Batch  # noqa: Y015

@@ -79,7 +79,7 @@ class Design:
             if label(each) not in self.layout.levels or term_of(each).reads == "numbers":
                 self._check_labels(each, records)
         codes = {
-            label(each): self._codes(each, records)
+            label(each): self.codes(each, records)
             for each in variables
             if label(each) in self.layout.levels
         }
@@ -117,17 +117,20 @@ class Design:
             raise term_of(Variable(column=model.weights)).bad_data("Weights cannot be negative")
         return Rows(x, y, side(model.offset), weights, records.lots, codes)
 
-    def _codes(self, variable: Variable, records: Records) -> Codes:
+    def codes(self, variable: Variable, records: Records, strict: bool = True) -> Codes:
+        """Each row's level. Unless `strict`, no value is an error, and an unknown level is -1."""
         names = self.layout.levels[label(variable)].names
         number = {level: index for index, level in enumerate(names)}
         if not len(records.positions):
             return np.empty(0, np.int32)
         if (term := term_of(variable)).reads in ("numbers", None):
+            if strict and term.reads:
+                term.columns(records)
             return term.places(records, self.site, number).astype(np.int32)
         column = records.frame[variable.column]
         distinct = column.unique()
         levels = self._levels(variable, list(map(level_text, distinct)), records)
-        if unknown := sorted(set(levels) - number.keys()):
+        if strict and (unknown := sorted(set(levels) - number.keys())):
             own, agreed = self._labels(variable, records)
             if agreed and not own and column.dtype.is_numeric():
                 raise FedglmError(
@@ -146,7 +149,7 @@ class Design:
                 private=f"The values are {listed(unknown, 20)}.",
                 position=variable.position,
             )
-        numbered = pl.Series([number[level] for level in levels], dtype=pl.Int32)
+        numbered = pl.Series([number.get(level, -1) for level in levels], dtype=pl.Int32)
         return column.replace_strict(distinct, numbered, return_dtype=pl.Int32).to_numpy()
 
     def _levels(self, variable: Variable, values: list[str], records: Records) -> list[str]:

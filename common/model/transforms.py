@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fedglm.common.tables.records import Records
 
 Form = Literal["numbers", "levels", "either"]
-_LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
+LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
 
 
 class Term:
@@ -30,14 +30,17 @@ class Term:
         self.sources = [variable.column] if self.reads else []
         self.names = [self.label]  # of its design columns, if it gives numbers
 
-    def columns(self, records: "Records") -> list[Floats]:
-        """One for each of `names`."""
+    def values(self, records: "Records") -> list[Floats]:
+        """One column for each of `names`. No row's value is an error yet: see `columns`."""
         with np.errstate(all="ignore"):
-            values = self.apply(*(records.frame[c].cast(float).to_numpy() for c in self.sources))
+            return [self.apply(*(records.frame[c].cast(float).to_numpy() for c in self.sources))]
+
+    def columns(self, records: "Records") -> list[Floats]:
+        columns = self.values(records)
         # R would drop such rows without a word, and a transform could then select rows at will.
-        if not -_LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < _LARGEST_VALUE:
+        if not all(map(is_defined, columns)):
             raise self.bad_data(f"{self.label} is undefined or beyond 1e30 in some rows")
-        return [values]
+        return columns
 
     def apply(self, values: Floats) -> Floats:
         return values
@@ -89,7 +92,7 @@ class Cut(Term):
         return [f"<{edges[0]}", *between, f">={edges[-1]}"] if edges else []
 
     def places(self, records: "Records", site: str, number: Mapping[str, int]) -> Integers:
-        bands = np.searchsorted(self.variable.cuts, self.columns(records)[0], side="right")
+        bands = np.searchsorted(self.variable.cuts, self.values(records)[0], side="right")
         return np.array([number[name] for name in self.own_levels()])[bands]
 
 
@@ -119,6 +122,10 @@ TERMS: dict[int, type[Term]] = {
     Variable.SITE: SiteName,
     Variable.EVERY_COLUMN: Dot,
 }
+
+
+def is_defined(values: Floats) -> bool:
+    return bool(-LARGEST_VALUE < values.min(initial=0) <= values.max(initial=0) < LARGEST_VALUE)
 
 
 def term_of(variable: Variable) -> Term:
