@@ -1,0 +1,143 @@
+"""Why a job is held, in the analyst's words and in the steward's."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.names import joined
+from fedglm.protos.disclosure_pb2 import Concern
+
+_MOST_TERMS = 100
+
+
+class Words(NamedTuple):
+    cause: str
+    advice: str  # for the analyst: what would probably pass
+    risk: str  # for the steward: what an approval would let the analyst learn
+
+
+WORDS = {
+    Concern.CONSTANT: Words(
+        "A constant is exact enough to aim at one person",
+        "Compare the column itself with a round number, such as 80 or 140, or with the first of "
+        "a month. For a measurement, use a range in place of one value.",
+        "It divides people at a very exact value. Two such jobs can differ by one person, and "
+        "so show that person's values.",
+    ),
+    Concern.CONTINUOUS_FACTOR: Words(
+        "A measurement is used as a category",
+        "Use it as a number, or in bands with cut().",
+        "It makes a group of each value of a measurement, and many such groups are one person.",
+    ),
+    Concern.POWER: Words(
+        "A column is raised to a high power, counting every part of the term",
+        "Use a lower power, a logarithm, or bands with cut().",
+        "It magnifies a column so much that the most extreme person's value could be read.",
+    ),
+    Concern.FEW_ROWS: Words(
+        "There are too few rows for a model of this size",
+        "Use fewer terms, a wider cohort, or columns with fewer missing values.",
+        "It asks for many figures about few people, from which their values could be worked out.",
+    ),
+    Concern.ONE_SITE: Words(
+        "Nearly all rows are at one site",
+        "Use a cohort and columns that more of the sites have.",
+        "Nearly everyone in it is at one site. That site could subtract its own people from the "
+        "result, and be left with the few others.",
+    ),
+    Concern.SMALL_GROUP: Words(
+        "A level, or a combination of two columns' levels, has very few people",
+        "Merge a predictor's rare levels, use wider bands, or drop a term or an interaction.",
+        "It describes a group of very few people, so the result shows their number or their "
+        "average.",
+    ),
+    Concern.SMALL_FOLD: Words(
+        "A fold of the cross-validation has very few people in some group",
+        "Use fewer folds, or give the penalty yourself.",
+        "It splits the table into parts, and in one part it describes very few people.",
+    ),
+    Concern.RARE_LEVEL: Words(
+        "A level is too rare for any site to name",
+        "List the column's levels with C(column, levels=[...]), and merge a predictor's rare ones.",
+        "It needs a category that very few people have. Approving lets this site name its rare "
+        "categories for this job, which shows that someone here has each of them.",
+    ),
+    Concern.STANDS_OUT: Words(
+        "The model would fit someone almost exactly",
+        "Drop an interaction or a power, or take the logarithm of a skewed column.",
+        "Some people differ so much from the rest that their own values could be read from the "
+        "result.",
+    ),
+    Concern.DIFFERENCE: Words(
+        "Set beside earlier jobs, it would single someone out",
+        "Use the same rows and cut points as the earlier models.",
+        "It differs from earlier jobs by very few people. Subtracting one result from another "
+        "would show their values.",
+    ),
+    Concern.WEIGHTS: Words(
+        "A few rows carry nearly all the weight",
+        "Use weights or exposures that are more even, or none.",
+        "It counts a few people so heavily that the result is mostly their own values.",
+    ),
+    Concern.OFFSET: Words(
+        "The offset is so wide that a few rows decide the fit",
+        "Check that the offset is on the scale of the link, such as log(time), or make it a term.",
+        "It is set up so that a few people decide the result, which would show their values.",
+    ),
+    Concern.TABLE_CHANGED: Words(
+        "A few rows have changed since earlier jobs",
+        "Another model would not help: ask the stewards to look at the request.",
+        "A few rows were removed or corrected since earlier jobs. Comparing the old results with "
+        "the new would show their values.",
+    ),
+    Concern.LEDGER_LOST: Words(
+        "A site cannot read its record of earlier jobs",
+        "Another model would not help: ask the sites' operators to look at their requests.",
+        "This site's record of earlier jobs is missing or damaged, so this job cannot be checked "
+        "against them. Restore it from a backup if you can.",
+    ),
+}
+_UNKNOWN = Words("A rule that this version does not know", "Upgrade fedglm.", "Upgrade fedglm.")
+
+
+class JobHeld(FedglmError):
+    """`sites` are those whose stewards must decide. They are for the coordinator alone."""
+
+    def __init__(self, concerns: Iterable[Concern], sites: Iterable[str] = ()) -> None:
+        self.concerns, self.sites = merged(concerns), sorted(sites)
+        lines = [f"- {cause(each)} {_advice(each)}" for each in self.concerns]
+        opening = "The job is held until a site's data steward approves it."
+        super().__init__("held", "\n".join([opening, *lines]))
+
+
+def merged(concerns: Iterable[Concern]) -> list[Concern]:
+    """One of each kind, in an order that does not tell who raised which."""
+    every = list(concerns)
+    return [
+        Concern(
+            kind=kind,
+            terms=sorted({term for each in every if each.kind == kind for term in each.terms}),
+            complete=sorted({c for each in every if each.kind == kind for c in each.complete}),
+        )
+        for kind in sorted({each.kind for each in every})
+    ]
+
+
+def words(concern: Concern) -> Words:
+    return WORDS.get(concern.kind, _UNKNOWN)
+
+
+def kind_name(concern: Concern) -> str:
+    return Concern.Kind.Name(concern.kind).lower() if concern.kind in WORDS else "unknown"
+
+
+def cause(concern: Concern) -> str:
+    terms = f": {joined(concern.terms, _MOST_TERMS)}" if concern.terms else ""
+    return f"{words(concern).cause}{terms}."
+
+
+def _advice(concern: Concern) -> str:
+    if concern.complete:
+        columns = ",".join(concern.complete)
+        return f"Add --complete {columns} to use the same rows as an earlier model."
+    return words(concern).advice

@@ -1,0 +1,118 @@
+"""The rules that read none of a job's rows, so that their verdict tells nothing of anybody."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+
+from fedglm.common.crypto.signing import sha256
+from fedglm.common.expressions.tree import COMPARISONS, E, apply, columns_of
+from fedglm.common.model.terms import label, predictors, side_variables
+from fedglm.common.model.transforms import term_of
+from fedglm.common.names import fold
+from fedglm.common.protocol.rules import Rules
+from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.expression_pb2 import Expression
+from fedglm.protos.job_pb2 import Job
+from fedglm.protos.model_pb2 import Model, Variable
+from fedglm.site_agent.disclosure.column_facts import ColumnFacts
+from fedglm.site_agent.disclosure.constants import (
+    EPOCH,
+    Point,
+    constant_value,
+    cut_points,
+    points_of,
+)
+from fedglm.site_agent.disclosure.finding import Finding
+from fedglm.site_agent.rows.reading import StudyTable
+
+_ANY_DIGITS = 15  # a rule of this many digits allows every constant
+_BOUNDED = {*COMPARISONS, E.BETWEEN, E.IN, E.LIKE, E.ILIKE, E.IS_NULL, E.AND, E.OR, E.NOT}
+
+
+def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> list[Finding]:
+    """Of an expanded model. A site judges only the columns that it holds."""
+    facts, findings = ColumnFacts(table), {}
+
+    def find(kind: Concern.Kind.ValueType, term: str, columns: list[str], fact: object) -> None:
+        subject = f"{job.study}: {Concern.Kind.Name(kind)} {columns} {fact}"
+        findings[term, subject] = Finding(Concern(kind=kind, terms=[term]), [subject], columns)
+
+    variables = [*side_variables(model), *predictors(model).values()]
+    parts = [(label(each), _tree(each), each) for each in variables if term_of(each).sources]
+    for term, tree, variable in parts:
+        own = [fold(name) for name in columns_of(tree) if table.holds(name)]
+        is_factor = variable.transform == Variable.FACTOR and rules.constant_digits < _ANY_DIGITS
+        if is_factor and own and all(map(facts.is_continuous, own)):
+            find(Concern.CONTINUOUS_FACTOR, term, own, "")
+        for point in _points(tree, variable):
+            if {*point.columns} <= {*own} and _is_too_exact(point, facts, rules.constant_digits):
+                whole = sha256(f"{tree}{variable.cuts}".encode()).hex()
+                fact = whole if math.isnan(point.value) else f"{point.use} {point.value:.12g}"
+                find(Concern.CONSTANT, term, list(point.columns), fact)
+    products = [[each] for each in side_variables(model)] + [[*t.variables] for t in model.terms]
+    for product in products:
+        term = ":".join(map(label, product))
+        for column, degree in sum(map(_variable_degrees, product), Counter[str]()).items():
+            if degree > rules.max_power and table.holds(column):
+                find(Concern.POWER, term, [column], term)
+    return list(findings.values())
+
+
+def _tree(variable: Variable) -> Expression:
+    column = Expression(column=variable.column)
+    if variable.transform == Variable.POWER:
+        return apply(E.POWER, column, Expression(number=variable.power))
+    return apply(E.SQRT, column) if variable.transform == Variable.SQRT else column
+
+
+def _points(tree: Expression, variable: Variable) -> Iterator[Point]:
+    yield from cut_points(tree, [*variable.cuts]) if variable.cuts else points_of(tree)
+
+
+def _is_too_exact(point: Point, facts: ColumnFacts, digits: int) -> bool:
+    column, value = point.columns[0], point.value
+    if digits >= _ANY_DIGITS:
+        return False
+    if len(point.columns) > 1:
+        return not _is_round(value, digits)
+    if point.use != "divides":  # one value of a category is a level, and 0 stands for "none"
+        return value != 0 and facts.is_continuous(column)
+    if facts.is_date(column):
+        with suppress(ValueError, OverflowError):
+            return not value.is_integer() or (EPOCH + timedelta(days=value)).day != 1
+        return True
+    step = facts.step(column)
+    return not (_is_round(value, digits) or (step and _is_near(value / step, ".0f")))
+
+
+def _is_round(value: float, digits: int) -> bool:
+    return _is_near(value, f".{digits}g")
+
+
+def _is_near(value: float, form: str) -> bool:
+    """Whether it can be written in this form, but for the error of its arithmetic."""
+    return math.isclose(value, float(format(value, form)), rel_tol=1e-13)
+
+
+def _variable_degrees(variable: Variable) -> Counter[str]:
+    term = term_of(variable)
+    return _degrees(_tree(variable)) if term.sources and term.gives != "levels" else Counter()
+
+
+def _degrees(tree: Expression) -> Counter[str]:
+    """How fast the tree can grow with each column, or with its reciprocal."""
+    if tree.HasField("column"):
+        return Counter([fold(tree.column)])
+    if tree.operator in _BOUNDED:
+        return Counter()
+    total = Counter[str]()
+    for degrees in map(_degrees, tree.operands):
+        total = total + degrees if tree.operator in (E.MULTIPLY, E.DIVIDE) else total | degrees
+    if tree.operator == E.POWER:
+        times = abs(constant_value(tree.operands[1]))
+    else:
+        times = {E.SQRT: 0.5, E.EXP: math.nan}.get(tree.operator, 1)
+    times = math.inf if math.isnan(times) else times
+    return Counter({column: degree * times for column, degree in total.items()})
