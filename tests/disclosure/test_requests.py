@@ -5,7 +5,7 @@ import pytest
 
 from fedglm.common.disclosure.concerns import WORDS, JobHeld
 from fedglm.common.errors import FedglmError
-from fedglm.formula.parser import parse_formula
+from fedglm.formula.parser import parse_model
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.site_agent.control.audit import Audit
@@ -14,7 +14,7 @@ from fedglm.site_agent.disclosure.finding import Finding
 
 
 def job(formula="y ~ x", number=0, analyst="ana"):
-    fit = Fit(model=parse_formula(formula))
+    fit = Fit(model=parse_model(formula))
     return Job(id=f"{number:032x}", study="s", analyst=analyst, deadline=number, fit=fit)
 
 
