@@ -90,6 +90,20 @@ class Expression(_message.Message):
         YEAR: Expression._Operator.ValueType  # 70
         MONTH: Expression._Operator.ValueType  # 71
         DAY: Expression._Operator.ValueType  # 72
+        IF_ELSE: Expression._Operator.ValueType  # 80
+        """R's own, which only a formula may hold.
+        missing if its condition is
+        """
+        PMIN: Expression._Operator.ValueType  # 81
+        """these two are missing if any operand is"""
+        PMAX: Expression._Operator.ValueType  # 82
+        MODULO: Expression._Operator.ValueType  # 83
+        """%%, with the sign of the divisor"""
+        QUOTIENT: Expression._Operator.ValueType  # 84
+        """%/%"""
+        AMONG: Expression._Operator.ValueType  # 85
+        """%in%: as IN, but false for a missing value"""
+        ROUND_TO_EVEN: Expression._Operator.ValueType  # 86
 
     class Operator(_Operator, metaclass=_OperatorEnumTypeWrapper): ...
     NULL: Expression.Operator.ValueType  # 0
@@ -153,6 +167,20 @@ class Expression(_message.Message):
     YEAR: Expression.Operator.ValueType  # 70
     MONTH: Expression.Operator.ValueType  # 71
     DAY: Expression.Operator.ValueType  # 72
+    IF_ELSE: Expression.Operator.ValueType  # 80
+    """R's own, which only a formula may hold.
+    missing if its condition is
+    """
+    PMIN: Expression.Operator.ValueType  # 81
+    """these two are missing if any operand is"""
+    PMAX: Expression.Operator.ValueType  # 82
+    MODULO: Expression.Operator.ValueType  # 83
+    """%%, with the sign of the divisor"""
+    QUOTIENT: Expression.Operator.ValueType  # 84
+    """%/%"""
+    AMONG: Expression.Operator.ValueType  # 85
+    """%in%: as IN, but false for a missing value"""
+    ROUND_TO_EVEN: Expression.Operator.ValueType  # 86
 
     COLUMN_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int

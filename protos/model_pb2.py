@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from fedglm.protos import expression_pb2 as fedglm_dot_protos_dot_expression__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64glm/protos/model.proto\x12\tfedglm.v1\"\xba\x02\n\x08Variable\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x30\n\ttransform\x18\x02 \x01(\x0e\x32\x1d.fedglm.v1.Variable.Transform\x12\r\n\x05power\x18\x03 \x01(\r\x12\x16\n\treference\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06levels\x18\x05 \x03(\t\x12 \n\x06merges\x18\x06 \x03(\x0b\x32\x10.fedglm.v1.Merge\x12\x0c\n\x04\x63uts\x18\x07 \x03(\x01\x12\x10\n\x08position\x18\x08 \x01(\r\"e\n\tTransform\x12\t\n\x05PLAIN\x10\x00\x12\n\n\x06\x46\x41\x43TOR\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x08\n\x04SQRT\x10\x03\x12\t\n\x05POWER\x10\x04\x12\x07\n\x03\x43UT\x10\x05\x12\x08\n\x04SITE\x10\x06\x12\x10\n\x0c\x45VERY_COLUMN\x10\x07\x42\x0c\n\n_reference\"&\n\x05Merge\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\"?\n\x04Term\x12&\n\tvariables\x18\x01 \x03(\x0b\x32\x13.fedglm.v1.Variable\x12\x0f\n\x07removed\x18\x02 \x01(\x08\"\xb1\x02\n\x05Model\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.fedglm.v1.Variable\x12\x1e\n\x05terms\x18\x02 \x03(\x0b\x32\x0f.fedglm.v1.Term\x12\x11\n\tintercept\x18\x03 \x01(\x08\x12\x0e\n\x06\x66\x61mily\x18\x04 \x01(\t\x12\n\n\x02l2\x18\x05 \x01(\x01\x12\n\n\x02l1\x18\x06 \x01(\x01\x12#\n\x06offset\x18\x07 \x01(\x0b\x32\x13.fedglm.v1.Variable\x12\x0f\n\x07weights\x18\x08 \x01(\t\x12\x12\n\x05\x65vent\x18\t \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08\x63omplete\x18\n \x03(\t\x12\x0c\n\x04link\x18\x0b \x01(\t\x12\r\n\x05\x66irth\x18\x0c \x01(\x08\x12$\n\x07\x63luster\x18\r \x01(\x0b\x32\x13.fedglm.v1.VariableB\x08\n\x06_event\"\x17\n\x06Levels\x12\r\n\x05names\x18\x01 \x03(\t\"g\n\x06Labels\x12.\n\x07\x62y_code\x18\x01 \x03(\x0b\x32\x1d.fedglm.v1.Labels.ByCodeEntry\x1a-\n\x0b\x42yCodeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc1\x02\n\x06Layout\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12-\n\x06levels\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Layout.LevelsEntry\x12\x12\n\x05\x65vent\x18\x03 \x01(\tH\x00\x88\x01\x01\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Layout.LabelsEntry\x12\x16\n\x0e\x64\x65\x63lared_types\x18\x05 \x01(\x08\x1a@\n\x0bLevelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Levels:\x02\x38\x01\x1a@\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Labels:\x02\x38\x01\x42\x08\n\x06_eventb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64glm/protos/model.proto\x12\tfedglm.v1\x1a\x1e\x66\x65\x64glm/protos/expression.proto\"\xdf\x03\n\x08Variable\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x30\n\ttransform\x18\x02 \x01(\x0e\x32\x1d.fedglm.v1.Variable.Transform\x12\r\n\x05power\x18\x03 \x01(\r\x12\x16\n\treference\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06levels\x18\x05 \x03(\t\x12 \n\x06merges\x18\x06 \x03(\x0b\x32\x10.fedglm.v1.Merge\x12\x0c\n\x04\x63uts\x18\x07 \x03(\x01\x12\x10\n\x08position\x18\x08 \x01(\r\x12)\n\nexpression\x18\t \x01(\x0b\x32\x15.fedglm.v1.Expression\x12\r\n\x05right\x18\n \x01(\x08\x12\x15\n\rmissing_level\x18\x0b \x01(\x08\x12\r\n\x05knots\x18\x0c \x03(\x01\x12\x10\n\x08\x62oundary\x18\r \x03(\x01\x12\x1a\n\x12\x64\x65grees_of_freedom\x18\x0e \x01(\r\"|\n\tTransform\x12\t\n\x05PLAIN\x10\x00\x12\n\n\x06\x46\x41\x43TOR\x10\x01\x12\x07\n\x03LOG\x10\x02\x12\x08\n\x04SQRT\x10\x03\x12\t\n\x05POWER\x10\x04\x12\x07\n\x03\x43UT\x10\x05\x12\x08\n\x04SITE\x10\x06\x12\x10\n\x0c\x45VERY_COLUMN\x10\x07\x12\t\n\x05\x41S_IS\x10\x08\x12\n\n\x06SPLINE\x10\tB\x0c\n\n_reference\"&\n\x05Merge\x12\r\n\x05level\x18\x01 \x01(\t\x12\x0e\n\x06values\x18\x02 \x03(\t\"?\n\x04Term\x12&\n\tvariables\x18\x01 \x03(\x0b\x32\x13.fedglm.v1.Variable\x12\x0f\n\x07removed\x18\x02 \x01(\x08\"\xd7\x02\n\x05Model\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.fedglm.v1.Variable\x12\x1e\n\x05terms\x18\x02 \x03(\x0b\x32\x0f.fedglm.v1.Term\x12\x11\n\tintercept\x18\x03 \x01(\x08\x12\x0e\n\x06\x66\x61mily\x18\x04 \x01(\t\x12\n\n\x02l2\x18\x05 \x01(\x01\x12\n\n\x02l1\x18\x06 \x01(\x01\x12#\n\x06offset\x18\x07 \x01(\x0b\x32\x13.fedglm.v1.Variable\x12\x0f\n\x07weights\x18\x08 \x01(\t\x12\x12\n\x05\x65vent\x18\t \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08\x63omplete\x18\n \x03(\t\x12\x0c\n\x04link\x18\x0b \x01(\t\x12\r\n\x05\x66irth\x18\x0c \x01(\x08\x12$\n\x07\x63luster\x18\r \x01(\x0b\x32\x13.fedglm.v1.Variable\x12$\n\x05where\x18\x0e \x01(\x0b\x32\x15.fedglm.v1.ExpressionB\x08\n\x06_event\"\x17\n\x06Levels\x12\r\n\x05names\x18\x01 \x03(\t\"g\n\x06Labels\x12.\n\x07\x62y_code\x18\x01 \x03(\x0b\x32\x1d.fedglm.v1.Labels.ByCodeEntry\x1a-\n\x0b\x42yCodeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc1\x02\n\x06Layout\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12-\n\x06levels\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Layout.LevelsEntry\x12\x12\n\x05\x65vent\x18\x03 \x01(\tH\x00\x88\x01\x01\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Layout.LabelsEntry\x12\x16\n\x0e\x64\x65\x63lared_types\x18\x05 \x01(\x08\x1a@\n\x0bLevelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Levels:\x02\x38\x01\x1a@\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Labels:\x02\x38\x01\x42\x08\n\x06_eventb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,26 +38,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LAYOUT_LEVELSENTRY']._serialized_options = b'8\001'
   _globals['_LAYOUT_LABELSENTRY']._loaded_options = None
   _globals['_LAYOUT_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_VARIABLE']._serialized_start=41
-  _globals['_VARIABLE']._serialized_end=355
-  _globals['_VARIABLE_TRANSFORM']._serialized_start=240
-  _globals['_VARIABLE_TRANSFORM']._serialized_end=341
-  _globals['_MERGE']._serialized_start=357
-  _globals['_MERGE']._serialized_end=395
-  _globals['_TERM']._serialized_start=397
-  _globals['_TERM']._serialized_end=460
-  _globals['_MODEL']._serialized_start=463
-  _globals['_MODEL']._serialized_end=768
-  _globals['_LEVELS']._serialized_start=770
-  _globals['_LEVELS']._serialized_end=793
-  _globals['_LABELS']._serialized_start=795
-  _globals['_LABELS']._serialized_end=898
-  _globals['_LABELS_BYCODEENTRY']._serialized_start=853
-  _globals['_LABELS_BYCODEENTRY']._serialized_end=898
-  _globals['_LAYOUT']._serialized_start=901
-  _globals['_LAYOUT']._serialized_end=1222
-  _globals['_LAYOUT_LEVELSENTRY']._serialized_start=1082
-  _globals['_LAYOUT_LEVELSENTRY']._serialized_end=1146
-  _globals['_LAYOUT_LABELSENTRY']._serialized_start=1148
-  _globals['_LAYOUT_LABELSENTRY']._serialized_end=1212
+  _globals['_VARIABLE']._serialized_start=73
+  _globals['_VARIABLE']._serialized_end=552
+  _globals['_VARIABLE_TRANSFORM']._serialized_start=414
+  _globals['_VARIABLE_TRANSFORM']._serialized_end=538
+  _globals['_MERGE']._serialized_start=554
+  _globals['_MERGE']._serialized_end=592
+  _globals['_TERM']._serialized_start=594
+  _globals['_TERM']._serialized_end=657
+  _globals['_MODEL']._serialized_start=660
+  _globals['_MODEL']._serialized_end=1003
+  _globals['_LEVELS']._serialized_start=1005
+  _globals['_LEVELS']._serialized_end=1028
+  _globals['_LABELS']._serialized_start=1030
+  _globals['_LABELS']._serialized_end=1133
+  _globals['_LABELS_BYCODEENTRY']._serialized_start=1088
+  _globals['_LABELS_BYCODEENTRY']._serialized_end=1133
+  _globals['_LAYOUT']._serialized_start=1136
+  _globals['_LAYOUT']._serialized_end=1457
+  _globals['_LAYOUT_LEVELSENTRY']._serialized_start=1317
+  _globals['_LAYOUT_LEVELSENTRY']._serialized_end=1381
+  _globals['_LAYOUT_LABELSENTRY']._serialized_start=1383
+  _globals['_LAYOUT_LABELSENTRY']._serialized_end=1447
 # @@protoc_insertion_point(module_scope)

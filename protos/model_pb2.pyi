@@ -4,6 +4,7 @@ isort:skip_file
 What a model is. Sites get these typed terms, never formula text."""
 
 from collections import abc as _abc
+from fedglm.protos import expression_pb2 as _expression_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -21,7 +22,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Variable(_message.Message):
-    """One column, with what is done to it."""
+    """One column or expression, with what is done to it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -47,6 +48,10 @@ class Variable(_message.Message):
         """site(): has no column"""
         EVERY_COLUMN: Variable._Transform.ValueType  # 7
         """the dot: has no column, and is gone once terms are expanded"""
+        AS_IS: Variable._Transform.ValueType  # 8
+        """I(weight / height^2)"""
+        SPLINE: Variable._Transform.ValueType  # 9
+        """ns(x, 4)"""
 
     class Transform(_Transform, metaclass=_TransformEnumTypeWrapper): ...
     PLAIN: Variable.Transform.ValueType  # 0
@@ -65,6 +70,10 @@ class Variable(_message.Message):
     """site(): has no column"""
     EVERY_COLUMN: Variable.Transform.ValueType  # 7
     """the dot: has no column, and is gone once terms are expanded"""
+    AS_IS: Variable.Transform.ValueType  # 8
+    """I(weight / height^2)"""
+    SPLINE: Variable.Transform.ValueType  # 9
+    """ns(x, 4)"""
 
     COLUMN_FIELD_NUMBER: _builtins.int
     TRANSFORM_FIELD_NUMBER: _builtins.int
@@ -74,6 +83,12 @@ class Variable(_message.Message):
     MERGES_FIELD_NUMBER: _builtins.int
     CUTS_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    EXPRESSION_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    MISSING_LEVEL_FIELD_NUMBER: _builtins.int
+    KNOTS_FIELD_NUMBER: _builtins.int
+    BOUNDARY_FIELD_NUMBER: _builtins.int
+    DEGREES_OF_FREEDOM_FIELD_NUMBER: _builtins.int
     column: _builtins.str
     transform: Global___Variable.Transform.ValueType
     power: _builtins.int
@@ -81,6 +96,12 @@ class Variable(_message.Message):
     """FACTOR, CUT and SITE"""
     position: _builtins.int
     """where it stands in the formula, from 1, for errors"""
+    right: _builtins.bool
+    """CUT: a band includes its upper edge instead"""
+    missing_level: _builtins.bool
+    """FACTOR and CUT, in addNA(): a missing value is a level"""
+    degrees_of_freedom: _builtins.int
+    """SPLINE: if not 0, a job leaves the inner knots open, and its layout has them from quantiles."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """FACTOR: every level, in order, after merging"""
@@ -93,6 +114,18 @@ class Variable(_message.Message):
     def cuts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """CUT: increasing; a band includes its lower edge"""
 
+    @_builtins.property
+    def expression(self) -> _expression_pb2.Expression:
+        """read in place of a column, by R's rules"""
+
+    @_builtins.property
+    def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """SPLINE: the inner knots, increasing"""
+
+    @_builtins.property
+    def boundary(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """SPLINE: the two outer knots"""
+
     def __init__(
         self,
         *,
@@ -104,10 +137,16 @@ class Variable(_message.Message):
         merges: _abc.Iterable[Global___Merge] | None = ...,
         cuts: _abc.Iterable[_builtins.float] | None = ...,
         position: _builtins.int = ...,
+        expression: _expression_pb2.Expression | None = ...,
+        right: _builtins.bool = ...,
+        missing_level: _builtins.bool = ...,
+        knots: _abc.Iterable[_builtins.float] | None = ...,
+        boundary: _abc.Iterable[_builtins.float] | None = ...,
+        degrees_of_freedom: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_reference", b"_reference", "reference", b"reference"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reference", b"_reference", "expression", b"expression", "reference", b"reference"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reference", b"_reference", "column", b"column", "cuts", b"cuts", "levels", b"levels", "merges", b"merges", "position", b"position", "power", b"power", "reference", b"reference", "transform", b"transform"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reference", b"_reference", "boundary", b"boundary", "column", b"column", "cuts", b"cuts", "degrees_of_freedom", b"degrees_of_freedom", "expression", b"expression", "knots", b"knots", "levels", b"levels", "merges", b"merges", "missing_level", b"missing_level", "position", b"position", "power", b"power", "reference", b"reference", "right", b"right", "transform", b"transform"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reference: _TypeAlias = _typing.Literal["reference"]  # noqa: Y015
     _WhichOneofArgType__reference: _TypeAlias = _typing.Literal["_reference", b"_reference"]  # noqa: Y015
@@ -180,6 +219,7 @@ class Model(_message.Message):
     LINK_FIELD_NUMBER: _builtins.int
     FIRTH_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
     intercept: _builtins.bool
     family: _builtins.str
     l2: _builtins.float
@@ -204,6 +244,10 @@ class Model(_message.Message):
     def cluster(self) -> Global___Variable:
         """a column or site(): rows that share its value may be correlated"""
 
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression:
+        """the cohort: only rows for which this is true"""
+
     def __init__(
         self,
         *,
@@ -220,10 +264,11 @@ class Model(_message.Message):
         link: _builtins.str = ...,
         firth: _builtins.bool = ...,
         cluster: Global___Variable | None = ...,
+        where: _expression_pb2.Expression | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "terms", b"terms", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "terms", b"terms", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

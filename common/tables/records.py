@@ -1,7 +1,7 @@
 """Rows of a table, in chunks, under the names that a job gives the columns."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from fedglm.common.arrays import Integers
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.lots import LOTS
-from fedglm.common.tables.table import Coding, Table
+from fedglm.common.tables.table import Coding, Kind, Table
 
 _CELLS_A_CHUNK = 1 << 23
 _MOST_ROWS_A_CHUNK = 1 << 17
@@ -28,6 +28,8 @@ class Records:
     lots: NDArray[np.uint16]
     left_out: int = 0  # for missing values
     codings: Mapping[str, Coding] = field(default_factory=dict)
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # where a column's type does not say
+    outside: int = 0  # left out by a job's cohort
 
     def where(self, keep: pl.Series) -> "Records":
         flags = keep.to_numpy()
@@ -38,14 +40,26 @@ class Records:
 
     def take(self, index: Integers) -> "Records":
         frame = self.frame[index] if self.frame.width else self.frame
-        return Records(frame, self.positions[index], self.lots[index], codings=self.codings)
+        return Records(frame, self.positions[index], self.lots[index], 0, self.codings, self.kinds)
 
-    def complete(self, weights: str = "") -> "Records":
-        """A row of weight 0 adds nothing, and is counted neither as used nor as missing."""
-        present = [column.is_not_null() for column in self.frame if column.null_count()]
+    def complete(self, columns: Iterable[str] | None = None) -> "Records":
+        """The rows that have a value in each of the columns, by default in all."""
+        cells = self.frame if columns is None else map(self.frame.get_column, columns)
+        present = [column.is_not_null() for column in cells if column.null_count()]
         kept = self.where(functools.reduce(pl.Series.__and__, present)) if present else self
-        kept = replace(kept, left_out=len(self.positions) - len(kept.positions))
-        return kept.where(kept.frame[weights].cast(pl.Float64) != 0) if weights else kept
+        return replace(kept, left_out=len(self.positions) - len(kept.positions))
+
+    def as_table(self) -> Table:
+        """For checking an expression's types."""
+        kinds = {name: _kind(dtype) for name, dtype in self.frame.schema.items()}
+        kinds |= self.kinds
+        return Table(self.frame.lazy(), kinds, len(self.positions), codings=dict(self.codings))
+
+
+def _kind(dtype: pl.DataType) -> Kind:
+    if dtype.is_numeric() or dtype.is_temporal():
+        return "number" if dtype.is_numeric() else "date"
+    return "boolean" if dtype == pl.Boolean else "empty" if dtype == pl.Null else "text"
 
 
 def read_records(
@@ -59,7 +73,8 @@ def read_records(
     starts = range(0, max(table.rows, 1), size)
     spans = [range(start, min(start + size, table.rows)) for start in starts]
     codings = {name: table.codings[own] for name, own in sources.items() if own in table.codings}
-    read = functools.partial(_records, table.frame, sources, codings, condition)
+    kinds = {name: table.kinds[own] for name, own in sources.items()}
+    read = functools.partial(_records, table.frame, sources, codings, kinds, condition)
     return Chunks(spans, (read,), cluster)
 
 
@@ -75,6 +90,7 @@ def _records(
     frame: pl.LazyFrame,
     sources: Mapping[str, str],
     codings: Mapping[str, Coding],
+    kinds: Mapping[str, Kind],
     condition: pl.Expr | None,
     span: range,
 ) -> Records:
@@ -83,9 +99,8 @@ def _records(
     # A row's lot depends on its place alone, so folds are the same in every job.
     lots = np.random.PCG64(0).advance(span.start).random_raw(len(span)) % LOTS
     positions = np.arange(span.start, span.stop)
-    records = Records(
-        piece.select(chosen).collect(), positions, lots.astype(np.uint16), codings=codings
-    )
+    cells = piece.select(chosen).collect()
+    records = Records(cells, positions, lots.astype(np.uint16), codings=codings, kinds=kinds)
     if condition is None:
         return records
     return records.where(piece.select(condition).collect().to_series())

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.families import FAMILIES
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
@@ -67,6 +68,12 @@ class Result:
     def formula(self) -> str:
         """The model as it was fitted, with dots and products written out."""
         return write_formula(self.fit.layout.model)
+
+    @property
+    def where(self) -> str | None:
+        """The cohort's condition, as it was understood."""
+        model = self.fit.layout.model
+        return to_sql(model.where) if model.HasField("where") else None
 
     @property
     def df_resid(self) -> int | None:
@@ -205,6 +212,7 @@ class Result:
             "converged": self.converged,
             "family": self.family,
             "formula": self.formula,
+            "where": self.where,
             "event": self.event,
             "l2": finite(self.l2),
             "l1": finite(self.l1),

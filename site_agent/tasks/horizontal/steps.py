@@ -11,12 +11,12 @@ import numpy as np
 from fedglm.common.arrays import packed_size, unpack
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.catalogue import decode
 from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
-from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.control.context import Context
@@ -38,7 +38,7 @@ class CompleteCases:
         # Records and design are both held while one is turned into the other.
         fits = 16 * table.table.rows * len(columns) <= context.memory_limit
         records = table.records(columns, cluster=cluster, at_once=fits and not cluster)
-        records = records.map(partial(Records.complete, weights=model.weights))
+        records = records.map(partial(select, model=model))
         self._context, self._records = context, records.held() if cluster or fits else records
         self.survey: Survey = survey(table, self._records, model, variables, rules)
 

@@ -98,6 +98,7 @@ def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
         np.concatenate([chunk.positions for chunk in chunks]),
         np.concatenate([chunk.lots for chunk in chunks]),
         codings=chunks[0].codings,
+        kinds=chunks[0].kinds,
     )
     linkage = _check_ids(records)
     records = records.complete()
