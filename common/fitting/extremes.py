@@ -8,12 +8,13 @@ columns' own units, and a direction is flat only if the rows that still carry we
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from fedglm.common.arrays import Flags, Floats
+from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.aliasing import decorrelate, is_clear, orthonormal_basis
 from fedglm.common.fitting.objective import Evaluation
@@ -24,9 +25,12 @@ from fedglm.common.fitting.solver import SearchPlan, not_converged
 _MOST_ROUNDS = 60
 _MOST_TRIALS = 80  # of one line search
 _GROWTH = 4.0  # of a step that was too short
-_LEAP = 4096.0  # times a step that moves a predictor by 1, after which its row's weight is zero
+_TAIL_STEPS = 4096.0  # each moves a predictor by about 1, and so many leave its row no weight
+LEAP = 64  # times a linear predictor at which a search stalls, its row's weight is zero
+NO_WORSE = 0.5  # a rise in the loss that leaves a start as good as it was
+_UNFELT = 1e-3  # a coefficient, in standard errors
 _LEVEL = 0.01  # share of the first slope at which a line search ends
-_SETTLED_GAIN = 1e-9  # twice the fall in the loss that a step promises
+_NEARLY_SETTLED, _SETTLED_GAIN = 1e-6, 1e-9  # twice the fall in the loss that a step promises
 _SETTLED_CURVATURE = 1e-5  # relative change of the Hessian over the last step
 _LOSS_ROUNDING = 1e-11
 _INVOLVED = 1e-6  # of the greatest term of a flat direction
@@ -59,27 +63,42 @@ class OutOfHessians(Exception):
 
 
 async def minimise_unscaled(
-    objective: Rescalable, start: Floats, penalty: Penalty, estimable: Flags, plan: SearchPlan
+    objective: Rescalable,
+    start: Floats,
+    penalty: Penalty,
+    rank: int,
+    intercept: bool,
+    plan: SearchPlan,
 ) -> Minimum:
-    """`start` and `penalty` are in the columns' own units. `estimable` is as judged on all rows."""
-    search = _Search(objective, penalty, estimable, plan.hessians, start)
+    """`start` and `penalty` are in the columns' own units. `rank` is as judged on all rows."""
+    search = _Search(objective, penalty, rank, intercept, plan.hessians, start)
     await search.choose_columns()
     last_round = min(plan.max_rounds, plan.rounds_done + _MOST_ROUNDS)
-    for _ in range(plan.rounds_done, last_round):
-        if minimum := await search.round(plan.on_round):
-            return minimum
+    with suppress(np.linalg.LinAlgError):
+        for _ in range(plan.rounds_done, last_round):
+            if minimum := await search.round(plan.on_round):
+                return minimum
     raise not_converged(last_round)
 
 
 class _Search:
     def __init__(
-        self, objective: Rescalable, penalty: Penalty, estimable: Flags, hessians: int, beta: Floats
+        self,
+        objective: Rescalable,
+        penalty: Penalty,
+        rank: int,
+        intercept: bool,
+        hessians: int,
+        beta: Floats,
     ) -> None:
-        self._objective, self._penalty, self._estimable = objective, penalty, estimable
+        self._objective, self._penalty = objective, penalty
+        self._rank, self._intercept = rank, intercept
         self._hessians, self._beta = hessians, beta
         self._mix: Floats = np.eye(len(beta))  # the columns in use are the original ones @ mix
         self._kept = np.zeros(len(beta), bool)
         self._lengths = np.zeros(len(beta))  # of the original columns, when these were chosen
+        self._means = np.zeros(len(beta))  # likewise, weighted by each row's curvature
+        self._has_leapt = False
         self._here: Evaluation  # at `_beta`, with the ridge penalty
         self._hessian: Floats
 
@@ -87,13 +106,15 @@ class _Search:
         before, step = self._hessian, self._newton_step()
         gain = -self._slope(self._here, step)
         on_round(math.sqrt(abs(gain)), self._here.loss)
-        self._beta = self._beta + await self._multiple(step) * step
-        await self._take_hessian()
         block = np.ix_(self._kept, self._kept)
+        basis, far = orthonormal_basis(before[block]), None
+        if gain <= _NEARLY_SETTLED and not self._has_leapt:
+            self._has_leapt, far = True, await self._leap(basis)
+        self._beta = self._beta + await self._multiple(step) * step if far is None else far
+        await self._take_hessian()
         # Far out on the loss's tail a step gains nothing either, but it changes the Hessian.
-        basis = orthonormal_basis(before[block])
         change = np.abs(basis.T @ (self._hessian - before)[block] @ basis).max()
-        if gain <= _SETTLED_GAIN and change <= _SETTLED_CURVATURE:
+        if far is None and gain <= _SETTLED_GAIN and change <= _SETTLED_CURVATURE:
             loss = self._here.loss - self._penalty.l2 @ (self._mix @ self._beta) ** 2 / 2
             hessian = self._hessian * np.outer(self._kept, self._kept)
             return Minimum(self._scaling, self._beta, float(loss), hessian)
@@ -102,6 +123,19 @@ class _Search:
         ):
             await self.choose_columns()
         return None
+
+    async def _leap(self, basis: Floats) -> Floats | None:
+        """Multiplies the part of the coefficients that only weightless rows feel, if there is one.
+
+        Steps would not get that far, since rounding in the other rows outweighs those rows' pull.
+        """
+        kept, far = self._kept, self._beta.copy()
+        z_values = basis.T @ self._hessian[np.ix_(kept, kept)] @ self._beta[kept]
+        unfelt = np.abs(z_values) < _UNFELT
+        if not unfelt.any() or self._penalty.l1.any() or self._penalty.l2.any():
+            return None
+        far[kept] += LEAP * basis[:, unfelt] @ z_values[unfelt]
+        return far if (await self._evaluate(far)).loss <= self._here.loss + NO_WORSE else None
 
     async def choose_columns(self) -> None:
         """Columns that the Hessian at this point can tell apart."""
@@ -117,9 +151,11 @@ class _Search:
             self._kept = np.diag(hessian) > 0
             return
         self._lengths = lengths = np.sqrt(np.diag(hessian))
+        if self._intercept and hessian[0, 0] > 0:
+            self._means[1:] = hessian[0, 1:] / hessian[0, 0]
         found = await decorrelate(hessian, lengths, hessian_in)
         kept = np.diag(found.gram) > 0
-        if not self._penalty.l2.any() and kept.sum() < self._estimable.sum():
+        if not self._penalty.l2.any() and kept.sum() < self._rank:
             shares = np.abs(found.aliases) * np.where(lengths > 0, lengths, 1.0)[:, None]
             involved = (shares > _INVOLVED * shares.max(axis=0)).any(axis=1)
             raise Separated(np.flatnonzero(involved).tolist())
@@ -134,7 +170,11 @@ class _Search:
 
     @property
     def _scaling(self) -> Scaling:
-        return Scaling(np.zeros(len(self._mix)), np.ones(len(self._mix)), self._mix)
+        """Mixed columns are centred first, so that rounding cannot tell equal values apart."""
+        mix = self._mix.copy()
+        centre = self._means * np.triu(mix, 1).any(axis=0)
+        mix[0] += centre @ mix
+        return Scaling(centre, np.ones(len(mix)), mix)
 
     async def _evaluate(self, beta: Floats, hessian: bool = False) -> Evaluation:
         point = await self._objective.evaluate(beta, hessian)
@@ -187,9 +227,11 @@ class _Search:
             steepness = self._slope(point, step) / first
             if multiple == _GROWTH and steepness > 0:
                 # The loss is on its tail. Leap to where the rows that made it so weigh nothing.
-                lasso = self._penalty.l1 @ (np.abs(beta + _LEAP * step) - np.abs(beta))
-                if (await self._evaluate(beta + _LEAP * step)).loss + lasso <= highest:
-                    return _LEAP
+                lasso = self._penalty.l1 @ (np.abs(beta + _TAIL_STEPS * step) - np.abs(beta))
+                if (await self._evaluate(beta + _TAIL_STEPS * step)).loss + lasso <= highest:
+                    return _TAIL_STEPS
+            elif multiple == _GROWTH and short == 1:
+                return 1.0  # a whole step settles the other rows, so that the next shows any tail
             if abs(steepness) <= _LEVEL or (multiple == 1 and steepness > 0 and keeps_zeros):
                 return multiple
             short, long = (multiple, long) if steepness > 0 else (short, multiple)

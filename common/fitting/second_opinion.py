@@ -8,7 +8,14 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Start
-from fedglm.common.fitting.extremes import OutOfHessians, Rescalable, Separated, minimise_unscaled
+from fedglm.common.fitting.extremes import (
+    LEAP,
+    NO_WORSE,
+    OutOfHessians,
+    Rescalable,
+    Separated,
+    minimise_unscaled,
+)
 from fedglm.common.fitting.objective import Objective
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import Solution
@@ -19,8 +26,6 @@ from fedglm.common.names import listed
 # Under the second, it may have stopped on a plateau, far from the minimum.
 _FLAT, _PLATEAU = 1e-7, 1e-10
 _RESERVED_HESSIANS = 20  # at most, from the solver, which would spend them all on a plateau
-_LEAP = 64  # times a linear predictor at which the solver gives up, its row's weight is zero
-_NO_WORSE = 0.5  # a rise in the loss that leaves a start as good as it was
 
 
 class Rationed(Objective, Rescalable, Protocol):
@@ -55,7 +60,7 @@ async def solve(estimation: Estimation, rows: Rationed, start: Start, patience: 
         confirmed = [column for column in suspects if column in separated.columns]
         raise estimation.separation_error(confirmed or separated.columns) from None
     except OutOfHessians:
-        if not suspects and not _is_on_plateau(estimation, first):
+        if not suspects and not is_on_plateau(estimation, first):
             await rows.rescale(estimation.moments.scaling)
             return first
         names = column_names(estimation.layout)
@@ -73,8 +78,8 @@ async def _leap(estimation: Estimation, rows: Objective, solution: Solution) -> 
     """Far along the flat directions, if the loss allows it. One Hessian there shows separation."""
     if (flat := solution.unbounded) is None:
         return solution.beta
-    far: Floats = solution.beta + _LEAP * flat @ (flat.T @ estimation.moments.gram @ solution.beta)
-    no_worse = (await rows.evaluate(far, False)).loss <= solution.loss + _NO_WORSE
+    far: Floats = solution.beta + LEAP * flat @ (flat.T @ estimation.moments.gram @ solution.beta)
+    no_worse = (await rows.evaluate(far, False)).loss <= solution.loss + NO_WORSE
     return far if no_worse else solution.beta
 
 
@@ -83,9 +88,8 @@ async def _solve_unscaled(estimation: Estimation, rows: Rationed, start: Floats)
     penalty = Scaling(np.zeros(size), np.ones(size)).penalty(estimation.layout.model)
     plan = replace(estimation.settings, rounds_done=len(estimation.history), hessians=rows.hessians)
     beta = estimation.moments.scaling.restore(start)
-    return estimation.adopt(
-        await minimise_unscaled(rows, beta, penalty, estimation.estimable, plan)
-    )
+    rank, intercept = int(estimation.estimable.sum()), estimation.layout.model.intercept
+    return estimation.adopt(await minimise_unscaled(rows, beta, penalty, rank, intercept, plan))
 
 
 def is_nearly_flat(estimation: Estimation, solution: Solution, share: float = _FLAT) -> bool:
@@ -93,20 +97,18 @@ def is_nearly_flat(estimation: Estimation, solution: Solution, share: float = _F
     if estimation.penalised:
         free = (solution.beta != 0) | (estimation.penalty.l1 == 0)
         curvature = (curvature + np.diag(estimation.penalty.l2))[np.ix_(free, free)]
-    return _is_flat(curvature, share)
-
-
-def _is_on_plateau(estimation: Estimation, solution: Solution) -> bool:
-    """Judged in uncorrelated columns, so that neither aliases nor collinearity count."""
-    curvature, basis = solution.curvature, estimation.basis
-    if estimation.penalised:
-        curvature = basis.T @ (curvature + np.diag(estimation.penalty.l2)) @ basis
-    return _is_flat(curvature, _PLATEAU)
-
-
-def _is_flat(curvature: Floats, share: float) -> bool:
     curvatures = np.linalg.eigvalsh(curvature)
     return bool(curvatures.size and curvatures[0] < share * curvatures[-1])
+
+
+def is_on_plateau(estimation: Estimation, solution: Solution, share: float = _PLATEAU) -> bool:
+    """Judged in uncorrelated columns, so that neither aliases nor collinearity count."""
+    of_loss = whole = solution.curvature
+    if estimation.penalised:
+        basis = estimation.basis
+        of_loss = basis.T @ of_loss @ basis
+        whole = of_loss + basis.T * estimation.penalty.l2 @ basis
+    return bool(np.linalg.eigvalsh(whole)[0] < share * np.linalg.eigvalsh(of_loss)[-1])
 
 
 def _are_indicators(estimation: Estimation, columns: list[int]) -> bool:

@@ -20,6 +20,8 @@ from fedglm.common.fitting.penalty import Penalty
 
 _LONGEST_STEP = 5.0  # or the length of the coefficients, if that is more
 _IDLE_ROUNDS = 8  # without progress, after which only noise is left
+# Rounds of long steps that gain next to nothing per row, after which the loss is a plateau.
+_CRAWLING_ROUNDS, _CRAWLING_GAIN = 60, 1e-6
 _PROGRESS = 0.9  # a gradient under this share of the shortest so far counts as progress
 _CLEAR_OF_NOISE = 1e3  # times the noise, above which a gradient or a gain is surely real
 _LOSS_ROUNDING = 1e-12  # relative error of a sum over rows
@@ -62,8 +64,11 @@ async def minimise(
     here = await objective.evaluate(start, False)
     search = _Search(objective, penalty, plan, start, here, curvature)
     for number in range(plan.rounds_done + 1, plan.max_rounds + 1):
-        if solution := await search.round(number):
-            return solution
+        try:
+            if solution := await search.round(number):
+                return solution
+        except np.linalg.LinAlgError:  # a curvature that is singular in spite of the damping
+            raise not_converged(number) from None
     raise not_converged(plan.max_rounds)
 
 
@@ -101,6 +106,7 @@ class _Search:
     last_length: float = math.inf
     least_violation: float = math.inf
     idle_rounds: int = 0
+    crawling_rounds: int = 0
 
     def __post_init__(self) -> None:
         self._noise = self.objective.noise  # at the start, so that the goal does not move
@@ -108,6 +114,8 @@ class _Search:
     async def round(self, number: int) -> Solution | None:
         if self.here.loss < self.plan.separated_below:
             return self._stop_here(unbounded=self.beta[:, None])
+        if self.crawling_rounds >= _CRAWLING_ROUNDS:
+            raise not_converged(number)
         proposal = self._propose()
         self.plan.on_round(proposal.length / self.plan.unit, self.here.loss)
         if self._is_stuck(proposal):
@@ -212,6 +220,8 @@ class _Search:
         fall = before - there.loss - self.penalty.value(beta)
         progress = proposal.violation < _PROGRESS * self.least_violation or fall > self._loss_noise
         self.idle_rounds = 0 if progress else self.idle_rounds + 1
+        if proposal.length > self.plan.unit:
+            self.crawling_rounds += fall < _CRAWLING_GAIN * self.plan.weight * self.plan.unit**2
         self.least_violation = min(self.least_violation, proposal.violation)
         self.last_length = proposal.length
         self._move(beta, there)

@@ -40,7 +40,7 @@ def tie_error(undecided: Floats, pairs: float) -> float:
 
     A pair is an event and a non-event, and a bin's error is at most half of its pairs. Over many
     narrow bins the errors have either sign, so they add up as a root sum of squares (Hoeffding).
-    Three times that is over five standard deviations for people in random order within a bin.
+    Three times that is about five standard deviations for people in random order within a bin.
     """
     worst = undecided / pairs / 2
     return float(min(worst.sum(), 3 * np.linalg.norm(worst)))

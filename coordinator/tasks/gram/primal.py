@@ -26,8 +26,8 @@ def solve_primal(
     size = len(columns)
     penalty = Penalty(np.append(0.0, np.full(size - 1, l2)), np.zeros(size))
     plan = replace(plan, hessians=MOST_ROUNDS)  # the coordinator holds the rows anyway
-    rows, estimable = _Rows(columns, row_loss), np.ones(size, bool)
-    minimum = asyncio.run(minimise_unscaled(rows, np.zeros(size), penalty, estimable, plan))
+    rows = _Rows(columns, row_loss)
+    minimum = asyncio.run(minimise_unscaled(rows, np.zeros(size), penalty, size, intercept, plan))
     return minimum.scaling.restore(minimum.beta)
 
 

@@ -12,7 +12,7 @@ from fedglm.common.fitting.estimation import Estimation, Moments, Start
 from fedglm.common.fitting.objective import Evaluation, Noise, Remembered
 from fedglm.common.fitting.ridge import solve_ridge
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.second_opinion import is_nearly_flat
+from fedglm.common.fitting.second_opinion import is_nearly_flat, is_on_plateau
 from fedglm.common.fitting.solver import Solution
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS
@@ -28,6 +28,7 @@ from fedglm.protos.result_pb2 import Candidate, FitResult
 
 _CHEAP_HESSIAN = 1e6  # cells, below which a Hessian costs less than the round trips that it saves
 _FLAT = 1e-3  # share of the greatest curvature, under which an extreme value may be the cause
+_PLATEAU = 1e-6  # and under which the series' error hides where a ridge fit has its minimum
 _MOST_ROUNDING = 1e-4  # of what a column adds to the earlier ones
 
 
@@ -68,6 +69,12 @@ async def run(session: Session, model: Model) -> FitResult:
         raise estimation.separation_error(estimation.columns_of(solution.unbounded))
     if is_nearly_flat(estimation, solution, _FLAT) or not is_clear(rows.gram):
         await _rule_out_extremes(session)
+    if model.l2 and is_on_plateau(estimation, solution, _PLATEAU):
+        raise FedglmError(
+            "separation",
+            "The outcome is predicted perfectly in some rows, and the penalty is too weak for "
+            "sealed to find the estimates. Raise --l2, or put large columns in larger units.",
+        )
     result = estimation.report(solution)
     result.null_deviance = 2 * null_loss
     result.seconds.fit = session.lap()
