@@ -32,6 +32,9 @@ class Hello(_message.Message):
     RULES_FIELD_NUMBER: _builtins.int
     VERTICAL_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    FILTERS_FIELD_NUMBER: _builtins.int
+    COHORT_LEFT_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     job_digest: _builtins.bytes
     exchange_key: _builtins.bytes
@@ -39,8 +42,16 @@ class Hello(_message.Message):
     rules: _builtins.bytes
     """its disclosure rules, as JSON"""
     vertical: _builtins.bool
+    definition: _builtins.bytes
+    """the study's, as JSON; empty if it has none"""
+    filters: _builtins.bool
+    """the site has a row filter of its own"""
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def cohort_left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the parts of the cohort whose columns it does not hold"""
+
     def __init__(
         self,
         *,
@@ -50,10 +61,13 @@ class Hello(_message.Message):
         rules: _builtins.bytes = ...,
         vertical: _builtins.bool = ...,
         grants: _abc.Iterable[_builtins.str] | None = ...,
+        definition: _builtins.bytes = ...,
+        filters: _builtins.bool = ...,
+        cohort_left: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exchange_key", b"exchange_key", "grants", b"grants", "job_digest", b"job_digest", "rules", b"rules", "site", b"site", "vertical", b"vertical"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort_left", b"cohort_left", "definition", b"definition", "exchange_key", b"exchange_key", "filters", b"filters", "grants", b"grants", "job_digest", b"job_digest", "rules", b"rules", "site", b"site", "vertical", b"vertical"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -66,16 +80,22 @@ class Header(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     COLUMNS_FIELD_NUMBER: _builtins.int
+    IDENTIFIERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def identifiers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """ids and free text, which may only group rows"""
+
     def __init__(
         self,
         *,
         columns: _abc.Iterable[_builtins.str] | None = ...,
+        identifiers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "identifiers", b"identifiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -87,19 +107,23 @@ class Plan(_message.Message):
 
     HELLOS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    IDENTIFIERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hellos(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Signed]: ...
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldColumn]: ...
+    @_builtins.property
+    def identifiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldColumn]: ...
     def __init__(
         self,
         *,
         hellos: _abc.Iterable[_job_pb2.Signed] | None = ...,
         columns: _abc.Iterable[Global___HeldColumn] | None = ...,
+        identifiers: _abc.Iterable[Global___HeldColumn] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "hellos", b"hellos"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "hellos", b"hellos", "identifiers", b"identifiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -231,6 +255,7 @@ class Values(_message.Message):
     PROPORTIONS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """A kind of column (common/tables/table.py), or for one with value labels: "labelled" if every
     value has one, and `levels` are then labels; "indicator" if the codes are 0 and 1; else "scale".
@@ -249,6 +274,10 @@ class Values(_message.Message):
     def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """where each level stands in any order that its file declares"""
 
+    @_builtins.property
+    def declared(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the levels in the study's definition, held or not"""
+
     def __init__(
         self,
         *,
@@ -257,10 +286,11 @@ class Values(_message.Message):
         proportions: _builtins.bool = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         ranks: _abc.Iterable[_builtins.float] | None = ...,
+        declared: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "labels", b"labels", "levels", b"levels", "proportions", b"proportions", "ranks", b"ranks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "kind", b"kind", "labels", b"labels", "levels", b"levels", "proportions", b"proportions", "ranks", b"ranks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -47,6 +47,7 @@ class Table:
     words: dict[str, str] = field(default_factory=dict)
     codings: dict[str, Coding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the reader left out, for the operator
+    lines: pl.Series | None = None  # where each row stands in a text file or sheet
 
 
 @dataclass(frozen=True)

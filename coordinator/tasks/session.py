@@ -12,6 +12,8 @@ from fedglm.common.protocol.agreement import merge_headers
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.comparison import agreed_definition
+from fedglm.common.study.definition import Definition
 from fedglm.coordinator.tasks.sites import Sites
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
@@ -33,6 +35,7 @@ class Session:
     hellos: list[Hello]
     rules: Rules  # the strictest of all sites'
     vertical: bool
+    definition: Definition | None
     _reserve: Reserve
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
@@ -50,7 +53,8 @@ class Session:
         hellos = [unverified(each, Hello) for each in signed.values()]
         rules, vertical = strictest_rules(hellos), is_vertical(hellos)
         plan = Plan(hellos=signed.values(), columns=columns)
-        return cls(job, sites, progress, plan, hellos, rules, vertical, reserve, began)
+        definition = agreed_definition(hellos)
+        return cls(job, sites, progress, plan, hellos, rules, vertical, definition, reserve, began)
 
     async def start_sites(self) -> None:
         """Passes every site's signed hello to all, so that they can share keys with each other.

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedglm.cli import options
+from fedglm.cli import defining, options
 from fedglm.cli.output import (
     progress_line,
     refuse_overwriting,
@@ -39,6 +39,7 @@ def register(commands: options.Commands) -> None:
     options.add_timeout(parser)
     options.add_json(parser)
     options.add_local_study(parser)
+    defining.add_definition(parser)
     options.add_reading(parser)
 
     parser = add("fit", fit, "fit a model to a study")
@@ -87,8 +88,12 @@ def studies(args: argparse.Namespace) -> None:
 
 def describe(args: argparse.Namespace) -> None:
     is_study = args.dir is not None and len(args.names) == 1 and not Path(args.names[0]).is_file()
-    if is_study and any([args.id, args.rules, args.encoding, args.decimal, args.sheet]):
-        args.usage_error("--id, --rules and the reading options apply only to local files")
+    local = [args.id, args.rules, args.definition, args.mapping]
+    if is_study and any([*local, args.encoding, args.decimal, args.sheet]):
+        args.usage_error(
+            "--id, --rules, --definition, --mapping and the reading options apply only to local "
+            "files"
+        )
     with progress_line() as progress:
         if is_study:
             with _connect(args) as connection:
@@ -100,7 +105,14 @@ def describe(args: argparse.Namespace) -> None:
                 args.usage_error(f"there is no file {args.names[0]!r}. For a study, give --dir")
             tables = [options.source(name, args) for name in args.names]
             rules = args.rules != "off"
-            found = simulation.describe(tables, id=args.id, rules=rules, progress=progress)
+            found = simulation.describe(
+                tables,
+                id=args.id,
+                rules=rules,
+                definition=args.definition,
+                mapping=args.mapping,
+                progress=progress,
+            )
     show_answer(found, args)
 
 

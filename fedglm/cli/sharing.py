@@ -15,8 +15,10 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.identifiers import check_name
 from fedglm.common.limits import MOST_STUDIES
-from fedglm.common.protocol.rules import Rules
+from fedglm.common.protocol.rules import Rules, strictest
 from fedglm.common.service.membership import dial, look_up
+from fedglm.common.study.definition import Definition
+from fedglm.common.study.files import load_definition, load_mapping
 from fedglm.common.tables.database import SQLITE_URL, is_postgres
 from fedglm.common.tables.readers import check_source
 from fedglm.common.tables.source import Source
@@ -24,7 +26,7 @@ from fedglm.display.text import joined, printable
 from fedglm.protos.site_pb2_grpc import SitesStub
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
-from fedglm.site_agent.rows.reading import open_table
+from fedglm.site_agent.rows.offering import checked, left_out_note
 from fedglm.site_agent.service.site import Site
 
 
@@ -32,6 +34,7 @@ def share(args: argparse.Namespace) -> None:
     site = Site.load(args.dir)
     path = policy.study_path(args.dir, args.study)
     _check_share(site, args)
+    definition = None if args.definition is None else load_definition(args.definition)
     study = Study(
         name=args.study,
         data=_source(args),
@@ -41,20 +44,26 @@ def share(args: argparse.Namespace) -> None:
         release=tuple(sorted(set(args.release))),
         sites=_pins(site, args.sites, "site"),
         analysts=_pins(site, args.analysts or [], "analyst"),
-        rules=_rules(args),
+        rules=_rules(args, definition),
+        definition=definition,
+        mapping=None if args.mapping is None else load_mapping(args.mapping, definition),
     )
-    table = open_table(study)
+    study, table = checked(study)
     kind = "different people" if args.id is None else "different columns of the same people"
     print(f"Study '{study.name}', whose sites hold {kind}.")
     if path.exists():
         print("This replaces every term of the study as it is shared now.")
     print(printable(f"Table: {study.data.location}"))
+    if definition is not None:
+        print(printable(f"Definition: '{definition.name}', with the digest {definition.digest}"))
+        print(printable(f"Cohort: everyone{_filter_as_read(definition.where)}"))
     print(printable(f"Rows: {table.rows:,}{_filter_as_read(study.where)}"))
     columns = list(table.kinds)
     if study.id_column:
         print(printable(f"People are linked by: {columns.pop(0)}"))
-    study = replace(study, columns=tuple(columns))
     print(printable(f"Columns that jobs may use: {joined(columns, 200)}"))
+    if study.identifiers:
+        print(printable(left_out_note(study)))
     print("A column that the table gains later stays out until you share the study again.")
     for note in table.notes:
         print(printable(note))
@@ -150,7 +159,7 @@ def _without(study: Study, analysts: Collection[str], release: Collection[str]) 
 def _check_share(site: Site, args: argparse.Namespace) -> None:
     if site.name not in args.sites:
         raise FedglmError("bad_settings", f"--sites must include this site, '{site.name}'.")
-    for option in ("analysts", "id", "columns", "where"):
+    for option in ("analysts", "id", "columns", "where", "definition", "mapping"):
         # An empty shell variable must not share more than was meant.
         if (value := getattr(args, option)) is not None and not "".join(value).strip():
             raise FedglmError("bad_settings", f"--{option} is empty.")
@@ -176,12 +185,22 @@ def _source(args: argparse.Namespace) -> Source:
     return source
 
 
-def _rules(args: argparse.Namespace) -> Rules:
+def _rules(args: argparse.Namespace, definition: Definition | None) -> Rules:
+    """A site may make the rules of a definition stricter, and not looser."""
     given = {rule: getattr(args, rule, None) for rule in Rules.__struct_fields__}
+    agreed = definition.rules if definition else {}
     try:
-        return msgspec.convert({k: v for k, v in given.items() if v is not None}, Rules)
+        rules = msgspec.convert(agreed | {k: v for k, v in given.items() if v is not None}, Rules)
     except msgspec.ValidationError as error:
         raise FedglmError("bad_settings", f"A disclosure rule is not valid: {error}.") from None
+    both = strictest([rules, msgspec.convert(agreed, Rules)])
+    if looser := [rule for rule in agreed if getattr(rules, rule) != getattr(both, rule)]:
+        raise FedglmError(
+            "bad_settings",
+            f"The definition sets {joined(looser)} more strictly. Leave out the option, or have "
+            "the consortium change the definition.",
+        )
+    return rules
 
 
 def _pins(site: Site, names: Iterable[str], role: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from fedglm.cli import options, output
+from fedglm.cli import defining, options, output
 
 
 def register(commands: options.Commands) -> None:
@@ -12,6 +12,7 @@ def register(commands: options.Commands) -> None:
         "files", nargs="+", metavar="FILE", help="a site's table, named by its stem"
     )
     options.add_local_study(parser)
+    defining.add_definition(parser)
     options.add_model(parser)
     options.add_output(parser)
     options.add_reading(parser)
@@ -20,13 +21,16 @@ def register(commands: options.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from fedglm.local.simulation import simulate
 
-    output.refuse_overwriting(args.files, args.save, args.report)
+    terms = [args.definition, *(args.mapping or {}).values()]
+    output.refuse_overwriting([*args.files, *map(str, filter(None, terms))], args.save, args.report)
     with output.progress_line() as progress:
         result = simulate(
             [options.source(file, args) for file in args.files],
             args.formula,
             id=args.id,
             rules=args.rules != "off",
+            definition=args.definition,
+            mapping=args.mapping,
             topology=args.topology,
             progress=progress,
             **options.fit_options(args),

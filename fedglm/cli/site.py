@@ -56,6 +56,8 @@ def _add_share(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help="a file, a folder of Parquet files or a postgresql:// address")
     add("--sites", required=True, type=options.names, metavar="A,B,C", help="this one included")
     add("--analysts", type=options.names, metavar="X,Y", help="who may run jobs; peers need none")
+    add("--definition", metavar="FILE", help="the study's definition, the same at every site")
+    add("--mapping", metavar="FILE", help="how this site's table meets the definition")
     add("--id", metavar="COLUMN", help="links people, if sites hold different columns of them")
     _add_release(parser)
     add("--columns", type=options.names, metavar="A,B", help="the only ones that jobs may use")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.protocol.rules import Rules
-from fedglm.local.harness import DEFAULT_RULES, Harness, Scripts, loopback
+from fedglm.local.harness import DEFAULT_RULES, Definitions, Harness, Mappings, Scripts, loopback
 from fedglm.local.tables import Tables
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ _GRANTS = ("gram", "scores")
 class Consortium(Harness):
     """A context manager. Parties are known by name: "coordinator", `analyst` or a site's.
 
+    `definition` is the study's file, and `mapping` gives a site's file by the site's name.
     With `fail_fast`, a dead party fails a job at once, where a real one is waited for. `latency`
     (seconds a round trip) and `bandwidth` (bits a second) imply `relay`, which `cut` needs.
     `site_settings` and `coordinator_settings` are entries of their TOML files. The launcher runs
@@ -33,6 +34,8 @@ class Consortium(Harness):
         rules: Rules = DEFAULT_RULES,
         release: Sequence[str] = _GRANTS,
         *,
+        definition: Definitions = None,
+        mapping: Mappings = None,
         study: str = "study",
         fail_fast: bool = False,
         relay: bool = False,
@@ -43,7 +46,7 @@ class Consortium(Harness):
         preload: Scripts = (),
     ) -> None:
         super().__init__(tables, study, relay, latency, bandwidth, preload)
-        self._terms = (id_column, rules, release)
+        self._terms = (id_column, rules, release, None, None, definition, mapping)
         self._fail_fast = fail_fast
         self._site_settings = dict(site_settings or {})
         self._coordinator_settings = dict(coordinator_settings or {})
@@ -70,6 +73,8 @@ class Consortium(Harness):
         release: Sequence[str] | Mapping[str, Sequence[str]] = _GRANTS,
         columns: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
         where: str | Mapping[str, str] | None = None,
+        definition: Definitions = None,
+        mapping: Mappings = None,
     ) -> str:
         """Add or replace a study, which can be used at once, and return its name.
 
@@ -80,7 +85,9 @@ class Consortium(Harness):
 
         if not isinstance(tables, Mapping):
             tables = dict(zip(self.sites[: len(tables)], tables, strict=True))
-        self._write_study(study, tables, id_column, rules, release, columns, where)
+        self._write_study(
+            study, tables, id_column, rules, release, columns, where, definition, mapping
+        )
         with State(self.directory(COORDINATOR)) as state:
             for site in tables:
                 state.studies.record(site, offer_of(site, load_studies(self.directory(site))[0]))

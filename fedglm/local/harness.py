@@ -21,7 +21,9 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.files import syncing
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.limits import MOST_SITES
+from fedglm.common.names import listed
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.files import DefinitionLike, MappingLike, load_definition, load_mapping
 from fedglm.common.tables.frames import as_source
 from fedglm.local.processes import LOG_FILE, Processes
 from fedglm.local.tables import Tables, by_site, unused
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 
 DEFAULT_RULES = Rules()
 Scripts = Sequence[str | os.PathLike[str]]
+Definitions = DefinitionLike | Mapping[str, DefinitionLike] | None
+Mappings = Mapping[str, MappingLike] | None  # by site
 
 
 class Harness(ABC):
@@ -173,8 +177,16 @@ class Harness(ABC):
         release: object,
         columns: object = None,
         where: object = None,
+        definition: Definitions = None,
+        mapping: Mappings = None,
     ) -> None:
-        terms = {"rules": rules, "release": release, "columns": columns, "where": where}
+        terms = {"release": release, "columns": columns, "where": where}
+        for site in mapping or ():
+            if site not in tables:
+                raise FedglmError(
+                    "bad_settings",
+                    f"A mapping is for {site!r}, but the sites are {listed(tables)}.",
+                )
         studies = {}
         for site, table in tables.items():
             directory = self.directory(site)
@@ -185,11 +197,21 @@ class Harness(ABC):
                 "sites": {each: self.fingerprints[each] for each in tables},
                 "analysts": {self.analyst: self.fingerprints[self.analyst]},
             }
-            for key, term in terms.items():
-                if (own := term.get(site) if isinstance(term, Mapping) else term) is not None:
-                    study[key] = msgspec.to_builtins(own)
+            own = {key: _at(site, term) for key, term in terms.items()}
+            own["rules"] = msgspec.convert(_at(site, rules) or DEFAULT_RULES, Rules)
+            if (given := _at(site, definition)) is not None:
+                own["definition"] = agreed = load_definition(given)
+                own["rules"] = agreed.rules_under(own["rules"])
+            if (given := _at(site, mapping)) is not None:
+                own["mapping"] = load_mapping(given, own.get("definition"))
+            study |= {k: msgspec.to_builtins(term) for k, term in own.items() if term is not None}
             studies[str(directory)] = study
         self._processes.ask("share", studies)
+
+
+def _at(site: str, term: object) -> Any:
+    """A term is the same for every site, unless it is a mapping by site."""
+    return term.get(site) if isinstance(term, Mapping) else term
 
 
 def loopback(port: int) -> str:

@@ -12,7 +12,7 @@ from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
 from fedglm.display.notes import pointing_into
-from fedglm.local.harness import DEFAULT_RULES, Harness, Scripts, loopback
+from fedglm.local.harness import DEFAULT_RULES, Definitions, Harness, Mappings, Scripts, loopback
 from fedglm.local.tables import Tables
 from fedglm.local.topology import Topology, neighbours_in
 from fedglm.protos.job_pb2 import Failure
@@ -50,6 +50,8 @@ class Peers(Harness):
         topology: Topology = "ring",
         rules: Rules | Mapping[str, Rules] = DEFAULT_RULES,
         *,
+        definition: Definitions = None,
+        mapping: Mappings = None,
         study: str = "study",
         relay: bool = False,
         latency: float = 0,
@@ -58,7 +60,7 @@ class Peers(Harness):
     ) -> None:
         super().__init__(tables, study, relay, latency, bandwidth, preload)
         self.neighbours = neighbours_in(topology, self.sites)
-        self._rules = rules
+        self._terms = (None, rules, (), None, None, definition, mapping)
 
     def fit(
         self,
@@ -146,7 +148,7 @@ class Peers(Harness):
             settings[site] = {"peer": {"listen": self.addresses[site], "neighbours": routes}}
         nobody = loopback(self._reserve_port())  # the coordinator only issues certificates
         self._enrol({"address": nobody, "listen": nobody}, settings)
-        self._write_study(self.study, self._tables, None, self._rules, ())
+        self._write_study(self.study, self._tables, *self._terms)
 
     def _role(self, name: str) -> str:
         return "peer"

@@ -15,6 +15,7 @@ from fedglm.local.peers import Peers
 
 if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection, Progress
+    from fedglm.local.harness import Definitions, Mappings
     from fedglm.local.tables import Tables
     from fedglm.local.topology import Topology
     from fedglm.results.description import Description
@@ -30,6 +31,8 @@ def simulate(
     *,
     id: str | None = None,
     rules: bool | Rules = True,
+    definition: Definitions = None,
+    mapping: Mappings = None,
     topology: Topology | None = None,
     progress: Progress | None = None,
     **options: Unpack[FitOptions],
@@ -39,7 +42,8 @@ def simulate(
     `tables` holds paths, pandas frames or polars frames, in a list or in a dict by site. With `id`
     they have different columns of the same people, and without it different people. `topology`
     is for `method="peer"`: "ring" (the default), "star", "complete", a file of links, or pairs of
-    sites. `FitOptions` lists the other options.
+    sites. `definition` is the study's file, and `mapping` gives a site's file by the site's name.
+    `FitOptions` lists the other options.
     """
     fit = build_fit(formula, **options)  # a typing slip is reported before any process starts
     if fit.method == "peer":
@@ -49,12 +53,18 @@ def simulate(
                 "The method peer is for sites that hold different rows. With an id, leave the "
                 "method at auto.",
             )
-        peers = Peers(tables, "ring" if topology is None else topology, _rules(rules))
+        peers = Peers(
+            tables,
+            "ring" if topology is None else topology,
+            _rules(rules),
+            definition=definition,
+            mapping=mapping,
+        )
         with showing_private(), peers:
             return peers.fit(formula, progress=progress, **options)
     if topology is not None:
         raise FedglmError("bad_settings", "A topology applies only to the method 'peer'.")
-    with _consortium(tables, id, rules) as connection:
+    with _consortium(tables, id, rules, definition, mapping) as connection:
         return connection.fit(_STUDY, formula, timeout=_TIMEOUT, progress=progress, **options)
 
 
@@ -63,18 +73,33 @@ def describe(
     *,
     id: str | None = None,
     rules: bool | Rules = True,
+    definition: Definitions = None,
+    mapping: Mappings = None,
     progress: Progress | None = None,
 ) -> Description:
     """Each column's type, levels, missing values and pooled summary, and clashes between sites."""
-    with _consortium(tables, id, rules) as connection:
+    with _consortium(tables, id, rules, definition, mapping) as connection:
         return connection.describe(_STUDY, timeout=_TIMEOUT, progress=progress)
 
 
 @contextmanager
-def _consortium(tables: Tables, id_column: str | None, rules: bool | Rules) -> Iterator[Connection]:
+def _consortium(
+    tables: Tables,
+    id_column: str | None,
+    rules: bool | Rules,
+    definition: Definitions,
+    mapping: Mappings,
+) -> Iterator[Connection]:
     alone = {"memory_limit": "1 TB"}  # there is one job, and no settings file to raise it in
     consortium = Consortium(
-        tables, id_column, _rules(rules), study=_STUDY, fail_fast=True, coordinator_settings=alone
+        tables,
+        id_column,
+        _rules(rules),
+        definition=definition,
+        mapping=mapping,
+        study=_STUDY,
+        fail_fast=True,
+        coordinator_settings=alone,
     )
     with showing_private(), consortium:
         from fedglm.analyst.connection import Connection  # only now, so the sites start sooner

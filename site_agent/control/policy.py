@@ -15,12 +15,15 @@ from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_privat
 from fedglm.common.identifiers import check_name, is_name
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.definition import Definition, SiteMapping
+from fedglm.common.study.files import check_mapping
 from fedglm.common.tables.source import Source
 from fedglm.protos.site_pb2 import Offer, StudyOffer
 
 Grant = Literal["gram", "scores"]
 VERSION = 2
 _UNPINNED = "unpinned"  # how a file spells `columns=None`, so that a lost line is an error
+_ONLY_IF_SET = ("identifiers", "definition", "mapping")
 _END = "# The last line. A file without it was cut short, and is refused.\n[end]\n"
 
 
@@ -31,11 +34,14 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     id_column: str | None = None  # set when sites hold different columns of the same people
     # The columns that jobs may use. None until `pin_columns` has listed those of the table.
     columns: tuple[str, ...] | None = None
+    identifiers: tuple[str, ...] = ()  # left out of `columns`, and usable only as clusters
     where: str | None = None  # a SQL condition that rows must meet
     release: tuple[Grant, ...] = ()
     sites: dict[str, str]  # name to pinned fingerprint, this site included
     analysts: dict[str, str]
     rules: Rules = Rules()
+    definition: Definition | None = None
+    mapping: SiteMapping | None = None
 
     @property
     def partition(self) -> str:
@@ -62,6 +68,7 @@ _LAYOUT: dict[str, tuple[str, object]] = {
     "name": ("The same as this file's name.", None),
     "id_column": ("Set if the sites hold different columns of the same people.", "patient_id"),
     "columns": ("The only columns that jobs may use, whatever else the table gains.", None),
+    "identifiers": ("Ids and free text. Jobs may use them only to group rows in clusters.", None),
     "where": ("A SQL condition that rows must meet. Unset: all rows.", "consent = 'yes'"),
     "release": (
         "What may leave about each person.\n"
@@ -74,6 +81,8 @@ _LAYOUT: dict[str, tuple[str, object]] = {
     "sites": ("Jobs run on exactly these sites, which must hold these keys.", None),
     "analysts": ("Only jobs signed with one of these keys run.", None),
     "rules": ("Disclosure rules. The strictest among the sites govern a job.", None),
+    "definition": ("The study's definition, which must be the same at every site.", None),
+    "mapping": ("How this site's table meets the definition.", None),
 }
 
 
@@ -120,7 +129,9 @@ def save_study(directory: Path, study: Study) -> Path:
     if study.columns is None:
         terms["columns"] = _UNPINNED
     entries = [
-        toml_entry(comment, key, terms[key], example) for key, (comment, example) in _LAYOUT.items()
+        toml_entry(comment, key, terms[key], example)
+        for key, (comment, example) in _LAYOUT.items()
+        if terms[key] or key not in _ONLY_IF_SET
     ]
     text = "\n".join([*entries, _END]).encode()
     _parse(text, path)  # never store what could not be read back
@@ -149,6 +160,8 @@ def _parse(text: bytes, path: Path) -> Study:
         raise FedglmError("bad_settings", f"{path} is not valid: {error}.") from None
     if any(term is not None and not term.strip() for term in (study.where, study.id_column)):
         raise FedglmError("bad_settings", f"`where` or `id_column` is empty in {path}.")
+    if study.mapping is not None:
+        check_mapping(study.mapping, study.definition)
     if study.name != path.stem:
         raise FedglmError("bad_settings", f"The `name` in {path} is not that of the file.")
     if len(study.sites) > MOST_SITES:

@@ -4,27 +4,34 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.names import Names
+from fedglm.common.study.conforming import exact_columns
+from fedglm.common.study.definition import Column
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.readers import NO_ROWS, fingerprint, is_scanned, read_table
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Kind, Table, damaged
 from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.rows.selection import Selection, select
 
 Guard = Callable[[], AbstractContextManager[None]]
 _reading = threading.Lock()  # jobs that start together share one reading of the file
 
 
 class StudyTable:
-    """One reading of a study's table."""
+    """One reading of a study's table.
+
+    `raw` is the site's own table. `table` has the same rows, with the definition's columns in
+    place of any that have their names.
+    """
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -34,16 +41,38 @@ class StudyTable:
         if self.is_scanned:
             self._scanning = functools.partial(_scanning, study.data, self._version)
         with _reading:
-            read = _read if self._version is None else _read_once
-            self.table = read(study.data, study.id_column, self._version)
+            if self._version is None:
+                self.raw = _read(study.data, _exact(study), not study.id_column, None)
+                self._selection = select(self.raw, study)
+            else:
+                self.raw = _read_once(study.data, _exact(study), not study.id_column, self._version)
+                with self._scanning():
+                    self._selection = _select_once(_Terms.of(study, self.raw, self._version))
+        self.table, self._filter = self._selection.table, self._selection.keep
+        self.cohort_left = self._selection.cohort_left
         names = Names(self.table.kinds)
         self.id_column = _required(names, study.id_column) if study.id_column else None
-        pinned = self.table.kinds if study.columns is None else study.columns
-        allowed = {_required(names, name) for name in pinned}
-        allowed.discard(self.id_column or "")
-        self.columns = [name for name in self.table.kinds if name in allowed]
+        offered = self.table.kinds if study.definition is None else self._selection.defined
+        pinned = offered if study.columns is None else study.columns
+        allowed = {_required(names, name) for name in pinned} - {self.id_column}
+        ids = {name for name in offered if (own := self.declared(name)) and own.type == "id"}
+        # They may say which rows belong together, and nothing else.
+        groups = (ids & allowed) | {names.find(name) for name in study.identifiers}
+        self.identifiers = [name for name in offered if name in groups - {self.id_column}]
+        self.columns = [name for name in offered if name in allowed and name not in groups]
         self._names = Names(self.columns)
-        self._filter = None if study.where is None else _row_filter(study.where, self.table)
+
+    def declared(self, name: str) -> Column | None:
+        """What the study's definition says of a column."""
+        return self._study.definition.column(name) if self._study.definition else None
+
+    def require_rows(self) -> None:
+        if self.table.rows and not self._selection.rows:
+            raise FedglmError(
+                "bad_data",
+                "No row of its table meets the study's `where` and its own. Its operator should "
+                "check both, and the units and codes of their columns.",
+            )
 
     def holds(self, name: str) -> bool:
         return self._names.find(name) is not None
@@ -81,14 +110,10 @@ class StudyTable:
 
     def visible(self) -> Table:
         """All that any job may read."""
-        frame, rows = self.table.frame, self.table.rows
-        if self._filter:
-            frame = frame.filter(self._filter.expr)
-            with self._scanning():
-                rows = frame.select(pl.len()).collect().item()
+        frame = self.table.frame.filter(self._filter.expr) if self._filter else self.table.frame
         kinds = {name: self.table.kinds[name] for name in (self.id_column, *self.columns) if name}
         frame = frame.select(pl.selectors.by_name(list(kinds)))
-        return replace(self.table, frame=frame, kinds=kinds, rows=rows)
+        return replace(self.table, frame=frame, kinds=kinds, rows=self._selection.rows, lines=None)
 
     def check_unchanged(self) -> None:
         """A scanned table is read more than once, and two versions must never be mixed."""
@@ -104,12 +129,37 @@ def open_table(study: Study) -> Table:
     return opened.visible()
 
 
-def _read(source: Source, id_column: str | None, version: Hashable) -> Table:
+def _exact(study: Study) -> tuple[str, ...]:
+    if study.definition is None:
+        return (study.id_column,) if study.id_column else ()
+    return tuple(exact_columns(study.definition, study.mapping, study.id_column))
+
+
+def _read(source: Source, exact: tuple[str, ...], allow_empty: bool, version: Hashable) -> Table:
     """Where sites hold different people, the others may carry a fit for one that has none."""
-    return read_table(source, [id_column] if id_column else [], allow_empty=not id_column)
+    return read_table(source, exact, allow_empty)
 
 
 _read_once = functools.lru_cache(maxsize=2)(_read)
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """Equal while neither the table nor the terms that select from it have changed."""
+
+    key: Hashable
+    raw: Table = field(compare=False)
+    study: Study = field(compare=False)
+
+    @classmethod
+    def of(cls, study: Study, raw: Table, version: Hashable) -> "_Terms":
+        terms = [study.id_column, study.where, study.definition, study.mapping]
+        return cls((version, msgspec.json.encode(terms)), raw, study)
+
+
+@functools.lru_cache(maxsize=2)
+def _select_once(terms: _Terms) -> Selection:
+    return select(terms.raw, terms.study)
 
 
 def _required(names: Names, name: str) -> str:
@@ -121,19 +171,6 @@ def _required(names: Names, name: str) -> str:
             private=names.hint(name).strip(),
         )
     return column
-
-
-def _row_filter(where: str, table: Table) -> Translation:
-    from fedglm.common.expressions.sql import parse
-
-    try:
-        return row_filter(parse(where), table, table.kinds)
-    except FedglmError as error:  # its words quote the filter, which analysts do not see
-        raise FedglmError(
-            "bad_settings" if error.reason == "bad_formula" else error.reason,
-            "Its row filter is not valid for its table. Its operator should correct `where`.",
-            private=f"{error.message} {error.private}".strip(),
-        ) from None
 
 
 @contextmanager

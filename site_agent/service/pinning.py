@@ -8,6 +8,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.service.daemon import as_failure
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.rows.offering import left_out_note, with_columns
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.service.site import Site
 
@@ -18,16 +19,20 @@ def pin_columns(site: Site, study: Study) -> Study:
     """The study with its columns, which are those of its table now if it had none."""
     if study.columns is not None:
         return study
-    found = tuple(StudyTable(replace(study, where=None)).columns)
+    found = with_columns(study, StudyTable(replace(study, where=None)))
     with policy.changing(site.directory):
         now = policy.load_study(site.directory, study.name)
-        if not replace(now, columns=None).has_terms_of(study):
+        if not replace(now, columns=None, identifiers=study.identifiers).has_terms_of(study):
             raise FedglmError("policy", "Its operator has just changed its approval. Try again.")
         if now.columns is None:  # or another job was first
-            now = replace(now, version=policy.VERSION, columns=found)
+            now = replace(
+                now, version=policy.VERSION, columns=found.columns, identifiers=found.identifiers
+            )
             site.record_policy(now.name, now, "pinning")
             _save(site, now)
-    return replace(study, version=now.version, columns=now.columns)
+            if now.identifiers:
+                log.warning("Study %s: %s", now.name, left_out_note(now))
+    return replace(study, version=now.version, columns=now.columns, identifiers=now.identifiers)
 
 
 def pin_after_upgrade(site: Site) -> None:

@@ -15,6 +15,7 @@ from fedglm.common.names import listed
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
+from fedglm.common.study.comparison import agreed_definition, encoded
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.site_agent.control.context import Context
@@ -37,9 +38,10 @@ class Session:
     async def open(cls, job: Job, gate: Gate, context: Context) -> Self:
         """Exchanges fresh keys with exactly the sites that the operator has pinned."""
         table = await asyncio.to_thread(StudyTable, context.study)
+        table.require_rows()
         exchange_key = X25519PrivateKey.generate()
         digest = sha256(job.SerializeToString(deterministic=True))
-        own = hello(context, digest, exchange_key.public_key().public_bytes_raw())
+        own = hello(context, digest, exchange_key.public_key().public_bytes_raw(), table)
         await gate.release(Release.HELLO, sign(own, context.key))
         await gate.release(Release.COLUMN_NAMES, Header(columns=table.columns))
 
@@ -63,7 +65,9 @@ class Session:
         return [each.site for each in self.hellos]
 
 
-def hello(context: Context, job_digest: bytes, exchange_key: bytes = b"") -> Hello:
+def hello(
+    context: Context, job_digest: bytes, exchange_key: bytes = b"", table: StudyTable | None = None
+) -> Hello:
     return Hello(
         site=context.name,
         job_digest=job_digest,
@@ -71,6 +75,9 @@ def hello(context: Context, job_digest: bytes, exchange_key: bytes = b"") -> Hel
         rules=msgspec.json.encode(context.study.rules),
         vertical=context.study.id_column is not None,
         grants=context.study.release,
+        definition=encoded(context.study.definition),
+        filters=context.study.where is not None,
+        cohort_left=table.cohort_left if table else (),
     )
 
 
@@ -87,4 +94,5 @@ def check_hellos(signed: Sequence[Signed], own: Hello, pins: Mapping[str, str]) 
     if own not in hellos or any(each.job_digest != own.job_digest for each in hellos):
         raise FedglmError("policy", "The sites were not all given the same job.")
     is_vertical(hellos)
+    agreed_definition(hellos)
     return hellos

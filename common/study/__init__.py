@@ -1,0 +1,1 @@
+"""What a study's sites agree on, and how each site's table meets it. See docs/definition.md."""

@@ -1,0 +1,79 @@
+"""Reading a definition or a mapping from the file that people edit."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import columns_of
+from fedglm.common.files import parse_toml, read_bytes
+from fedglm.common.names import Names
+from fedglm.common.study.definition import Column, Definition, Recipe, SiteMapping
+
+DefinitionLike: TypeAlias = Definition | str | os.PathLike[str]
+MappingLike: TypeAlias = SiteMapping | str | os.PathLike[str]
+LARGEST_FILE = 4 << 20
+T = TypeVar("T")
+
+
+def load_definition(given: DefinitionLike) -> Definition:
+    definition = given if isinstance(given, Definition) else _load(given, Definition, Column)
+    if definition.where is not None:
+        names = Names(definition.columns)
+        for name in _columns_in(definition.where, "The definition's `where`"):
+            if names.find(name) is None:
+                raise FedglmError(
+                    "bad_settings",
+                    f"The definition's `where` uses {name!r}, which is not among its columns."
+                    + names.hint(name),
+                )
+    return definition
+
+
+def load_mapping(given: MappingLike, definition: Definition | None) -> SiteMapping:
+    mapping = given if isinstance(given, SiteMapping) else _load(given, SiteMapping, Recipe)
+    check_mapping(mapping, definition)
+    return mapping
+
+
+def check_mapping(mapping: SiteMapping, definition: Definition | None) -> None:
+    if definition is None:
+        raise FedglmError("bad_settings", "A mapping needs a definition. Give --definition too.")
+    names = Names(definition.columns)
+    for name in mapping.columns:
+        if names.find(name) is None:
+            raise FedglmError(
+                "bad_settings",
+                f"The mapping makes a column {name!r}, which the definition does not have."
+                + names.hint(name),
+            )
+
+
+def _columns_in(sql: str, place: str) -> list[str]:
+    from fedglm.common.expressions.sql import parse
+
+    try:
+        return columns_of(parse(sql))
+    except FedglmError as error:
+        raise FedglmError("bad_settings", f"{place} is not valid. {error.message}") from None
+
+
+def _load(given: str | os.PathLike[str], kind: type[T], entry: type[Column | Recipe]) -> T:
+    path = Path(given).expanduser()
+    if path.is_file() and path.stat().st_size > LARGEST_FILE:
+        raise FedglmError("too_large", f"{path} is over {LARGEST_FILE >> 20} MiB.")
+    content = msgspec.to_builtins(parse_toml(read_bytes(path), dict[str, Any], path))
+    columns = content.get("columns")
+    # One at a time first, since msgspec does not say under which key a fault lies.
+    for name, fields in columns.items() if isinstance(columns, dict) else ():
+        _convert(fields, entry, f"[columns.{name}] in {path}")
+    return _convert(content, kind, str(path))
+
+
+def _convert(content: object, kind: type[T], place: str) -> T:
+    try:
+        return msgspec.convert(content, kind)
+    except msgspec.ValidationError as error:
+        raise FedglmError("bad_settings", f"{place} is not valid: {error}.") from None
