@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/attempt.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\xaa\x01\n\x05Hello\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x12\n\njob_digest\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xchange_key\x18\x03 \x01(\x0c\x12\r\n\x05rules\x18\x04 \x01(\x0c\x12\x10\n\x08vertical\x18\x05 \x01(\x08\x12\x0e\n\x06grants\x18\x06 \x03(\t\x12\x12\n\ndefinition\x18\x07 \x01(\x0c\x12\x0f\n\x07\x66ilters\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ohort_left\x18\t \x03(\r\".\n\x06Header\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x13\n\x0bidentifiers\x18\x02 \x03(\t\"}\n\x04Plan\x12!\n\x06hellos\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Signed\x12&\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x15.fedglm.v1.HeldColumn\x12*\n\x0bidentifiers\x18\x03 \x03(\x0b\x32\x15.fedglm.v1.HeldColumn\"+\n\nHeldColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07holders\x18\x02 \x03(\r\"\xf3\x01\n\x06Survey\x12\x33\n\tvariables\x18\x01 \x03(\x0b\x32 .fedglm.v1.Survey.VariablesEntry\x12-\n\x06shared\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Survey.SharedEntry\x1a\x43\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a@\n\x0bSharedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\"\xba\x01\n\x06Values\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x13\n\x0bproportions\x18\x03 \x01(\x08\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Values.LabelsEntry\x12\r\n\x05ranks\x18\x05 \x03(\x01\x12\x10\n\x08\x64\x65\x63lared\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x07Verdict\x12\x10\n\x08hessians\x18\x01 \x01(\r\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\r\n\x05\x66olds\x18\x03 \x01(\r\"\x86\x01\n\x06Subset\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.fedglm.v1.Subset.Kind\x12\x12\n\ncomplement\x18\x02 \x01(\x08\x12\x0c\n\x04\x66old\x18\x03 \x01(\r\x12\r\n\x05\x66olds\x18\x04 \x01(\r\"%\n\x04Kind\x12\x07\n\x03\x41LL\x10\x00\x12\n\n\x06SAMPLE\x10\x01\x12\x08\n\x04\x46OLD\x10\x02\"U\n\tAdmmStart\x12\x0c\n\x04\x62\x65ta\x18\x05 \x03(\x01\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\r\x12\x11\n\tcurvature\x18\x03 \x01(\x01\x12\x10\n\x08\x64iagonal\x18\x04 \x01(\x08J\x04\x08\x01\x10\x02\"/\n\tAdmmRound\x12\x11\n\tconsensus\x18\x01 \x03(\x01\x12\x0f\n\x07mixture\x18\x02 \x03(\x01\"\x7f\n\x07Linkage\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x04\x12\x12\n\nincomplete\x18\x02 \x01(\x04\x12\x14\n\x0cpadded_width\x18\x03 \x01(\r\x12\x10\n\x08shortest\x18\x04 \x01(\r\x12\x12\n\nupper_case\x18\x05 \x01(\x08\x12\x12\n\nlower_case\x18\x06 \x01(\x08\"k\n\x07\x44igests\x12\x30\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1f.fedglm.v1.Digests.ColumnsEntry\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"2\n\x0c\x43olumnSurvey\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Valuesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/attempt.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\xaa\x01\n\x05Hello\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x12\n\njob_digest\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xchange_key\x18\x03 \x01(\x0c\x12\r\n\x05rules\x18\x04 \x01(\x0c\x12\x10\n\x08vertical\x18\x05 \x01(\x08\x12\x0e\n\x06grants\x18\x06 \x03(\t\x12\x12\n\ndefinition\x18\x07 \x01(\x0c\x12\x0f\n\x07\x66ilters\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ohort_left\x18\t \x03(\r\".\n\x06Header\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x13\n\x0bidentifiers\x18\x02 \x03(\t\"Q\n\x04Plan\x12!\n\x06hellos\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Signed\x12&\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x15.fedglm.v1.HeldColumn\"?\n\nHeldColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07holders\x18\x02 \x03(\r\x12\x12\n\nidentifies\x18\x03 \x03(\r\"\xf3\x01\n\x06Survey\x12\x33\n\tvariables\x18\x01 \x03(\x0b\x32 .fedglm.v1.Survey.VariablesEntry\x12-\n\x06shared\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Survey.SharedEntry\x1a\x43\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a@\n\x0bSharedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\"\xba\x01\n\x06Values\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x13\n\x0bproportions\x18\x03 \x01(\x08\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Values.LabelsEntry\x12\r\n\x05ranks\x18\x05 \x03(\x01\x12\x10\n\x08\x64\x65\x63lared\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x07Verdict\x12\x10\n\x08hessians\x18\x01 \x01(\r\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\r\n\x05\x66olds\x18\x03 \x01(\r\"\x86\x01\n\x06Subset\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.fedglm.v1.Subset.Kind\x12\x12\n\ncomplement\x18\x02 \x01(\x08\x12\x0c\n\x04\x66old\x18\x03 \x01(\r\x12\r\n\x05\x66olds\x18\x04 \x01(\r\"%\n\x04Kind\x12\x07\n\x03\x41LL\x10\x00\x12\n\n\x06SAMPLE\x10\x01\x12\x08\n\x04\x46OLD\x10\x02\"U\n\tAdmmStart\x12\x0c\n\x04\x62\x65ta\x18\x05 \x03(\x01\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\r\x12\x11\n\tcurvature\x18\x03 \x01(\x01\x12\x10\n\x08\x64iagonal\x18\x04 \x01(\x08J\x04\x08\x01\x10\x02\"/\n\tAdmmRound\x12\x11\n\tconsensus\x18\x01 \x03(\x01\x12\x0f\n\x07mixture\x18\x02 \x03(\x01\"\x7f\n\x07Linkage\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x04\x12\x12\n\nincomplete\x18\x02 \x01(\x04\x12\x14\n\x0cpadded_width\x18\x03 \x01(\r\x12\x10\n\x08shortest\x18\x04 \x01(\r\x12\x12\n\nupper_case\x18\x05 \x01(\x08\x12\x12\n\nlower_case\x18\x06 \x01(\x08\"k\n\x07\x44igests\x12\x30\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1f.fedglm.v1.Digests.ColumnsEntry\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"2\n\x0c\x43olumnSurvey\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Valuesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,35 +45,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HEADER']._serialized_start=240
   _globals['_HEADER']._serialized_end=286
   _globals['_PLAN']._serialized_start=288
-  _globals['_PLAN']._serialized_end=413
-  _globals['_HELDCOLUMN']._serialized_start=415
-  _globals['_HELDCOLUMN']._serialized_end=458
-  _globals['_SURVEY']._serialized_start=461
-  _globals['_SURVEY']._serialized_end=704
-  _globals['_SURVEY_VARIABLESENTRY']._serialized_start=571
-  _globals['_SURVEY_VARIABLESENTRY']._serialized_end=638
-  _globals['_SURVEY_SHAREDENTRY']._serialized_start=640
-  _globals['_SURVEY_SHAREDENTRY']._serialized_end=704
-  _globals['_VALUES']._serialized_start=707
-  _globals['_VALUES']._serialized_end=893
-  _globals['_VALUES_LABELSENTRY']._serialized_start=848
-  _globals['_VALUES_LABELSENTRY']._serialized_end=893
-  _globals['_VERDICT']._serialized_start=895
-  _globals['_VERDICT']._serialized_end=953
-  _globals['_SUBSET']._serialized_start=956
-  _globals['_SUBSET']._serialized_end=1090
-  _globals['_SUBSET_KIND']._serialized_start=1053
-  _globals['_SUBSET_KIND']._serialized_end=1090
-  _globals['_ADMMSTART']._serialized_start=1092
-  _globals['_ADMMSTART']._serialized_end=1177
-  _globals['_ADMMROUND']._serialized_start=1179
-  _globals['_ADMMROUND']._serialized_end=1226
-  _globals['_LINKAGE']._serialized_start=1228
-  _globals['_LINKAGE']._serialized_end=1355
-  _globals['_DIGESTS']._serialized_start=1357
-  _globals['_DIGESTS']._serialized_end=1464
-  _globals['_DIGESTS_COLUMNSENTRY']._serialized_start=1418
-  _globals['_DIGESTS_COLUMNSENTRY']._serialized_end=1464
-  _globals['_COLUMNSURVEY']._serialized_start=1466
-  _globals['_COLUMNSURVEY']._serialized_end=1516
+  _globals['_PLAN']._serialized_end=369
+  _globals['_HELDCOLUMN']._serialized_start=371
+  _globals['_HELDCOLUMN']._serialized_end=434
+  _globals['_SURVEY']._serialized_start=437
+  _globals['_SURVEY']._serialized_end=680
+  _globals['_SURVEY_VARIABLESENTRY']._serialized_start=547
+  _globals['_SURVEY_VARIABLESENTRY']._serialized_end=614
+  _globals['_SURVEY_SHAREDENTRY']._serialized_start=616
+  _globals['_SURVEY_SHAREDENTRY']._serialized_end=680
+  _globals['_VALUES']._serialized_start=683
+  _globals['_VALUES']._serialized_end=869
+  _globals['_VALUES_LABELSENTRY']._serialized_start=824
+  _globals['_VALUES_LABELSENTRY']._serialized_end=869
+  _globals['_VERDICT']._serialized_start=871
+  _globals['_VERDICT']._serialized_end=929
+  _globals['_SUBSET']._serialized_start=932
+  _globals['_SUBSET']._serialized_end=1066
+  _globals['_SUBSET_KIND']._serialized_start=1029
+  _globals['_SUBSET_KIND']._serialized_end=1066
+  _globals['_ADMMSTART']._serialized_start=1068
+  _globals['_ADMMSTART']._serialized_end=1153
+  _globals['_ADMMROUND']._serialized_start=1155
+  _globals['_ADMMROUND']._serialized_end=1202
+  _globals['_LINKAGE']._serialized_start=1204
+  _globals['_LINKAGE']._serialized_end=1331
+  _globals['_DIGESTS']._serialized_start=1333
+  _globals['_DIGESTS']._serialized_end=1440
+  _globals['_DIGESTS_COLUMNSENTRY']._serialized_start=1394
+  _globals['_DIGESTS_COLUMNSENTRY']._serialized_end=1440
+  _globals['_COLUMNSURVEY']._serialized_start=1442
+  _globals['_COLUMNSURVEY']._serialized_end=1492
 # @@protoc_insertion_point(module_scope)

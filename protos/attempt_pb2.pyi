@@ -107,23 +107,19 @@ class Plan(_message.Message):
 
     HELLOS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
-    IDENTIFIERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hellos(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Signed]: ...
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldColumn]: ...
-    @_builtins.property
-    def identifiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldColumn]: ...
     def __init__(
         self,
         *,
         hellos: _abc.Iterable[_job_pb2.Signed] | None = ...,
         columns: _abc.Iterable[Global___HeldColumn] | None = ...,
-        identifiers: _abc.Iterable[Global___HeldColumn] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "hellos", b"hellos", "identifiers", b"identifiers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "hellos", b"hellos"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -135,20 +131,26 @@ class HeldColumn(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     HOLDERS_FIELD_NUMBER: _builtins.int
+    IDENTIFIES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     @_builtins.property
     def holders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """indexes into the sorted names of the sites"""
+
+    @_builtins.property
+    def identifies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the holders at which it is an id or free text"""
 
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         holders: _abc.Iterable[_builtins.int] | None = ...,
+        identifies: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holders", b"holders", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holders", b"holders", "identifies", b"identifies", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,14 +35,16 @@ def merge_headers(headers: Mapping[str, Header]) -> list[HeldColumn]:
     cased = {
         name
         for header in headers.values()
-        for name, count in Counter(map(fold, header.columns)).items()
+        for name, count in Counter(map(fold, [*header.columns, *header.identifiers])).items()
         if count > 1
     }
     merged: dict[str, HeldColumn] = {}
     for index, site in enumerate(sorted(headers)):
-        for name in headers[site].columns:
+        ids = headers[site].identifiers
+        for name in (*headers[site].columns, *ids):
             key = name if fold(name) in cased else fold(name)
             merged.setdefault(key, HeldColumn(name=name)).holders.append(index)
+            merged[key].identifies.extend([index] * (name in ids))
     return list(merged.values())
 
 

@@ -11,6 +11,7 @@ COUNTS = 6
 
 def described(columns: Sequence[HeldColumn], vertical: bool) -> list[HeldColumn]:
     """Vertical sites hold the same people, so a column that two of them have is not pooled."""
+    columns = [column for column in columns if not column.identifies]
     if not vertical:
         return list(columns)
     sites = sorted({site for column in columns for site in column.holders})

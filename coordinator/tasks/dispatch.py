@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.ownership import check_vertical
-from fedglm.common.model.terms import expand
 from fedglm.common.protocol.handshake import check_request, choose_method
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
+from fedglm.common.protocol.offered import expand_offered
 from fedglm.common.protocol.rules import governing
 from fedglm.coordinator.tasks.describe import describe
 from fedglm.coordinator.tasks.score import score
@@ -42,7 +42,9 @@ async def run(
 
 async def _fit(session: Session) -> FitResult:
     job, request = session.job, session.job.fit
-    model = await asyncio.to_thread(expand, request.model, [c.name for c in session.plan.columns])
+    model = await asyncio.to_thread(
+        expand_offered, request.model, session.plan.columns, session.sites.names
+    )
     method = choose_method(request, model, session.hellos)
     check_request(request, model, governing(method, session.rules))
     if request.max_bytes:

@@ -12,6 +12,7 @@ import polars as pl
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import Names
+from fedglm.common.protocol.offered import columns_for_values, left_out
 from fedglm.common.study.conforming import exact_columns
 from fedglm.common.study.definition import Column
 from fedglm.common.tables.chunks import Chunks
@@ -19,6 +20,8 @@ from fedglm.common.tables.readers import NO_ROWS, fingerprint, is_scanned, read_
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Kind, Table, damaged
+from fedglm.protos.attempt_pb2 import Header
+from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.rows.selection import Selection, select
 
@@ -66,6 +69,16 @@ class StudyTable:
         """What the study's definition says of a column."""
         return self._study.definition.column(name) if self._study.definition else None
 
+    def header(self) -> Header:
+        return Header(columns=self.columns, identifiers=self.identifiers)
+
+    def admit_cluster(self, model: Model) -> None:
+        """Lets this job read an id, if all that the model does with it is to group rows."""
+        ids = Names(self.identifiers)
+        cluster = ids.find(model.cluster.column)
+        if cluster and cluster not in map(ids.find, columns_for_values(model)):
+            self._names = Names([*self.columns, cluster])
+
     def require_rows(self) -> None:
         if self.table.rows and not self._selection.rows:
             raise FedglmError(
@@ -80,6 +93,8 @@ class StudyTable:
     def own_name(self, name: str) -> str:
         """What the table calls a column that jobs may use."""
         column = self._names.find(name)
+        if column is None and Names(self.identifiers).find(name):
+            raise left_out(name)
         if column is None:
             raise FedglmError("policy", f"It offers no column {name!r}. Ask its operator.")
         return column

@@ -2,13 +2,13 @@
 
 import asyncio
 
-from fedglm.common.model.terms import expand
 from fedglm.common.protocol.handshake import (
     check_request,
     choose_method,
     is_vertical,
 )
 from fedglm.common.protocol.methods import method_module
+from fedglm.common.protocol.offered import expand_offered
 from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
 from fedglm.protos.job_pb2 import Job
@@ -36,8 +36,10 @@ async def run(job: Job, gate: Gate, context: Context) -> None:
 async def _fit(session: Session) -> None:
     # The site works out the model and the method from the signed job for itself.
     request = session.job.fit
-    columns = [column.name for column in session.plan.columns]
-    model = await asyncio.to_thread(expand, request.model, columns)
+    model = await asyncio.to_thread(
+        expand_offered, request.model, session.plan.columns, session.sites
+    )
+    session.table.admit_cluster(model)
     method = choose_method(request, model, session.hellos)
     check_request(request, model, governing(method, session.rules))
     await method_module(__package__, method, is_vertical(session.hellos)).run(session, model)

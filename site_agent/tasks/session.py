@@ -16,7 +16,7 @@ from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
 from fedglm.common.study.comparison import agreed_definition, encoded
-from fedglm.protos.attempt_pb2 import Header, Hello, Plan
+from fedglm.protos.attempt_pb2 import Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.gate import Gate
@@ -43,7 +43,7 @@ class Session:
         digest = sha256(job.SerializeToString(deterministic=True))
         own = hello(context, digest, exchange_key.public_key().public_bytes_raw(), table)
         await gate.release(Release.HELLO, sign(own, context.key))
-        await gate.release(Release.COLUMN_NAMES, Header(columns=table.columns))
+        await gate.release(Release.COLUMN_NAMES, table.header())
 
         plan = await gate.receive("plan", Plan)
         hellos = check_hellos(plan.hellos, own, context.study.sites)

@@ -50,13 +50,13 @@ def test_version_1_has_its_columns_pinned_once(site):
     pl.read_csv("north.csv").with_columns(hiv=1).write_csv("north.csv")
     pinning.pin_after_upgrade(site)
     after = load_study(site.directory, "open")
-    assert after == replace(before, version=2, columns=("id", "age", "consent"))
+    assert after == replace(before, version=2, columns=("age", "consent"), identifiers=("id",))
     assert after.rules == Rules(min_rows=250, min_group=20)
     assert pinning.pin_columns(site, before).columns == after.columns
     assert "hiv" not in open_table(after).kinds
     (entry,) = site.audit.entries()
     assert (entry["event"], entry["by"], entry["policy"]) == ("policy", "pinning", after.digest)
-    assert entry["terms"]["columns"] == ["id", "age", "consent"]
+    assert entry["terms"]["columns"] == ["age", "consent"]
     assert study_path(site.directory, "listed").read_bytes() == (
         (RELEASED / "studies/listed.toml").read_bytes()
     )
@@ -68,7 +68,7 @@ def test_a_table_that_cannot_be_read_is_pinned_later(site):
     study = load_study(site.directory, "open")
     assert study.columns is None
     Path("north.csv").write_text(TABLE)
-    assert pinning.pin_columns(site, study).columns == ("id", "age", "consent")
+    assert pinning.pin_columns(site, study).columns == ("age", "consent")
 
 
 def test_pinning_undoes_no_change_by_the_operator(site):
@@ -132,6 +132,6 @@ def test_an_upgraded_agent_pins_the_columns_when_it_starts():
         text = path.read_text().replace("version = 2", "version = 1")
         path.write_text(text.replace('columns = "unpinned"', "").replace("[end]", ""))
         running.start(SITES[0])
-        assert eventually(lambda: load_study(north, "study").columns) == ("id", "y", "x", "z")
+        assert eventually(lambda: load_study(north, "study").columns) == ("y", "x", "z")
         with running.client() as client:
             assert run(client).n == COUNT

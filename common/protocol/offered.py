@@ -1,0 +1,48 @@
+"""A model over the columns that the sites offer, of which ids may serve only as clusters."""
+
+from collections.abc import Sequence
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.model.terms import expand, used_columns
+from fedglm.common.names import Names, fold
+from fedglm.protos.attempt_pb2 import HeldColumn
+from fedglm.protos.model_pb2 import Model, Term
+
+
+def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[str]) -> Model:
+    """A dot leaves out every column that is an id at some site, so `- id` has nothing to do."""
+    ids = {column.name: column for column in columns if column.identifies}
+    names = [column.name for column in columns if not column.identifies]
+    if not ids:
+        return expand(model, names)
+    every = Names(column.name for column in columns)
+
+    def removes_an_id(term: Term) -> bool:
+        return term.removed and any(every.find(each.column) in ids for each in term.variables)
+
+    trimmed = Model()
+    trimmed.CopyFrom(model)
+    del trimmed.terms[:]
+    trimmed.terms.extend(term for term in model.terms if not removes_an_id(term))
+    for name in columns_for_values(trimmed):
+        if column := ids.get(every.find(name) or ""):
+            raise left_out(name, sites[column.identifies[0]])
+    return expand(trimmed, [*names, *(n for n in ids if fold(n) == fold(model.cluster.column))])
+
+
+def columns_for_values(model: Model) -> list[str]:
+    """Those that the model uses other than to say which rows belong together."""
+    rest = Model()
+    rest.CopyFrom(model)
+    rest.ClearField("cluster")
+    return used_columns(rest)
+
+
+def left_out(name: str, site: str | None = None) -> FedglmError:
+    return FedglmError(
+        "policy",
+        f"It leaves out the column {name!r} as an id or free text, which can serve only as a "
+        "--cluster. If it is a measurement or a category, its operator should give it that type "
+        "in a definition, or name it in --columns.",
+        site,
+    )
