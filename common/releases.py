@@ -86,6 +86,8 @@ class Release(StrEnum):
     HESSIAN = "hessian", _MATRIX, "The curvature of the loss (its Hessian)"
     CURVATURE = "curvature", _MATRIX, "The curvature of the loss (its Hessian)"
     SANDWICH = "sandwich", _MATRIX, "Sums of squared scores, for robust errors"
+    CLUSTER_SANDWICH = "cluster_sandwich", _MATRIX, "Clusters' number and sums of squared scores"
+    FIRTH_GRADIENT = "firth_gradient", _SUM, "The model's loss and its gradient"
     UPDATE = "update", _SUM, "The site's own estimate in each round of ADMM"
     HELD_OUT = "held_out", _SUM, "The deviance of a held-out fold"
     SUMMARY = "summary", _SUM, "Fit statistics, and a digest of which rows were used"

@@ -49,7 +49,10 @@ class InBasis:
 
     def __init__(self, objective: Objective, basis: Floats) -> None:
         self._objective, self._basis = objective, basis
-        self.noise: Noise = objective.noise
+
+    @property
+    def noise(self) -> Noise:
+        return self._objective.noise
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
         basis = self._basis
@@ -80,6 +83,7 @@ class Estimation:
             )
         self.penalty = moments.scaling.penalty(layout.model)
         self.penalised = is_penalised(layout.model)
+        self.takes_firth = False  # whether the method could apply Firth's correction
         self.history: list[Round] = []
         self._alias_tolerance = alias_tolerance
         # Standard errors need the Hessian where no row's predictor is more than 1e-5 off. With
@@ -115,6 +119,7 @@ class Estimation:
         model = self.layout.model
         provable = self.layout.HasField("event") and not model.weights
         provable = provable and not model.HasField("offset") and not self.penalised
+        provable = provable and self.family.link.name in ("logit", "probit")
         return math.log(2) if provable else -math.inf
 
     def adopt(self, minimum: Minimum) -> Solution:
@@ -238,9 +243,12 @@ class Estimation:
     def separation_error(self, columns: list[int]) -> FedglmError:
         names = column_names(self.layout)
         involved = [names[j] for j in columns]
+        firth = "Drop"
+        if self.family.link.name == "logit" and self.takes_firth:
+            firth = "Use Firth's correction with --firth, or drop"
         return FedglmError(
             "separation",
             f"The outcome is predicted perfectly, in some rows or all, by {listed(involved)}, so "
-            "no finite estimate exists. Drop those terms, merge their levels, or add a ridge "
+            f"no finite estimate exists. {firth} those terms, merge their levels, or add a ridge "
             "penalty with --l2.",
         )

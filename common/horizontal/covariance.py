@@ -1,7 +1,9 @@
 """Where a fit's standard errors come from."""
 
 from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.pool import Pool
+from fedglm.common.queries.clusters import ClusterSandwich
 from fedglm.common.queries.derivatives import Sandwich
 from fedglm.protos.job_pb2 import Fit
 
@@ -10,6 +12,7 @@ class Covariance:
     """From the model alone: the inverse of the Hessian, times any dispersion."""
 
     matrices = 0  # of the allowance, besides the Hessian
+    clusters: int | None = None  # known once `meat` has been taken
 
     async def meat(self, pool: Pool, beta: Floats, extra: Floats) -> Floats | None:
         """What goes between two inverses of the Hessian, if anything does."""
@@ -25,5 +28,18 @@ class Robust(Covariance):
         return (await pool.ask(Sandwich(beta, extra)))[0].matrix
 
 
+class Clustered(Robust):
+    """As R's sandwich::vcovCL gives for a glm: HC0, times G / (G - 1) for G clusters."""
+
+    async def meat(self, pool: Pool, beta: Floats, extra: Floats) -> Floats | None:
+        (sums,) = await pool.ask(ClusterSandwich(beta, extra))
+        self.clusters = clusters = round(sums.clusters)
+        if clusters < 2:
+            raise FedglmError("bad_data", "All rows are in one cluster. Choose another --cluster.")
+        return sums.matrix * clusters / (clusters - 1)
+
+
 def covariance_of(request: Fit) -> Covariance:
+    if request.model.HasField("cluster"):
+        return Clustered()
     return Robust() if request.robust else Covariance()

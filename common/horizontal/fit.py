@@ -13,9 +13,12 @@ from fedglm.common.fitting.second_opinion import solve
 from fedglm.common.fitting.solver import SearchPlan, Solution
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.horizontal.covariance import Covariance, covariance_of
+from fedglm.common.horizontal.firth import solve_firth
 from fedglm.common.horizontal.pool import Pool, PooledLoss, WholeLoss, rounding_noise
+from fedglm.common.horizontal.theta import check_settled, find_theta
 from fedglm.common.horizontal.validation import validate
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Statistics
+from fedglm.common.model.families import Family, NegativeBinomial
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.queries.summary import HeldOut, Summary
 from fedglm.protos.attempt_pb2 import Subset
@@ -24,6 +27,7 @@ from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult
 
 Progress = Callable[[str], None]
+_SEARCH_ERRORS = ("not_converged", "policy", "separation")
 
 
 @dataclass
@@ -50,13 +54,14 @@ class HorizontalFit:
     ) -> Self:
         began = time.perf_counter()
         progress("checking the disclosure rules")
-        await pool.clear(request.tuning.folds, want_sample)
+        # Firth's first leverages need the cross-products of all rows.
+        await pool.clear(request.tuning.folds, want_sample and not request.model.firth)
         covariance = covariance_of(request)
         if pool.hessians < 2 + covariance.matrices:
             raise FedglmError(
                 "policy",
                 "Robust errors open one more matrix than the disclosure rules allow for the "
-                "smallest group. Merge rare levels, or do without --robust.",
+                "smallest group. Merge rare levels, or do without --robust and --cluster.",
             )
 
         def estimation_of(model: Model, moments: Moments) -> Estimation:
@@ -68,6 +73,7 @@ class HorizontalFit:
         penalised = is_penalised(pool.layout.model) or request.HasField("tuning")
         moments = await pool.moments(cross_products, find_aliases=not penalised)
         estimation = estimation_of(pool.layout.model, moments)
+        estimation.takes_firth = True
         noise = rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
         loss = WholeLoss(pool, noise, reserved=covariance.matrices)
         null_model = await estimation.null_model(loss)
@@ -93,17 +99,36 @@ class HorizontalFit:
 
     async def finish(self, start: Start, patience: float = SearchPlan.patience) -> FitResult:
         """The solver confirms the minimum, and takes the Hessian that standard errors need."""
-        solution = await solve(self.estimation, self.loss, start, patience)
-        return await self.report(solution)
+        pool, estimation, noise = self.pool, self.estimation, self.loss.noise
+        if pool.layout.model.firth:
+            return await self.report(await solve_firth(pool, estimation, noise, self.null_model))
+        if isinstance(pool.family, NegativeBinomial):
+            hessians = self.spare_hessians // 2
+            start, extra = await find_theta(pool, estimation, noise, start, hessians, patience)
+            self.loss = WholeLoss(pool, noise, self.covariance.matrices, extra)
+            self.null_model = await estimation.null_model(self.loss)
+        scaling = estimation.moments.scaling
+        try:
+            solution = await solve(estimation, self.loss, start, patience)
+        except FedglmError as error:
+            # An edge can pass for any other trouble with the search.
+            if pool.family.has_edge and not error.site and error.reason in _SEARCH_ERRORS:
+                await self._statistics(self.loss.latest, self.loss.extra)
+            raise
+        if len(self.loss.extra):
+            check_settled(start, solution.beta, scaling is estimation.moments.scaling)
+        return await self.report(solution, self.loss.extra)
 
     async def report(self, solution: Solution, extra: Floats = NO_EXTRA) -> FitResult:
         """The solution's curvature is that of the coefficients alone, in the estimation's basis."""
         pool, estimation, beta = self.pool, self.estimation, solution.beta
-        meat = await self.covariance.meat(pool, beta, extra)
         sums = await self._statistics(beta, extra)
+        meat = await self.covariance.meat(pool, beta, extra)
         freedom = estimation.moments.rows - int(estimation.estimable.sum())
         dispersion = None if estimation.penalised else pool.likelihood.dispersion(sums, freedom)
         result = estimation.report(solution, meat, dispersion)
+        if self.covariance.clusters:
+            result.clusters = self.covariance.clusters
         return await self._summarise(result, sums, beta, extra)
 
     async def report_estimates(self, beta: Floats) -> FitResult:
@@ -112,7 +137,10 @@ class HorizontalFit:
         return await self._summarise(self.estimation.report_estimates(beta), sums, beta, NO_EXTRA)
 
     async def _statistics(self, beta: Floats, extra: Floats) -> Statistics:
-        return (await self.pool.ask(Summary(beta, float(self.null_model.beta[0]), extra)))[0]
+        (sums,) = await self.pool.ask(Summary(beta, float(self.null_model.beta[0]), extra))
+        if sums.at_edge:
+            raise _edge_error(self.pool.family)
+        return sums
 
     async def _summarise(
         self, result: FitResult, sums: Statistics, beta: Floats, extra: Floats
@@ -131,6 +159,23 @@ class HorizontalFit:
             brier = result.validation.brier
             result.validation.CopyFrom(await validate(pool, beta, sums, result.n, brier))
         return result
+
+
+def _edge_error(family: Family) -> FedglmError:
+    if not family.binary:
+        reached, remedy = "means reach 0 or infinity", "Use --link log"
+    elif family.link.name == "log":
+        reached, remedy = "risks reach 1", "For risk ratios, use --family poisson with --robust"
+    else:
+        reached, remedy = (
+            "risks reach 0 or 1",
+            "For risk differences, use --family gaussian with --robust",
+        )
+    return FedglmError(
+        "not_converged",
+        f"The best fit lies at the edge (boundary) of the {family.link.name} link's domain: some "
+        f"fitted {reached}, where standard errors do not hold. {remedy}.",
+    )
 
 
 class _Folds:

@@ -15,6 +15,7 @@ from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective, Remembered
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.likelihoods.likelihood import NO_EXTRA
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Counts
@@ -141,35 +142,46 @@ class Pool(Setup):
 class PooledLoss:
     """The objective over a part of the rows, scaled by `factor`."""
 
-    def __init__(self, pool: Pool, noise: Noise, subset: Subset = ALL, factor: float = 1.0) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        noise: Noise,
+        subset: Subset = ALL,
+        factor: float = 1.0,
+        extra: Floats = NO_EXTRA,
+    ) -> None:
+        """Any `extra` parameters stay fixed."""
         self.noise = noise
-        self._pool, self._subset, self._factor = pool, subset, factor
+        self._pool, self._subset, self._factor, self._extra = pool, subset, factor, extra
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
-        (sums,) = await self._pool.ask((Hessian if hessian else Gradient)(beta, part=self._subset))
-        factor = self._factor
-        curvature = factor * sums.hessian if hessian else None
-        return Evaluation(factor * sums.loss, factor * sums.gradient, curvature)
+        query = (Hessian if hessian else Gradient)(beta, self._extra, part=self._subset)
+        (sums,) = await self._pool.ask(query)
+        factor, own = self._factor, slice(len(beta))
+        curvature = factor * sums.hessian[own, own] if hessian else None
+        return Evaluation(factor * sums.loss, factor * sums.gradient[own], curvature)
 
 
 class WholeLoss:
     """The objective over all rows. It keeps `reserved` matrices of the allowance back."""
 
-    def __init__(self, pool: Pool, noise: Noise, reserved: int) -> None:
-        self.noise = noise
+    def __init__(self, pool: Pool, noise: Noise, reserved: int, extra: Floats = NO_EXTRA) -> None:
+        self.noise, self.extra = noise, extra
+        self.latest = np.zeros(pool.columns)  # the last point asked about
         self._pool, self._reserved = pool, reserved
-        self._loss: Objective = Remembered(PooledLoss(pool, noise))
+        self._loss: Objective = Remembered(PooledLoss(pool, noise, extra=extra))
 
     @property
     def hessians(self) -> int:
         return self._pool.hessians - self._reserved
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        self.latest = beta
         return await self._loss.evaluate(beta, hessian)
 
     async def rescale(self, scaling: Scaling) -> None:
         # In columns of any size, no two points are close enough to pass for the same.
-        self._loss = PooledLoss(self._pool, self.noise)
+        self._loss = PooledLoss(self._pool, self.noise, extra=self.extra)
         await self._pool.rescale(scaling)
 
 

@@ -2,9 +2,11 @@
 
 from fedglm.common.likelihoods.glm import Glm
 from fedglm.common.likelihoods.likelihood import Likelihood
-from fedglm.common.model.families import family_of
+from fedglm.common.likelihoods.negative_binomial import NegativeBinomialGlm
+from fedglm.common.model.families import NegativeBinomial, family_of
 from fedglm.protos.model_pb2 import Layout
 
 
 def likelihood_of(layout: Layout) -> Likelihood:
-    return Glm(family_of(layout.model))
+    family = family_of(layout.model)
+    return NegativeBinomialGlm(family) if isinstance(family, NegativeBinomial) else Glm(family)

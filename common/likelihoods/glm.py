@@ -57,11 +57,14 @@ class Glm(Likelihood):
         null_loss = family.derivatives(y, null_eta)[0]
         aic_sum = family.aic_sum(y, eta, weights)
         sums = Statistics(float(weights @ loss), float(weights @ null_loss), aic_sum)
+        sums = sums._replace(
+            at_edge=family.at_edge(y, eta), null_at_edge=family.at_edge(y, null_eta)
+        )
         if family.has_dispersion:
             sums = sums._replace(pearson=float(weights @ (slope**2 / curvature)))
         if family.binary:
             scores = np.clip(eta, -_WIDEST_SCORE, _WIDEST_SCORE)
-            risk = family.mean(np.clip(eta, *family.link.span))
+            risk = family.mean(family.within(y, eta))
             sums = sums._replace(
                 squared_error=float(weights @ ((risk - y) ** 2 + y * (1 - y))),
                 scores=scores.sum(),
@@ -79,7 +82,9 @@ class Glm(Likelihood):
         return max(sums.pearson, 0.0) / freedom
 
     def summarise(self, result: FitResult, sums: Statistics, weight: float, extra: Floats) -> None:
-        result.deviance, result.null_deviance = max(2 * sums.loss, 0.0), 2 * sums.null_loss
+        result.deviance = max(2 * sums.loss, 0.0)
+        if not sums.null_at_edge:
+            result.null_deviance = 2 * sums.null_loss
         if not is_penalised(result.layout.model):
             rank = sum(each.HasField("estimate") for each in result.coefficients)
             aic = self.family_at(extra).aic(sums.aic_sum, result.deviance, result.n, weight)

@@ -37,6 +37,9 @@ class Statistics(NamedTuple):
     squared_error: float = 0  # this and the next two only for a binary outcome
     scores: float = 0
     squared_scores: float = 0
+    extra_curvature: float = 0  # the second derivative in the extra parameter
+    at_edge: float = 0  # 1 if some mean is at the edge of its range, and never how many are
+    null_at_edge: float = 0
     incomplete: float = 0  # rows left out for a missing value
     rows_digest: float = 0
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedglm.common.arrays import Flags, Floats
+from fedglm.common.arrays import Flags, Floats, Words
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
@@ -34,6 +34,7 @@ class Rows:
     weights: Floats | None
     lots: NDArray[np.uint16]
     codes: dict[str, Codes]  # each factor's level numbers, by label
+    clusters: Words | None = None  # a hash of each row's cluster, which never leaves the site
 
     def within(self, subset: Subset) -> Flags | None:
         """None stands for every row."""
@@ -56,7 +57,10 @@ class Rows:
             None if values is None else values[index]
             for values in (self.y, self.offset, self.weights)
         )
-        return Rows(self.x.take(index, axis=1), y, offset, weights, self.lots[index], {})
+        codes = {name: own[index] for name, own in self.codes.items()}
+        clusters = None if self.clusters is None else self.clusters[index]
+        x = self.x.take(index, axis=1)
+        return Rows(x, y, offset, weights, self.lots[index], codes, clusters)
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,16 @@ class Design:
             )
         if weights is not None and np.any(weights < 0):
             raise term_of(Variable(column=model.weights)).bad_data("Weights cannot be negative")
-        return Rows(x, y, side(model.offset), weights, records.lots, codes)
+        clusters = self._clusters(records) if model.HasField("cluster") and self.sides else None
+        return Rows(x, y, side(model.offset), weights, records.lots, codes, clusters)
+
+    def _clusters(self, records: Records) -> Words:
+        cluster = self.layout.model.cluster
+        if cluster.transform == Variable.SITE:
+            return np.zeros(len(records.positions), np.uint64)
+        ids = records.frame[cluster.column]
+        # A category's own hash is that of its number, which may differ from chunk to chunk.
+        return (ids if ids.dtype.is_numeric() else ids.cast(pl.String)).hash().to_numpy()
 
     def codes(self, variable: Variable, records: Records, strict: bool = True) -> Codes:
         """Each row's level. Unless `strict`, no value is an error, and an unknown level is -1."""

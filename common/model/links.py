@@ -12,6 +12,7 @@ from fedglm.common.arrays import Floats
 class LinkFunction(ABC):
     name: str
     span = (-math.inf, math.inf)  # of the predictor, outside which the formulas would overflow
+    means = (0.0, 1.0)  # the range of the means that it can give
 
     @abstractmethod
     def __call__(self, mean: float) -> float:
@@ -75,7 +76,7 @@ class Cloglog(LinkFunction):
         return math.log(-math.log1p(-mean))
 
     def mean(self, eta: Floats) -> Floats:
-        return -np.expm1(-np.exp(eta))
+        return -np.expm1(-np.exp(np.minimum(eta, self.span[1])))
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return np.exp(eta - np.exp(eta))
@@ -85,7 +86,7 @@ class Cloglog(LinkFunction):
 
 
 class LogLink(LinkFunction):
-    name, span = "log", (-300.0, 36.0)
+    name, span, means = "log", (-300.0, 36.0), (0.0, math.inf)
 
     def __call__(self, mean: float) -> float:
         return math.log(mean)
@@ -98,7 +99,7 @@ class LogLink(LinkFunction):
 
 
 class IdentityLink(LinkFunction):
-    name = "identity"
+    name, means = "identity", (-math.inf, math.inf)
 
     def __call__(self, mean: float) -> float:
         return mean
@@ -114,7 +115,7 @@ class IdentityLink(LinkFunction):
 
 
 class Inverse(LinkFunction):
-    name = "inverse"
+    name, means = "inverse", (-math.inf, math.inf)
 
     def __call__(self, mean: float) -> float:
         return 1 / mean

@@ -53,7 +53,15 @@ def check_vertical(fit: Fit) -> None:
     if model.l1 or (fit.HasField("tuning") and fit.tuning.penalty == Tuning.L1):
         raise _unsupported(f"The lasso {horizontal}. For linked columns, use a ridge: --l2.")
     if model.family != "binomial":
-        raise _unsupported(f"The {model.family} family {horizontal}. Here, use binomial.")
+        raise _unsupported(
+            f"The {model.family} family {horizontal} (method newton). Here, use binomial."
+        )
+    if model.link not in ("", "logit"):
+        raise _unsupported(f"The {model.link} link {horizontal} (method newton). Here, use logit.")
+    if model.firth:
+        raise _unsupported(f"Firth's correction {horizontal} (method newton). Here, use --l2.")
+    if model.HasField("cluster"):
+        raise _unsupported(f"Clustering {horizontal} (method newton). Here, leave --cluster out.")
     if model.weights:
         raise _unsupported(f"Weighting {horizontal}. Here, leave --weights out.")
     if fit.robust:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
-from fedglm.common.model.families import family_named
+from fedglm.common.model.families import family_of
 from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
 from fedglm.protos.model_pb2 import Model, Variable
@@ -30,7 +30,8 @@ def side_variables(model: Model) -> list[Variable]:
 def used_columns(model: Model) -> list[str]:
     variables = [*side_variables(model), *predictors(model).values()]
     names = [name for each in variables for name in term_of(each).sources]
-    return list(dict.fromkeys([*names, *model.complete]))
+    cluster = [model.cluster.column] if model.cluster.column else []
+    return list(dict.fromkeys([*names, *cluster, *model.complete]))
 
 
 def is_penalised(model: Model) -> bool:
@@ -50,7 +51,7 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
         expanded.weights = spellings.of(model.weights)
     expanded.complete[:] = [spellings.of(name) for name in model.complete]
 
-    aside = {variable.column for variable in side_variables(expanded)}
+    aside = {variable.column for variable in [*side_variables(expanded), expanded.cluster]}
     dot = [name for name in map(spellings.of, columns) if name not in aside]
     terms = _ordered_terms(expanded, dot)
     del expanded.terms[:]
@@ -89,6 +90,8 @@ def _written_variables(model: Model) -> Iterator[Variable]:
     yield model.outcome
     if model.HasField("offset"):
         yield model.offset
+    if model.HasField("cluster"):
+        yield model.cluster
     for term in model.terms:
         yield from term.variables
 
@@ -130,11 +133,19 @@ def _options(variable: Variable) -> object:
 
 def _check(model: Model) -> None:
     """The parser never builds a model that fails here, but any client can sign a job."""
-    family = family_named(model.family)
+    family = family_of(model)
     if not (0 <= model.l2 < math.inf and 0 <= model.l1 < math.inf):
         raise FedglmError("bad_formula", "A penalty must be zero or a positive number.")
     if model.HasField("event") and not family.binary:
         raise FedglmError("bad_formula", f"A {family.name} outcome has no event. Leave it out.")
+    if model.firth and (family.name, family.link.name) != ("binomial", "logit"):
+        raise FedglmError(
+            "unsupported",
+            "Firth's correction is for the binomial family with the logit link. Leave one out.",
+        )
+    cluster = Variable.PLAIN if model.cluster.column else Variable.SITE
+    if model.HasField("cluster") and model.cluster.transform != cluster:
+        raise FedglmError("bad_formula", "Clusters are given by a column, or by site().")
     if not all(term.variables for term in model.terms):
         raise FedglmError("bad_formula", "A term has no variables.")
     for variable in _written_variables(model):

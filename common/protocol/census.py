@@ -23,8 +23,8 @@ HEAD = 6  # rows, rows up to the minimum, then the sum and sum of squares of two
 
 
 def pooled_rules(model: Model, sites: int) -> bool:
-    """With two sites each can subtract its own part, and a site term isolates every site."""
-    return sites >= 3 and not has_site(predictors(model).values())
+    """With two sites each can subtract its own part, and site() isolates every site."""
+    return sites >= 3 and not has_site([*predictors(model).values(), model.cluster])
 
 
 def counted_with(subset: Subset) -> list[Subset]:
@@ -55,6 +55,7 @@ class Census:
         terms = coded_terms(layout) if terms is None else terms
         sides = side_variables(layout.model) if sides is None else sides
         self.rules = rules
+        self.in_clusters = bool(layout.model.cluster.column)  # each may be one person
         self.cap = max(64, rules.min_group)
         self._parameters = len(column_names(layout))
         variables = [*sides, *(coded.variable for term in terms for coded in term)]
@@ -73,12 +74,12 @@ class Census:
 
     def judge(self, counts: Floats, pooled: bool, subset: Subset) -> int:
         """The size of the smallest group, if these counts meet every rule."""
-        rules = self.rules
+        rules, units = self.rules, "clusters" if self.in_clusters else "rows"
         rows, limited_rows, *weights = counts[:HEAD]
         if rows < max(rules.min_rows, rules.min_rows_per_parameter * self._parameters):
             raise _refusal(
                 subset,
-                f"There are too few complete rows: a fit needs {rules.min_rows}, and "
+                f"There are too few complete {units}: a fit needs {rules.min_rows}, and "
                 f"{rules.min_rows_per_parameter} for each of its {self._parameters} parameters",
                 "Use fewer terms, or columns with fewer missing values",
             )
@@ -102,14 +103,14 @@ class Census:
             if np.any((cells < rules.min_group) & ((cells > 0) | (group in self._listed))):
                 raise _refusal(
                     subset,
-                    f"{':'.join(group)} has a group of fewer than {rules.min_group} rows",
+                    f"{':'.join(group)} has a group of fewer than {rules.min_group} {units}",
                     "Merge rare levels with C(x, merge=...), or leave the term out",
                 )
         for name, differing in zip(self.columns, counts[start:], strict=True):
             if 0 < differing < rules.min_group:
                 raise _refusal(
                     subset,
-                    f"Fewer than {rules.min_group} rows differ from the usual value of {name}",
+                    f"Fewer than {rules.min_group} {units} differ from the usual value of {name}",
                     "Leave the term out",
                 )
         sizes = counts[HEAD:]

@@ -43,7 +43,24 @@ def penalties_of(fit: Fit, model: Model) -> Model:
 def check_request(fit: Fit, model: Model, rules: Rules) -> None:
     if fit.HasField("tuning"):
         check_tuning(fit.tuning)
-    if fit.robust and is_penalised(penalties_of(fit, model)):
+    robust, penalised = (
+        fit.robust or model.HasField("cluster"),
+        is_penalised(penalties_of(fit, model)),
+    )
+    if model.firth and (robust or penalised):
+        raise FedglmError(
+            "unsupported",
+            "Firth's correction takes no other penalty and no robust errors. Drop one.",
+        )
+    if model.firth and fit.method == "admm":
+        raise FedglmError("unsupported", "The method admm has no Firth's correction. Use newton.")
+    if model.family == "negative_binomial" and fit.HasField("tuning"):
+        raise FedglmError(
+            "unsupported",
+            "Deviances under different thetas do not compare, so cross-validation cannot choose a "
+            "penalty. Give the penalty, or use --family poisson.",
+        )
+    if robust and penalised:
         raise FedglmError(
             "unsupported", "A penalised fit has no standard errors, robust or not. Drop one."
         )

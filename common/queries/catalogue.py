@@ -8,8 +8,10 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.queries.clusters import ClusterSandwich
 from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
+from fedglm.common.queries.firth import FirthGradient
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query
 from fedglm.common.queries.scores import RankSum, ScoreBins, ScoreCounts
@@ -22,7 +24,9 @@ Known = (
     | RefinedProducts
     | Gradient
     | Hessian
+    | FirthGradient
     | Sandwich
+    | ClusterSandwich
     | HeldOut
     | Summary
     | ScoreCounts

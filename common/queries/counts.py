@@ -13,6 +13,7 @@ from fedglm.common.arrays import Flags, Floats
 from fedglm.common.likelihoods.likelihood import Likelihood
 from fedglm.common.model.design import Rows
 from fedglm.common.protocol.census import Census, counted_with
+from fedglm.common.queries.cluster_counts import count_clusters
 from fedglm.common.queries.query import Query
 from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
@@ -63,10 +64,12 @@ def count(rows: Chunks[Rows], census: Census, likelihood: Likelihood, subset: Su
     subsets = counted_with(subset)
     chunks = list(rows.map(partial(_count_each, census, likelihood, subsets)))
     vectors = []
-    for counts in zip(*chunks, strict=True):
+    for part, counts in zip(subsets, zip(*chunks, strict=True), strict=True):
         sums = np.sum([each.sums for each in counts], axis=0)
         columns = zip(*(each.tallies for each in counts), strict=True)
         sizes = [*sums[5:], *(differing(tallies, census.cap) for tallies in columns)]
+        if census.in_clusters:
+            sums[0], sizes = count_clusters(rows, census, part)
         head = [sums[0], min(sums[0], census.rules.min_rows), *sums[1:5]]
         vectors.append(np.concatenate([head, np.minimum(sizes, census.cap)]))
     return np.concatenate(vectors)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from fedglm.common.tables.records import Records, positions_hash
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout
 
+T = TypeVar("T")
 ALL = Subset()
 SAMPLE = Subset(kind=Subset.SAMPLE)
 
@@ -68,8 +70,8 @@ class Shard:
         head = design.rows(heads[int(np.argmax(sizes))]).x[1:]
         self._shift = np.median(head, axis=1) if self.size else np.zeros(len(head))
         self.rows: Chunks[Rows] = records.map(partial(design.rows, shift=self._shift))
-        self._rows_that_fit = np.inf if records.cluster else memory_limit // row_bytes
-        if self.size <= self._rows_that_fit:
+        self.rows_that_fit = np.inf if records.cluster else memory_limit // row_bytes
+        if self.size <= self.rows_that_fit:
             self.rows = self.rows.held()
         self.rows = setup.likelihood.arranged(self.rows)
         self._first = 0 if layout.model.intercept else 1  # of the stored columns, in the model
@@ -91,9 +93,12 @@ class Shard:
             self._factor[:], self._constant[:] = 1.0, 0.0
 
     def total(self, of_chunk: Callable[[Rows], Floats], part: Subset = ALL) -> Floats:
+        return np.asarray(sum(self.each(of_chunk, part)))
+
+    def each(self, of_chunk: Callable[[Rows], T], part: Subset = ALL) -> Chunks[T]:
         rows = self._sample if part == SAMPLE else self.rows.map(partial(Rows.only, subset=part))
         rows = rows.map(self._mixing) if self._mixing else rows
-        return np.asarray(sum(rows.map(of_chunk)))
+        return rows.map(of_chunk)
 
     def stored(self, beta: Floats) -> Floats:
         """The coefficients that give the same predictor from the stored columns."""
@@ -129,7 +134,7 @@ class Shard:
     @cached_property
     def _sample(self) -> Chunks[Rows]:
         sample = self.rows.map(partial(Rows.only, subset=SAMPLE))
-        return sample.held() if self.size / 32 <= self._rows_that_fit else sample
+        return sample.held() if self.size / 32 <= self.rows_that_fit else sample
 
 
 def _mixed(scaling: Scaling, shift: Floats, rows: Rows) -> Rows:

@@ -13,7 +13,10 @@ from fedglm.protos.job_pb2 import Fit, Tuning
 class FitOptions(TypedDict, total=False):
     """None leaves an option at its default."""
 
-    family: str | None  # "binomial" (the default), "poisson" or "gaussian"
+    family: str | None  # binomial (the default), poisson, negative_binomial, gaussian or gamma
+    link: str | None  # "logit", "probit", "cloglog", "log", "identity" or "inverse"
+    firth: bool | None  # Firth's correction, for separation and rare events
+    cluster: str | None  # a column or "site()", for cluster-robust standard errors
     l2: float | None  # adds l2/2 * |b|^2 to the summed loss
     l1: float | None  # adds l1 * |b|_1
     offset: str | None  # a column, or "log(column)"
@@ -40,6 +43,9 @@ def build_fit(formula: str, **options: Unpack[FitOptions]) -> Fit:
         model = parse_model(
             formula,
             family=options.get("family") or "binomial",
+            link=options.get("link"),
+            firth=bool(options.get("firth")),
+            cluster=options.get("cluster"),
             l2=options.get("l2") or 0,
             l1=options.get("l1") or 0,
             offset=options.get("offset"),

@@ -46,11 +46,18 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     """`fit_options(args)` reads these back, apart from the formula and the topology."""
     add = parser.add_argument_group("the model").add_argument
     add("--formula", required=True, metavar="TEXT", help="such as 'death ~ age + sex * C(stage)'")
-    add("--family", type=_family, help="binomial (the default), poisson or gaussian")
+    add(
+        "--family",
+        type=_family,
+        help="binomial (the default), poisson, negative_binomial, gaussian or gamma",
+    )
+    add("--link", type=_link, help="logit, probit, cloglog, log, identity or inverse")
+    add("--firth", action="store_true", help="Firth's correction, for separation and rare events")
     add("--event", metavar="VALUE", help="the outcome value that counts as 1 (default: the later)")
     add("--offset", metavar="COLUMN", help="a column, or log(column), with its coefficient at 1")
     add("--weights", metavar="COLUMN", help="prior weights, as in R's glm")
     add("--robust", action="store_true", help="sandwich standard errors")
+    add("--cluster", metavar="COLUMN|site()", help="robust errors for rows that belong together")
     add(
         "--complete",
         type=names,
@@ -143,6 +150,12 @@ def _positive(kind: Callable[[float], float]) -> Callable[[str], float]:
 
 
 positive = _positive(float)
+
+
+def _link(name: str) -> str:
+    from fedglm.common.model.links import LINKS
+
+    return _one_of(LINKS, name)
 
 
 def _family(name: str) -> str:

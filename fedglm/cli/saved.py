@@ -76,6 +76,8 @@ def compare(args: argparse.Namespace) -> None:
     print(f"{Grid(['Model', 'Residual df', 'Deviance', 'AIC'], rows)}\n\n{test}")
     if larger.fit.robust:
         print("The fit is robust, so the test uses its sandwich covariance and not the deviances.")
+    elif larger.fit.layout.model.firth:
+        print("The fit has Firth's correction, so the test uses its covariance, not the deviances.")
     elif larger.fit.layout.model.weights:
         print("This takes the weights for counts or precisions. Sampling weights need --robust.")
 

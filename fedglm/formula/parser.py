@@ -46,6 +46,9 @@ def parse_model(
     formula: str,
     *,
     family: str = "binomial",
+    link: str | None = None,
+    firth: bool = False,
+    cluster: str | None = None,
     l2: float = 0,
     l1: float = 0,
     offset: str | None = None,
@@ -63,10 +66,16 @@ def parse_model(
         if not (math.isfinite(penalty) and penalty >= 0):
             raise FedglmError("bad_settings", f"The penalty {name} must be a number of 0 or more.")
     complete = [complete] if isinstance(complete, str) else list(complete)
-    if SURROGATE.search(f"{family}{offset}{weights}{event}{''.join(complete)}"):
+    if SURROGATE.search(f"{family}{link}{cluster}{offset}{weights}{event}{''.join(complete)}"):
         raise FedglmError("bad_settings", "An option is not valid Unicode. Use a UTF-8 terminal.")
     model = _Parser(formula).parse()
     model.family, model.l2, model.l1 = family, l2, l1
+    model.link, model.firth = link or "", firth
+    if cluster is not None:
+        if re.fullmatch(r"\s*site\s*\(\s*\)\s*", cluster):
+            model.cluster.transform = Variable.SITE
+        else:
+            model.cluster.column = cluster.strip().strip("`")
     model.weights = (weights or "").strip()
     model.complete.extend(complete)
     if event is not None:

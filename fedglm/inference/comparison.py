@@ -1,6 +1,7 @@
 """The test between two nested fits, and the conditions under which it means anything."""
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import fold
 from fedglm.display.text import joined
@@ -24,33 +25,50 @@ def compare(one: FitResult, other: FitResult) -> JointTest:
         raise _refusal(f"The models are not nested: the larger one lacks {joined(outside)}.")
     if df == 0:
         raise _refusal("The models have the same number of coefficients, so neither is the larger.")
-    if larger.deviance > smaller.deviance * (1 + _ROUNDING):
+    if smaller.layout.model.firth or larger.layout.model.firth:
+        return _firth_test(smaller, larger)
+    drop = smaller.deviance - larger.deviance
+    if larger.layout.model.family == "negative_binomial":
+        drop = smaller.aic - larger.aic + 2 * df  # each deviance is relative to its own theta
+    if drop < -_ROUNDING * smaller.deviance:
         raise _refusal("The models are not nested: the larger one fits worse.")
     if larger.HasField("dispersion") and not larger.dispersion > 0:
         raise _refusal("The larger model fits exactly, which leaves no variance to test against.")
     if smaller.robust or larger.robust:
         return _robust_test(smaller, larger)
-    drop = max(smaller.deviance - larger.deviance, 0.0)
     return joint_test(
-        larger, drop / (larger.dispersion or 1), df, larger.n - rank(larger), wald=False
+        larger, max(drop, 0.0) / (larger.dispersion or 1), df, larger.n - rank(larger), wald=False
     )
 
 
 def _robust_test(smaller: FitResult, larger: FitResult) -> JointTest:
     """Robust errors distrust the model's variance, on which a test of deviances rests."""
     if not larger.robust:
-        raise _refusal("Only the smaller fit is robust. Fit the larger one with --robust too.")
+        raise _refusal(
+            "Only the smaller fit is robust. Fit the larger one with --robust too (or --cluster)."
+        )
+    return _wald_test(smaller, larger, "Robust fits")
+
+
+def _firth_test(smaller: FitResult, larger: FitResult) -> JointTest:
+    """Neither fit minimises its deviance, and their penalties differ."""
+    if not larger.layout.model.firth:
+        raise _refusal("Only the smaller fit has Firth's correction. Give the larger --firth too.")
+    return _wald_test(smaller, larger, "Firth's fits")
+
+
+def _wald_test(smaller: FitResult, larger: FitResult, kind: str) -> JointTest:
     rows = restrictions(smaller, larger)
     if rows is None:
         raise _refusal(
-            "Robust fits need a Wald test, but the smaller model's terms cannot be written in "
+            f"{kind} need a Wald test, but the smaller model's terms cannot be written in "
             "those that the larger one estimates. Drop aliased terms, or merge empty levels."
         )
     _, estimates, covariance = sampling(larger)
     test = wald_test(larger, rows @ estimates, rows @ covariance @ rows.T, larger.n - rank(larger))
     if test is None:
         raise _refusal(
-            "Robust fits need a Wald test, but the covariance of the added terms is singular. "
+            f"{kind} need a Wald test, but the covariance of the added terms is singular. "
             "Centre their columns, or merge their smallest levels."
         )
     return test
@@ -73,6 +91,7 @@ def likelihood(layout: Layout) -> dict[str, object]:
     model = layout.model
     return {
         "family": model.family,
+        "link": family_of(model).link.name,
         "outcome": fold(written(model.outcome)),
         "event": layout.event,
         "offset": fold(written(model.offset)),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from fedglm.common.model.families import FAMILIES
+from fedglm.common.model.families import family_of
 from fedglm.protos.result_pb2 import FitResult
 
 
@@ -79,7 +79,7 @@ def aliased(fit: FitResult) -> list[str]:
 
 def ratio_name(fit: FitResult) -> str | None:
     """What exp(coefficient) is called, if it means anything."""
-    return FAMILIES[fit.layout.model.family].ratio_name
+    return family_of(fit.layout.model).ratio_name
 
 
 def has_covariance(fit: FitResult) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.families import FAMILIES
+from fedglm.common.model.families import family_of
 from fedglm.common.model.scoring import linear_predictor
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import Names, fold
@@ -39,8 +39,8 @@ def predictions(
         # An aliased term reads as 0, as in R.
         estimates = {coefficient.term: coefficient.estimate for coefficient in fit.coefficients}
         linear = linear_predictor(table, fit.layout, estimates, site)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = FAMILIES[fit.layout.model.family].mean(linear)
+    with np.errstate(all="ignore"):
+        mean = family_of(fit.layout.model).mean(linear)
     figures = {"linear_predictor": linear, "prediction": mean}
     if keys.name in figures:
         keys = keys.rename("id")

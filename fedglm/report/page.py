@@ -29,7 +29,8 @@ class Report:
             if likelihood(each.layout) != likelihood(fit.layout):
                 raise FedglmError(
                     "unsupported",
-                    "A crude fit must have the adjusted one's family, outcome, offset and weights.",
+                    "A crude fit must have the adjusted one's family, link, outcome, offset and "
+                    "weights.",
                 )
         self._fit, self._crude = fit, crude
         self._contrasts = [each for each in effects if isinstance(each, Contrast)]

@@ -3,6 +3,7 @@
 import math
 import textwrap
 
+from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import label
 from fedglm.display import text
 from fedglm.display.markup import paragraphs, table, tag
@@ -12,6 +13,7 @@ from fedglm.inference.estimates import Effect, aliased, estimates, optional, rat
 from fedglm.protos.result_pb2 import FitResult
 
 LONGEST_SHOWN_FORMULA = 400
+_FEW_CLUSTERS = 30
 SPLITS = {"horizontal": "different people", "vertical": "different columns of the same people"}
 
 
@@ -55,7 +57,11 @@ def warning(fit: FitResult) -> str:
 def title(fit: FitResult) -> str:
     layout = fit.layout
     event = f" (the event is '{layout.event}')" if layout.HasField("event") else ""
-    return f"{layout.model.family.capitalize()} regression of {label(layout.model.outcome)}{event}"
+    model = layout.model
+    usual = model.link in ("", FAMILIES[model.family].link.name)
+    link = "" if usual else f", with the {model.link} link"
+    family = model.family.replace("_", " ").capitalize()
+    return f"{family} regression of {label(model.outcome)}{event}{link}"
 
 
 def formula(fit: FitResult) -> str:
@@ -123,6 +129,8 @@ def figures(fit: FitResult) -> list[tuple[str, str]]:
         ("Null deviance", decimals(optional(fit, "null_deviance"))),
         ("AIC", decimals(optional(fit, "aic"))),
         ("Dispersion", figure(optional(fit, "dispersion"))),
+        ("Theta", figure(optional(fit, "theta"))),
+        ("Std. error of theta", figure(optional(fit, "theta_std_error"))),
         ("AUC", figure(optional(fit.validation, "auc"), 3)),
         ("Brier score", figure(optional(fit.validation, "brier"), 3)),
     ]
@@ -170,7 +178,18 @@ def notes(fit: FitResult) -> list[str]:
         said.append(f"Penalty {' and '.join(penalties)}{how}. Standard errors do not apply.")
     if model.weights:
         said.append(f"Rows are weighted by {model.weights}.")
-    if fit.robust:
+    if model.firth:
+        said.append("Estimates have Firth's correction. Intervals and tests are Wald's.")
+    if model.family == "negative_binomial" and fit.converged and not fit.HasField("theta"):
+        said.append(
+            "Theta is infinite, at the edge of its domain: the counts vary no more than Poisson's, "
+            "and these are the Poisson estimates."
+        )
+    if fit.clusters:
+        clusters = f"{counted(fit.clusters, 'cluster')} by {label(model.cluster)}"
+        few = " With so few, they tend to be too small." if fit.clusters < _FEW_CLUSTERS else ""
+        said.append(f"Standard errors are robust (sandwich), for {clusters}.{few}")
+    elif fit.robust:
         said.append("Standard errors are robust (sandwich).")
     return said
 

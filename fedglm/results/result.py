@@ -13,7 +13,8 @@ import numpy as np
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
-from fedglm.common.model.families import FAMILIES
+from fedglm.common.model.families import FAMILIES, family_of
+from fedglm.common.model.terms import label
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.inference import estimates as inference
@@ -43,6 +44,9 @@ class Result:
         self.method = fit.method
         self.converged = fit.converged
         self.family = fit.layout.model.family
+        self.link = family_of(fit.layout.model).link.name
+        self.theta: float | None = optional(fit, "theta")
+        self.clusters: int | None = optional(fit, "clusters")
         self.event = fit.layout.event if fit.layout.HasField("event") else None
         self.l2 = fit.layout.model.l2
         self.l1 = fit.layout.model.l1
@@ -81,8 +85,9 @@ class Result:
 
     @property
     def llf(self) -> float | None:
-        """The log-likelihood. As in R, the AIC counts an estimated dispersion as a parameter."""
+        """The log-likelihood. As in R, the AIC counts a dispersion or theta as a parameter."""
         parameters = inference.rank(self.fit) + self.fit.HasField("dispersion")
+        parameters += self.family == "negative_binomial"
         return None if self.aic is None else parameters - self.aic / 2
 
     @property
@@ -113,9 +118,12 @@ class Result:
         return pd.DataFrame(covariance, [*places], [*places]).reindex(index=names, columns=names)
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Odds ratios, or a Poisson model's rate ratios, with their intervals."""
+        """Odds, risk, rate, hazard or mean ratios, as the link has it, with their intervals."""
         if not inference.ratio_name(self.fit):
-            raise FedglmError("unsupported", f"A {self.family} model has no ratios. Use params.")
+            raise FedglmError(
+                "unsupported",
+                f"A {self.family} model has no ratios under the {self.link} link. Use params.",
+            )
         logs = self.to_frame(alpha)[["estimate", "ci_low", "ci_high"]]
         with np.errstate(over="ignore"):
             return logs.apply(np.exp).rename(columns={"estimate": "ratio"})
@@ -142,7 +150,7 @@ class Result:
         return like(data, predictions(self.fit, data, site=site)[column])
 
     def compare(self, smaller: Result) -> JointTest:
-        """Tests this model against one nested within it: by deviance, or by Wald if robust."""
+        """Tests this model against one nested within it: by likelihood, or else by Wald."""
         from fedglm.inference.comparison import compare
 
         return compare(self.fit, smaller.fit)
@@ -211,12 +219,17 @@ class Result:
             "method": self.method,
             "converged": self.converged,
             "family": self.family,
+            "link": self.link,
+            "ratio_name": inference.ratio_name(fit),
             "formula": self.formula,
             "where": self.where,
             "event": self.event,
             "l2": finite(self.l2),
             "l1": finite(self.l1),
+            "firth": fit.layout.model.firth,
             "robust": fit.robust,
+            "cluster": label(fit.layout.model.cluster) or None,
+            "clusters": self.clusters,
             "n": self.nobs,
             "events": self.events,
             "incomplete": optional(fit, "incomplete"),
@@ -236,6 +249,7 @@ class Result:
             "aic": self.aic,
             "df_resid": self.df_resid,
             "dispersion": self.scale,
+            **_fields(fit, "theta", "theta_std_error"),
             "auc": self.auc,
             "brier": self.brier,
             "calibration": [

@@ -148,7 +148,8 @@ async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitRe
     local = await asyncio.to_thread(LocalUpdate, sums.answers.shard, columns, start[columns])
     admm = Admm(network, fit, local)
     try:
-        if len(sums.names) == 1:
+        # Under Firth's correction every matrix of the allowance is needed for leverages.
+        if len(sums.names) == 1 or request.model.firth:
             return await fit.finish(fit.null_model)
         await admm.run()
         if len(fit.estimation.history) < request.max_rounds:

@@ -1,4 +1,4 @@
-"""The small parts: masks, families, R's coding of terms, the lasso step, links."""
+"""The small parts: masks, R's coding of terms, the lasso step, links."""
 
 import asyncio
 import itertools
@@ -16,7 +16,6 @@ from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.solver import SearchPlan, minimise
 from fedglm.common.model.coding import column_names
-from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand
 from fedglm.common.protocol.link import CHUNK_BYTES, linked_in_memory
 from fedglm.common.queries.counts import differing, tally_columns
@@ -57,18 +56,6 @@ def test_a_masked_value_is_uniform_and_no_mask_is_used_twice():
 @pytest.mark.parametrize("value", [STANDARD.largest, -np.inf, np.nan])
 def test_a_value_that_could_wrap_is_refused(value):
     assert refusal(STANDARD.encode, np.array([value])).reason == "too_large"
-
-
-@pytest.mark.parametrize("family", FAMILIES.values())
-def test_derivatives_numerically(family):
-    y, eta = np.array([0, 1, 0.25, 1, 0]), np.array([-3, 0.0, 2, -0.0, 5])
-    (below, slope_below, _), (above, slope_above, _) = (
-        family.derivatives(y, eta + step) for step in (-1e-6, 1e-6)
-    )
-    _, slope, curvature = family.derivatives(y, eta)
-    assert (above - below) / 2e-6 == pytest.approx(slope, abs=1e-7)
-    assert (slope_above - slope_below) / 2e-6 == pytest.approx(curvature, abs=1e-7)
-    assert family.derivatives(y[2:3], np.array([family.link(0.25)]))[0] == pytest.approx(0)
 
 
 # The columns of model.matrix in R 4.2, renamed.

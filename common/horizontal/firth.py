@@ -1,0 +1,90 @@
+"""Firth's logistic regression, with few exact Hessians.
+
+Its estimate is the ordinary one for rows that each gain half their leverage as an event and half
+as a non-event. Leverages need the pooled Hessian, so the usual iteration opens one at every step.
+They change slowly, however. Each stage here fixes them, minimises with gradients alone, and only
+then opens a Hessian. Anderson's mixing of the stages makes four or five enough.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.estimation import Estimation, Start
+from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.fitting.solver import Solution
+from fedglm.common.horizontal.pool import Pool
+from fedglm.common.queries.derivatives import Hessian
+from fedglm.common.queries.firth import FirthGradient
+
+# Distances from the answer, in standard errors.
+_SETTLED = 1e-5  # of the last Hessian's point. The estimate is some thirty times closer
+_ENOUGH = 1e-3  # of the mixed point, when the allowance is spent
+_STAGE_TOLERANCE = 1e-3  # share of the last stage's move to which the next is solved
+_MEMORY = 4
+
+
+class _AdjustedLoss:
+    def __init__(self, pool: Pool, noise: Noise, anchor: Floats, root: Floats) -> None:
+        self.noise = noise
+        self._pool, self._fixed = pool, (anchor, root.ravel())
+
+    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        (sums,) = await self._pool.ask(FirthGradient(beta, *self._fixed))
+        return Evaluation(sums.loss, sums.gradient)
+
+
+async def solve_firth(pool: Pool, estimation: Estimation, noise: Noise, null: Start) -> Solution:
+    """The null model's curvature comes from the cross-products, so the first stage is free."""
+    basis, weight = estimation.basis, estimation.moments.weight
+
+    async def stage(anchor: Floats, hessian: Floats, start: Start, tolerance: float) -> Start:
+        root = np.linalg.solve(np.linalg.cholesky(basis.T @ hessian @ basis), basis.T)
+        plan = replace(
+            estimation.settings, tolerance=tolerance, rounds_done=len(estimation.history)
+        )
+        return await estimation.approach(_AdjustedLoss(pool, noise, anchor, root), start, plan)
+
+    found = await stage(null.beta, null.curvature, null, 0.1 / math.sqrt(weight))
+    beta, move = found.beta, 1.0
+    stages: list[tuple[Floats, Floats, Floats]] = []  # the anchor, its Hessian, and the minimum
+    while pool.hessians > 0:
+        hessian = (await pool.ask(Hessian(beta)))[0].hessian
+        # Each stage learns for the next how much the added events steepen the loss.
+        guess = found.curvature if stages else hessian
+        tolerance = max(_STAGE_TOLERANCE * move / math.sqrt(weight), 1e-10)
+        found = await stage(beta, hessian, Start(beta, guess), tolerance)
+        last, move = move, _length(found.beta - beta, hessian)
+        # Far from the answer the stages are not linear enough to mix.
+        stages = (
+            [*stages[1 - _MEMORY :], (beta, hessian, found.beta)]
+            if move < last
+            else [(beta, hessian, found.beta)]
+        )
+        anchor, mixed_hessian, beta = _mixed(stages)
+        spent = pool.hessians <= 0 and _length(beta - anchor, hessian) <= _ENOUGH
+        if move <= _SETTLED or spent:
+            return Solution(beta, 0.0, basis.T @ mixed_hessian @ basis)
+    raise FedglmError(
+        "policy",
+        "Firth's correction needs more exact Hessians than the disclosure rules allow for the "
+        "smallest group. Merge rare levels, or use a ridge penalty with --l2.",
+    )
+
+
+def _mixed(stages: list[tuple[Floats, Floats, Floats]]) -> tuple[Floats, Floats, Floats]:
+    """The combination of the stages whose moves cancel best."""
+    anchors, hessians, minima = map(np.array, zip(*stages, strict=True))
+    moves = minima - anchors
+    changes = moves[-1] - moves[:-1]
+    weighted = changes @ hessians[-1]
+    earlier = np.linalg.lstsq(weighted @ changes.T, weighted @ moves[-1], rcond=1e-12)[0]
+    shares = np.append(earlier, 1 - earlier.sum())
+    return shares @ anchors, np.tensordot(shares, hessians, 1), shares @ minima
+
+
+def _length(step: Floats, hessian: Floats) -> float:
+    return math.sqrt(abs(step @ hessian @ step))

@@ -1,0 +1,77 @@
+"""The negative binomial's theta, by maximum likelihood, as MASS::glm.nb finds it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.fitting.estimation import Estimation, Start
+from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.horizontal.joint import approach_jointly
+from fedglm.common.horizontal.pool import Pool
+from fedglm.common.likelihoods.likelihood import NO_EXTRA
+from fedglm.common.queries.derivatives import Gradient, Hessian
+
+# Times the mean. Past it the variance is within 0.1% of Poisson's, and theta counts as infinite.
+_LARGEST_THETA = 1e3
+_SETTLED = 1e-3  # in standard errors
+
+
+class _Infinite(Exception):
+    pass
+
+
+class _Loss:
+    """Of the coefficients followed by log(theta)."""
+
+    def __init__(self, pool: Pool, noise: Noise, largest: float) -> None:
+        self.noise = replace(noise, loss=1e3 * noise.loss)  # log gamma is large, and cancels
+        self._pool, self._largest = pool, largest
+
+    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
+        (sums,) = await self._pool.ask((Hessian if hessian else Gradient)(beta[:-1], beta[-1:]))
+        if beta[-1] > self._largest and sums.gradient[-1] < 0:
+            raise _Infinite
+        return Evaluation(sums.loss, sums.gradient, sums.hessian if hessian else None)
+
+
+async def find_theta(
+    pool: Pool, estimation: Estimation, noise: Noise, start: Start, hessians: int, patience: float
+) -> tuple[Start, Floats]:
+    """A start for the coefficients, and log(theta), which is left out if it is infinite.
+
+    `start` is one for the Poisson model.
+    """
+    moments = estimation.moments
+    mean = moments.outcome_mean
+    # The outcome's whole variance gives a theta that is too small, where the loss is convex.
+    theta = mean**2 / max(moments.outcome_spread**2 - mean, 0.1 * mean)
+    excess = mean / (mean + theta)
+    curvature = np.pad(start.curvature * (1 - excess), (0, 1))
+    curvature[-1, -1] = moments.weight * excess**2 / 2 * min(theta, 1) ** 0.5
+    plan = replace(
+        estimation.settings,
+        rounds_done=len(estimation.history),
+        hessians=hessians,
+        patience=patience,
+    )
+    loss = _Loss(pool, noise, math.log(_LARGEST_THETA * max(mean, 1)))
+    first = Start(np.append(start.beta, math.log(theta)), curvature)
+    try:
+        found = await approach_jointly(estimation, loss, first, plan)
+    except _Infinite:
+        return start, NO_EXTRA
+    return Start(found.beta[:-1], found.curvature[:-1, :-1]), found.beta[-1:]
+
+
+def check_settled(start: Start, beta: Floats, same_columns: bool) -> None:
+    """Theta was fixed at `start`, so it is the estimate only if the coefficients stayed there."""
+    move = beta - start.beta
+    if not same_columns or move @ start.curvature @ move > _SETTLED**2:
+        raise FedglmError(
+            "not_converged",
+            "Theta and the coefficients did not settle together. Look for a huge stray value, "
+            "such as a code for missing, or use --family poisson with --robust.",
+        )
