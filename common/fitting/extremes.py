@@ -29,6 +29,7 @@ _TAIL_STEPS = 4096.0  # each moves a predictor by about 1, and so many leave its
 LEAP = 64  # times a linear predictor at which a search stalls, its row's weight is zero
 NO_WORSE = 0.5  # a rise in the loss that leaves a start as good as it was
 _UNFELT = 1e-3  # a coefficient, in standard errors
+_WEIGHTLESS = 1e-77  # a curvature that a masked sum would round to zero
 _LEVEL = 0.01  # share of the first slope at which a line search ends
 _NEARLY_SETTLED, _SETTLED_GAIN = 1e-6, 1e-9  # twice the fall in the loss that a step promises
 _SETTLED_CURVATURE = 1e-5  # relative change of the Hessian over the last step
@@ -192,7 +193,8 @@ class _Search:
         self._hessians -= 1
         self._here = await self._evaluate(self._beta, hessian=True)
         assert self._here.hessian is not None
-        self._hessian = self._here.hessian
+        felt = np.diag(self._here.hessian) > _WEIGHTLESS
+        self._hessian = self._here.hessian * np.outer(felt, felt)
         return self._hessian
 
     def _newton_step(self) -> Floats:

@@ -103,12 +103,15 @@ def is_nearly_flat(estimation: Estimation, solution: Solution, share: float = _F
 
 def is_on_plateau(estimation: Estimation, solution: Solution, share: float = _PLATEAU) -> bool:
     """Judged in uncorrelated columns, so that neither aliases nor collinearity count."""
-    of_loss = whole = solution.curvature
+    curvature, basis, weight = solution.curvature, estimation.basis, estimation.moments.weight
     if estimation.penalised:
-        basis = estimation.basis
-        of_loss = basis.T @ of_loss @ basis
-        whole = of_loss + basis.T * estimation.penalty.l2 @ basis
-    return bool(np.linalg.eigvalsh(whole)[0] < share * np.linalg.eigvalsh(of_loss)[-1])
+        curvature = basis.T @ curvature @ basis
+    curvatures, directions = np.linalg.eigh(curvature)
+    floor = share * min(curvatures[-1], weight)
+    flat = basis @ directions[:, curvatures < floor]
+    # A huge penalty on a column in tiny units would drown the others in its rounding.
+    held = flat.T * np.minimum(estimation.penalty.l2, weight) @ flat
+    return bool(flat.size and np.linalg.eigvalsh(held)[0] < floor)
 
 
 def _are_indicators(estimation: Estimation, columns: list[int]) -> bool:

@@ -83,10 +83,26 @@ def test_awkward_columns(kind, method, family, l2, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [39])
+@pytest.mark.parametrize("seed", [202])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("method", "family", "l2"), SETTINGS + MORE_SETTINGS)
 def test_more_awkward_columns(kind, seed, method, family, l2, tmp_path):
+    check(kind, seed, method, family, l2, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed", "method", "family", "l2"),
+    [
+        ("separated", 13, "newton", "binomial", 0),  # the huge value is in a separated row
+        ("separated", 39, "newton", "poisson", 0),
+        ("separated", 17, "newton", "binomial", 0),  # rounding balances the separated rows' pull
+        ("separated", 200, "peer", "poisson", 0),  # no mask rounds a vanished weight to zero
+        ("huge", 37, "newton", "binomial", 0),  # the solver gives up, far from the minimum
+        ("code", 21, "newton", "binomial", 2),
+        ("code", 18, "gram", "binomial", 2),  # the dual's system is singular
+    ],
+)
+def test_the_hardest_seeds(kind, seed, method, family, l2, tmp_path):
     check(kind, seed, method, family, l2, tmp_path)
 
 
