@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import TypeAlias
@@ -58,13 +59,19 @@ def is_constant(tree: Expression) -> bool:
 
 def columns_of(tree: Expression) -> list[str]:
     """As the tree spells them, each once, in order of appearance."""
-    found, waiting = [], [tree]
+    return list(dict.fromkeys(node.column for node in column_nodes(tree)))
+
+
+def column_nodes(tree: Expression) -> Iterator[Expression]:
+    return (node for node in nodes_of(tree) if node.HasField("column"))
+
+
+def nodes_of(tree: Expression) -> Iterator[Expression]:
+    """In order of appearance, each before its operands."""
+    waiting = [tree]
     while waiting:
-        node = waiting.pop()
-        if node.HasField("column"):
-            found.append(node.column)
+        yield (node := waiting.pop())
         waiting.extend(reversed(node.operands))
-    return list(dict.fromkeys(found))
 
 
 def invalid(message: str, private: str = "") -> FedglmError:

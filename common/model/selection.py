@@ -7,7 +7,7 @@ import polars as pl
 
 from fedglm.common.expressions.translation import row_filter
 from fedglm.common.expressions.tree import E, columns_of, operator_of
-from fedglm.common.model.terms import used_columns
+from fedglm.common.model.terms import fitted_columns
 from fedglm.common.tables.records import Records
 from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model
@@ -20,7 +20,7 @@ def select(records: Records, model: Model) -> Records:
     A row of weight 0 adds nothing, and is counted neither as used nor as missing.
     """
     cohort = records.where(meets(records, model.where)) if model.HasField("where") else records
-    kept = cohort.complete(used_columns(model))
+    kept = cohort.complete(fitted_columns(model))
     if model.weights:
         kept = kept.where(kept.frame[model.weights].cast(pl.Float64) != 0)
     return replace(kept, outside=len(records.positions) - len(cohort.positions))

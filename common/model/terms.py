@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.families import family_of
 from fedglm.common.model.transforms import TERMS, term_of
@@ -28,6 +29,11 @@ def side_variables(model: Model) -> list[Variable]:
 
 
 def used_columns(model: Model) -> list[str]:
+    return list(dict.fromkeys([*fitted_columns(model), *columns_of(model.where)]))
+
+
+def fitted_columns(model: Model) -> list[str]:
+    """Without those that only the cohort reads."""
     variables = [*side_variables(model), *predictors(model).values()]
     names = [name for each in variables for name in term_of(each).sources]
     cluster = [model.cluster.column] if model.cluster.column else []
@@ -50,6 +56,8 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     if model.weights:
         expanded.weights = spellings.of(model.weights)
     expanded.complete[:] = [spellings.of(name) for name in model.complete]
+    for node in column_nodes(expanded.where):
+        node.column = spellings.of(node.column)
 
     aside = {variable.column for variable in [*side_variables(expanded), expanded.cluster]}
     dot = [name for name in map(spellings.of, columns) if name not in aside]
@@ -146,6 +154,8 @@ def _check(model: Model) -> None:
     cluster = Variable.PLAIN if model.cluster.column else Variable.SITE
     if model.HasField("cluster") and model.cluster.transform != cluster:
         raise FedglmError("bad_formula", "Clusters are given by a column, or by site().")
+    if model.HasField("where"):
+        check_shape(model.where)
     if not all(term.variables for term in model.terms):
         raise FedglmError("bad_formula", "A term has no variables.")
     for variable in _written_variables(model):

@@ -23,6 +23,7 @@ class FitOptions(TypedDict, total=False):
     weights: str | None  # a column
     event: str | float | None  # the value of a binary outcome that counts as 1
     complete: Sequence[str] | None  # further columns in which a row must have values
+    where: str | None  # the cohort, as a condition in SQL
     method: str | None  # "auto" (the default) or a method's name
     robust: bool | None  # sandwich standard errors
     cv: Literal["l2", "l1"] | None  # the penalty to choose by cross-validation
@@ -52,6 +53,7 @@ def build_fit(formula: str, **options: Unpack[FitOptions]) -> Fit:
             weights=options.get("weights"),
             event=options.get("event"),
             complete=options.get("complete") or (),
+            where=options.get("where"),
         )
     return Fit(
         model=model,

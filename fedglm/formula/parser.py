@@ -14,10 +14,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import columns_of, invalid
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.names import level_text
 from fedglm.formula.tokens import SURROGATE, Token, Tokens
 from fedglm.formula.variables import read_power, read_variable, written
+from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model, Variable
 
 LONGEST_FORMULA = 1_000_000
@@ -55,6 +57,7 @@ def parse_model(
     weights: str | None = None,
     event: str | float | None = None,
     complete: Iterable[str] = (),
+    where: str | None = None,
 ) -> Model:
     """Terms come multiplied out, in order of appearance. The dot is left for the sites' columns."""
     if len(formula) > LONGEST_FORMULA:
@@ -78,6 +81,8 @@ def parse_model(
             model.cluster.column = cluster.strip().strip("`")
     model.weights = (weights or "").strip()
     model.complete.extend(complete)
+    if where is not None:
+        model.where.CopyFrom(parse_cohort(where))
     if event is not None:
         model.event = level_text(event).strip()
     if offset:
@@ -91,6 +96,17 @@ def parse_model(
         model.offset.transform = Variable.LOG if logged else Variable.PLAIN
         model.offset.column = (logged[1] if logged else offset).strip().strip("`")
     return model
+
+
+def parse_cohort(where: str) -> Expression:
+    from fedglm.common.expressions.sql import parse
+
+    if not isinstance(where, str):
+        raise TypeError("where must be text, such as 'age >= 65'.")
+    condition = parse(where)
+    if not columns_of(condition):
+        raise invalid("The cohort's condition names no column. Only text goes in 'single quotes'.")
+    return condition
 
 
 def write_formula(model: Model) -> str:
