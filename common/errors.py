@@ -1,38 +1,27 @@
 """The one exception that users see: a stable reason, and a sentence that says what to do."""
 
-from typing import Literal, Self, get_args
+from contextlib import suppress
+from typing import Self, get_args
 
+from fedglm.common.causes import GENERAL, Cause, Reason
+from fedglm.common.names import listed
 from fedglm.protos.job_pb2 import Failure
 
-Reason = Literal[
-    "bad_data",
-    "bad_formula",
-    "bad_settings",
-    "cancelled",
-    "coordinator_unavailable",
-    "held",
-    "internal",
-    "no_overlap",
-    "not_converged",
-    "not_found",
-    "policy",
-    "protocol",
-    "separation",
-    "site_unavailable",
-    "too_large",
-    "unauthorised",
-    "unsupported",
-]
 _REASONS: dict[str, Reason] = {reason: reason for reason in get_args(Reason)}
 _LONGEST_MESSAGE = 2000
+_GENERAL_REMEDY = "Its operator will find the cause in its log, or with `fedglm doctor`."
 
 
 class FedglmError(Exception):
     """A refusal or a failure.
 
-    `message` may travel to other parties, so it never quotes a cell. `private` may quote one: it
-    is for the site's own operator and is never sent. `position` points into the formula, from 1.
+    Of a site's error, only `cause` and `names` can leave the site. `message` goes to its logs and
+    never quotes a cell. `private` may quote one, and is only for its operator's eyes. `position`
+    points into the formula, from 1.
     """
+
+    cause: Cause | None = None
+    names: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -49,6 +38,24 @@ class FedglmError(Exception):
         self.private = private
         self.position = position
 
+    @classmethod
+    def of(
+        cls,
+        cause: Cause,
+        *names: str,
+        site: str | None = None,
+        private: str = "",
+        position: int = 0,
+    ) -> Self:
+        """An error that reads the same at the site and beyond it."""
+        message = cause.sentence.format(*names, all=listed(names))
+        return cls(cause.reason, message, site, private, position).leaving_as(cause, *names)
+
+    def leaving_as(self, cause: Cause, *names: str) -> Self:
+        """For an error whose own message says more than may leave the site."""
+        self.cause, self.names = cause, names
+        return self
+
     def __str__(self) -> str:
         return f"Site {self.site}: {self.message}" if self.site else self.message
 
@@ -62,6 +69,10 @@ class FedglmError(Exception):
 
     @classmethod
     def from_failure(cls, failure: Failure) -> Self:
+        site, names = failure.site or None, [name[:200] for name in failure.names]
+        with suppress(KeyError, IndexError):  # no cause, or one of another version
+            return cls.of(Cause[failure.cause], *names, site=site, position=failure.position)
         reason = _REASONS.get(failure.reason, "internal")
-        message = failure.message[:_LONGEST_MESSAGE]
-        return cls(reason, message, failure.site or None, position=failure.position)
+        general = f"{GENERAL.get(reason, 'It stopped the job.')} {_GENERAL_REMEDY}"
+        message = failure.message[:_LONGEST_MESSAGE] or general
+        return cls(reason, message, site, position=failure.position)

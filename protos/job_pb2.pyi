@@ -228,12 +228,21 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
-    """a stable word, see common/errors.py"""
+    """a stable word, see common/causes.py"""
     message: _builtins.str
+    """a site sends none"""
     site: _builtins.str
     position: _builtins.int
     """in the formula, from 1; 0 if none"""
+    cause: _builtins.str
+    """from a site: a name in common/causes.py, or empty for the general cause"""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """for the cause's sentence"""
+
     def __init__(
         self,
         *,
@@ -241,10 +250,12 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         site: _builtins.str = ...,
         position: _builtins.int = ...,
+        cause: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "position", b"position", "reason", b"reason", "site", b"site"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "names", b"names", "position", b"position", "reason", b"reason", "site", b"site"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

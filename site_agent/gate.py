@@ -2,27 +2,34 @@
 
 A message leaves only if common/releases.py declares it, the job has reached its stage, the
 operator has given any grant that it needs, and the allowance covers its cost. The gate then masks
-it and writes the audit log, and only then sends it.
+it and writes the audit log, and only then sends it. An error leaves only as one of
+common/causes.py.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from google.protobuf.message import Message
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.terms import label
+from fedglm.common.names import Names
 from fedglm.common.protocol.inbox import Inbox, Payload, as_bytes
 from fedglm.common.protocol.link import Link
 from fedglm.common.releases import Protection, Release, Setting, Stage
 from fedglm.common.service.transport import Frames, Stream
 from fedglm.protos.job_pb2 import Failure
+from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.site_pb2 import Ending, Offer, Report
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.policy import Study
 
 
 @dataclass
@@ -52,11 +59,7 @@ class Permit:
 
     def require_grant(self, kind: Release) -> None:
         if (grant := kind.terms.grant) and grant not in self.grants:
-            other_way = ", or use --method sealed, which needs no grant" if grant == "gram" else ""
-            raise FedglmError(
-                "policy",
-                f"It has not granted `{grant}` for this study. Ask its operator{other_way}.",
-            )
+            raise FedglmError.of(Cause.NO_GRAM if grant == "gram" else Cause.NO_GRANT, grant)
 
     def admit(self, kind: Release, recipient: str) -> None:
         """Raises unless the message may leave now, and charges its cost."""
@@ -69,7 +72,7 @@ class Permit:
         most = max(self._spent.values(), default=0)
         self._spent[recipient] += terms.cost
         if terms.cost and self._spent[recipient] > self._allowance:
-            raise FedglmError("policy", "It was asked for more Hessians than its rules allow.")
+            raise FedglmError.of(Cause.ALLOWANCE)
         if self._spent[recipient] > most:
             self.on_cost(kind)
 
@@ -120,15 +123,21 @@ class ControlGate:
         self._audit = audit
         self._reports: asyncio.Queue[Report] = asyncio.Queue()
         self._logged = Offer()
+        self._members: set[str] = set()  # those that the coordinator has been told of
 
     def restart(self) -> None:
         """What an earlier connection left unsent is dropped."""
         self._reports = asyncio.Queue()
 
     def offer(self, offer: Offer) -> None:
-        self._reports.put_nowait(Report(offer=self.logged(offer)))
+        self._members = {site for study in offer.studies for site in study.sites}
+        self._reports.put_nowait(Report(offer=self._logging(offer)))
 
-    def logged(self, offer: Offer) -> Offer:
+    def announce(self, offer: Offer, call: Callable[[Offer], object]) -> None:
+        """For `share`, which has no stream."""
+        call(self._logging(offer))
+
+    def _logging(self, offer: Offer) -> Offer:
         """Each new connection repeats the offer, so only a change is logged."""
         if offer != self._logged:
             with suppress(FedglmError):  # jobs must come, to be told that the log is full
@@ -136,19 +145,45 @@ class ControlGate:
                 self._logged = offer
         return offer
 
-    def fail(self, attempt: str, error: FedglmError) -> None:
+    def fail(self, attempt: str, error: FedglmError, known: Collection[str]) -> None:
         """The attempt's last entry in the audit log records it."""
-        self._reports.put_nowait(Report(ending=Ending(attempt=attempt, failure=leaving(error))))
+        ending = Ending(attempt=attempt, failure=leaving(error, {*known, *self._members}))
+        self._reports.put_nowait(Report(ending=ending))
 
     async def deliver(self, stream: Stream) -> NoReturn:
         while True:
             await stream.write(await self._reports.get())
 
 
-def leaving(error: FedglmError) -> Failure:
-    """An error in the form in which it may leave."""
-    return error.to_failure()
+def leaving(error: FedglmError, known: Collection[str]) -> Failure:
+    """An error with no text. Of its names, only those that the recipient knows already leave."""
+    names = Names([*known, *Release, *(kind.terms.grant for kind in Release)])
+    return Failure(
+        reason=error.reason,
+        cause=error.cause.name if error.cause else "",
+        names=[names.find(name) or "?" for name in error.names],
+        site=names.find(error.site or "") or "",
+        position=error.position,
+    )
 
 
-def out_of_turn(label: str) -> FedglmError:
-    return FedglmError("protocol", f"It was asked for '{label}' at a step that does not allow it.")
+def known_names(job: Message, study: Study) -> set[str]:
+    """Once a job is approved: its own words, the study's sites, and the columns on offer."""
+    columns = (name for name in study.columns or () if name != study.id_column)
+    return {*_words(job), *study.sites, *columns}
+
+
+def _words(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Message):
+        if isinstance(value, Variable):
+            with suppress(FedglmError, LookupError):  # it may be of a kind that is not known here
+                yield label(value)
+        for descriptor, held in value.ListFields():
+            for each in held if descriptor.is_repeated else [held]:
+                yield from _words(each)
+
+
+def out_of_turn(step: str) -> FedglmError:
+    return FedglmError.of(Cause.OUT_OF_TURN, str(step))

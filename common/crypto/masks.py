@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from fedglm.common.arrays import Floats, Integers, Words
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_SITES
 
@@ -71,11 +72,7 @@ class Ring:
     def encode(self, values: Floats) -> Integers:
         """Signed limbs, the lowest first."""
         if not np.all(np.abs(values) < self.largest):
-            raise FedglmError(
-                "too_large",
-                "A sum is too large to be masked exactly. "
-                "Put the outcome, the weights and any very large column in larger units.",
-            )
+            raise FedglmError.of(Cause.HUGE_SUM)
         limbs = np.empty((self.limbs, len(values)), np.int64)
         rest = np.rint(values * 2.0 ** (16 * self.limbs))
         for index in reversed(range(self.limbs)):

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from google.protobuf.message import DecodeError, Message
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.protos.job_pb2 import Signed
 
@@ -61,23 +62,15 @@ def unverified(signed: Signed, kind: type[M]) -> M:
 def verify(signed: Signed, kind: type[M], author: str, pins: Mapping[str, str]) -> M:
     """The message, if the key pinned for `author` signed it."""
     if author not in pins:
-        raise FedglmError(
-            "policy", f"{author!r} is not approved for this study. Ask the site's operator."
-        )
+        raise FedglmError.of(Cause.NOT_APPROVED, author)
     if fingerprint(signed.public_key) != pins[author]:
-        raise FedglmError(
-            "policy",
-            f"The key of {author!r} is not the one pinned for this study. If it was replaced, the "
-            "site's operator should confirm the new fingerprint with its owner and re-pin it.",
-        )
+        raise FedglmError.of(Cause.NOT_PINNED, author)
     key = load_der_public_key(signed.public_key)
     assert isinstance(key, ec.EllipticCurvePublicKey)  # only such keys are ever enrolled
     try:
         key.verify(signed.signature, _with_type(kind, signed.payload), ec.ECDSA(hashes.SHA256()))
     except InvalidSignature:
-        raise FedglmError(
-            "policy", f"The signature of {author!r} does not match what was signed."
-        ) from None
+        raise FedglmError.of(Cause.FORGED, author) from None
     return unverified(signed, kind)
 
 

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedglm.common.arrays import Flags, Floats, Words
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
@@ -153,12 +154,10 @@ class Design:
                     f"label or recode them, or for further levels write C({variable.column}).",
                     private=f"The values are {listed(unknown, 20)}.",
                     position=variable.position,
-                )
-            raise FedglmError(
-                "bad_data" if variable.levels else "policy",
-                f"Some rows of {variable.column!r} have values that are not among its levels: "
-                "they are too rare for any site to name, or were not listed. Ask the site's "
-                "operator, whose log has them, and list or merge them in C().",
+                ).leaving_as(Cause.OTHER_CODES, variable.column)
+            raise FedglmError.of(
+                Cause.UNLISTED_LEVEL if variable.levels else Cause.RARE_LEVEL,
+                variable.column,
                 private=f"The values are {listed(unknown, 20)}.",
                 position=variable.position,
             )
@@ -200,4 +199,4 @@ class Design:
                 f"({shown_labels(agreed)}). Recode the column.",
                 private=f"Here they are {shown_labels(own)}.",
                 position=variable.position,
-            )
+            ).leaving_as(Cause.OTHER_CODES, variable.column)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, coded_terms, term_columns
 from fedglm.common.model.design import Design
@@ -38,8 +39,7 @@ class Scorer:
             return np.empty(0)
         for name in self._numbers:
             if not records.frame[name].dtype.is_numeric():
-                message = f"The column {name!r} holds text where the model needs numbers."
-                raise FedglmError("bad_data", message)
+                raise FedglmError.of(Cause.TEXT, name)
         return self._design.rows(records).predictor(self._coefficients)
 
 

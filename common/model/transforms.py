@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from fedglm.common.arrays import Floats, Integers
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import level_text, listed
 from fedglm.protos.model_pb2 import Variable
@@ -39,7 +40,7 @@ class Term:
         columns = self.values(records)
         # R would drop such rows without a word, and a transform could then select rows at will.
         if not all(map(is_defined, columns)):
-            raise self.bad_data(f"{self.label} is undefined or beyond 1e30 in some rows")
+            raise FedglmError.of(Cause.UNDEFINED, self.label, position=self.variable.position)
         return columns
 
     def apply(self, values: Floats) -> Floats:
@@ -55,7 +56,9 @@ class Term:
 
     def bad_data(self, cause: str) -> FedglmError:
         remedy = f"Change the model, or ask the site's operator to check {listed(self.sources)}."
-        return FedglmError("bad_data", f"{cause}. {remedy}", position=self.variable.position)
+        return FedglmError(
+            "bad_data", f"{cause}. {remedy}", position=self.variable.position
+        ).leaving_as(Cause.OUT_OF_RANGE, *self.sources)
 
 
 class Factor(Term):

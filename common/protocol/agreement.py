@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import (
     Reports,
@@ -63,13 +64,7 @@ def holders(
 def require_everywhere(held: Mapping[str, list[str]], sites: Sequence[str]) -> None:
     for site in sites:
         if missing := [name for name, holding in held.items() if site not in holding]:
-            raise FedglmError(
-                "bad_data",
-                f"It offers no column {listed(missing)}. Ask its operator to add or rename it, or "
-                "leave it out of the formula. If sites hold different columns of the same people, "
-                "link them with --id.",
-                site,
-            )
+            raise FedglmError.of(Cause.NO_COLUMN, *missing, site=site)
 
 
 def agree_layout(

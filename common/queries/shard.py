@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.likelihoods.choice import likelihood_of
@@ -66,7 +67,7 @@ class Shard:
                 "too_large",
                 "The model has too many columns for this site's memory limit. Use fewer terms, "
                 "or ask its operator to raise memory_limit.",
-            )
+            ).leaving_as(Cause.MEMORY)
         head = design.rows(heads[int(np.argmax(sizes))]).x[1:]
         self._shift = np.median(head, axis=1) if self.size else np.zeros(len(head))
         self.rows: Chunks[Rows] = records.map(partial(design.rows, shift=self._shift))

@@ -14,6 +14,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import printable
 
@@ -71,7 +72,9 @@ def as_failure(error: BaseException, party: str) -> FedglmError:
     if isinstance(error, FedglmError):
         return error
     if isinstance(error, MemoryError):
-        return FedglmError("too_large", f"The {party} ran out of memory. Try fewer columns.")
+        return FedglmError(
+            "too_large", f"The {party} ran out of memory. Try fewer columns."
+        ).leaving_as(Cause.MEMORY)
     return FedglmError(
         "internal",
         f"The {party} failed unexpectedly. Its operator will find the cause in its log.",

@@ -117,20 +117,22 @@ def caller(context: Context, server: str = "the coordinator") -> Identity:
 
 
 @asynccontextmanager
-async def refusals(context: Context) -> AsyncIterator[None]:
+async def refusals(
+    context: Context, leaving: Callable[[FedglmError], Failure] = FedglmError.to_failure
+) -> AsyncIterator[None]:
     """End a call with the error that its handler raises. No other exception's text is sent."""
     try:
         yield
         return
     except FedglmError as error:
-        failure = error.to_failure()
+        failure = leaving(error)
     except DecodeError:
-        failure = Failure(reason="protocol", message="A message cannot be decoded.")
+        failure = leaving(FedglmError("protocol", "A message cannot be decoded."))
     except grpc.aio.BaseError:
         return  # the caller has gone
     except Exception:
         log.exception("A call failed unexpectedly")
-        failure = Failure(reason="internal", message="The server failed. Its log has the cause.")
+        failure = leaving(FedglmError("internal", "The server failed. Its log has the cause."))
     status = _STATUS.get(failure.reason, grpc.StatusCode.FAILED_PRECONDITION)
     await context.abort(status, failure.reason, ((_FAILURE_KEY, failure.SerializeToString()),))
 

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables import spellings
 from fedglm.common.tables.table import (
@@ -117,7 +118,7 @@ def _without_locks(path: Path, ask: Callable[[str], Raw]) -> Raw:
     # `immutable` would pass over the rows that are still in a -wal file.
     raw = ask("&vfs=unix-none" if files[1].exists() else "&immutable=1")
     if state() != before:
-        raise FedglmError("site_unavailable", "Its table changed during the job. Try again.")
+        raise FedglmError.of(Cause.TABLE_CHANGED)
     return raw
 
 
@@ -138,7 +139,7 @@ def read_postgres(url: str, query: str, exact: set[str]) -> Raw:
             "The site cannot connect to its database. Check the address, and the password in "
             "~/.pgpass or PGPASSWORD.",
             private=str(error),
-        ) from None
+        ).leaving_as(Cause.DATABASE) from None
     try:
         with closing(connection):  # never committed
             connection.read_only = True
@@ -187,7 +188,7 @@ def _query_failed(error: Exception) -> FedglmError:
         "The database refused the query. It must be one valid SELECT, which changes nothing and "
         f"ends within {LONGEST_QUERY_SECONDS} seconds.",
         private=str(error),
-    )
+    ).leaving_as(Cause.DATABASE)
 
 
 def _fetch(cursor: Any, exact: set[str]) -> Raw:

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedglm.common.arrays import Integers
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.lots import LOTS
@@ -68,7 +69,9 @@ def read_records(
     """`sources` gives the table's own name for each column of the records."""
     for column in sources.values():
         if fault := table.faults.get(column):
-            raise FedglmError(fault.reason, fault.message, private=fault.private)
+            raise FedglmError(fault.reason, fault.message, private=fault.private).leaving_as(
+                Cause.UNUSABLE, column
+            )
     size = min(max(_CELLS_A_CHUNK // max(len(sources), 1), 1024), _MOST_ROWS_A_CHUNK)
     starts = range(0, max(table.rows, 1), size)
     spans = [range(start, min(start + size, table.rows)) for start in starts]

@@ -1,5 +1,6 @@
 """The analyst's client in a local consortium."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from fedglm.protos.result_pb2 import Outcome
 
 
 class OwnersClient(Client):
-    """Its errors carry the failed party's private text, since the caller owns every party."""
+    """Its errors carry the failed party's own words, since the caller owns every party."""
 
     def __init__(
         self,
@@ -27,5 +28,7 @@ class OwnersClient(Client):
             return super().wait(job_id, progress)
         except FedglmError as error:
             file = private_file(self._directory_of(error.site), job_id)
-            error.private = file.read_text("utf-8") if file.exists() else ""
+            if file.exists():
+                said, error.private = json.loads(file.read_text())
+                error.message = said or error.message
             raise

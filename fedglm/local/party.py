@@ -1,5 +1,6 @@
 """The life of one party's process, whether it was forked or started afresh."""
 
+import json
 import logging
 import multiprocessing
 import os
@@ -48,13 +49,13 @@ def _end_with_launcher() -> None:
 
 
 class _KeepPrivate(logging.Handler):
-    """Files what a party logs privately about a job, for the caller, who owns every party."""
+    """Files the whole of a job's error at this party, for the caller, who owns every party."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__()
         self._directory = directory
 
     def emit(self, record: logging.LogRecord) -> None:
-        job, private = getattr(record, "job", ""), getattr(record, "private", "")
-        if private and is_id(job):
-            private_file(self._directory, job).write_text(private, "utf-8", "backslashreplace")
+        job, *texts = (getattr(record, key, "") for key in ("job", "said", "private"))
+        if any(texts) and is_id(job):
+            private_file(self._directory, job).write_text(json.dumps(texts))

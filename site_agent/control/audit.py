@@ -16,6 +16,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, syncing
@@ -54,7 +55,7 @@ class Audit:
                 "bad_settings",
                 f"The audit log cannot be written ({error.strerror}), so nothing may leave the "
                 "site. Its operator should check the disk.",
-            ) from None
+            ).leaving_as(Cause.NO_AUDIT) from None
 
     def entries(self) -> Iterator[Entry]:
         """Each entry, verified. A fragment left by a crash appears as the event "torn"."""

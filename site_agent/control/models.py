@@ -5,6 +5,7 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
 from fedglm.common.identifiers import is_id
@@ -22,9 +23,7 @@ def save_model(directory: Path, share: FitResult) -> None:
 def load_model(directory: Path, job_id: str) -> FitResult:
     path = _path(directory, job_id)
     if not path.exists():
-        raise FedglmError(
-            "not_found", f"It holds no share of a fit {job_id}. `fedglm jobs` lists the fits."
-        )
+        raise FedglmError.of(Cause.NO_SUCH_FIT, job_id)
     return _read(path)
 
 

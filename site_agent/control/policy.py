@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 from filelock import FileLock
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
@@ -98,7 +99,7 @@ def load_study(directory: Path, name: str) -> Study:
     """As the file is now."""
     path = study_path(directory, name)
     if not path.exists():
-        raise FedglmError("policy", f"The study '{name}' is not shared here, or was withdrawn.")
+        raise FedglmError.of(Cause.NOT_SHARED, name)
     return _parse(read_bytes(path), path)
 
 

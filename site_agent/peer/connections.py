@@ -6,12 +6,15 @@ Of two neighbours, the one whose name sorts first dials.
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import grpc
 
+from fedglm.common.causes import Cause
 from fedglm.common.concurrency import first_of
 from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
@@ -23,17 +26,18 @@ from fedglm.common.service.settings import SETTINGS_FILE, PeerSettings
 from fedglm.common.service.transport import (
     Context,
     caller,
+    certified,
     channel_arguments,
     new_server,
     refusals,
 )
 from fedglm.common.service.versions import PROTOCOL, check_protocol
-from fedglm.protos.job_pb2 import Fit, Signed
+from fedglm.protos.job_pb2 import Failure, Fit, Signed
 from fedglm.protos.peer_pb2 import Challenge, Proof
 from fedglm.protos.peer_pb2_grpc import PeersStub, add_PeersServicer_to_server
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.policy import Study, load_study
-from fedglm.site_agent.gate import Gate
+from fedglm.site_agent.gate import Gate, leaving
 from fedglm.site_agent.peer.meeting import one_sided
 from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.node import Node
@@ -108,27 +112,38 @@ class _Connections:
 
     async def Talk(self, _: object, context: Context) -> None:
         """A caller that is refused cannot end the fit here."""
-        async with refusals(context):
-            identity = caller(context, repr(self._site.name))
+        async with refusals(context, partial(self._refusal, context)):
+            identity = certified(context)
             name = identity.name
+            with self._comparing_versions(name):
+                caller(context, repr(self._site.name))
             gate = self._gate(context, name)
             async with asyncio.timeout(_GREETING_SECONDS):
                 greeting = decoded(await gate.receive_bytes("greeting", _GREETING_BYTES), Challenge)
             if greeting.study != self._run.study.name:
-                raise FedglmError("site_unavailable", "It is running a fit of another study.")
+                raise FedglmError.of(Cause.OTHER_STUDY)
             if identity.role != "site" or identity.fingerprint != self._pins.get(name):
                 log.warning("Refused %s, whose key %s is not pinned", name, identity.fingerprint)
-                raise FedglmError(
-                    "policy",
-                    f"It has not pinned this key for {name!r}. If the key was replaced, its "
-                    "operator should confirm the new fingerprint with its owner and re-pin it.",
-                )
+                raise FedglmError.of(Cause.NOT_PINNED, name)
             if name not in self._node.neighbours:
                 raise one_sided(name, self._site.name)
             proof = Proof(challenge=greeting.nonce, caller=name, protocol=PROTOCOL)
             await gate.release(Release.PROOF, sign(proof, self._site.credentials.key))
             if name < self._site.name:
                 await self._node.attend(gate)
+
+    def _refusal(self, context: Context, error: FedglmError) -> Failure:
+        failure = leaving(error, [self._site.name, certified(context).name])
+        if error.cause == Cause.OTHER_VERSION:  # whose table may lack the sentence
+            failure.message = FedglmError.from_failure(failure).message
+        return failure
+
+    @contextmanager
+    def _comparing_versions(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FedglmError as error:
+            raise error.leaving_as(Cause.OTHER_VERSION, name, self._site.name) from None
 
     async def dial(self, name: str, address: str) -> NoReturn:
         """The later name calls only while there is no link, to learn what stands in its way."""
@@ -146,7 +161,8 @@ class _Connections:
                 pause, rest = _SHORTEST_PAUSE, min(3 * rest, _LONGEST_REST)
             except FedglmError as error:
                 if error.reason != "site_unavailable":
-                    node.fail(FedglmError(error.reason, error.message, error.site or name))
+                    error.site = error.site or name
+                    node.fail(error)
                     await asyncio.Future()
                 node.troubles[name] = error.message
                 await asyncio.sleep(pause)
@@ -166,11 +182,13 @@ class _Connections:
             signed = decoded(await gate.receive_bytes("proof", _GREETING_BYTES), Signed)
             try:
                 proof = verify(signed, Proof, name, self._pins)
-                check_protocol(proof.protocol, repr(name), repr(site.name))
+                with self._comparing_versions(name):
+                    check_protocol(proof.protocol, repr(name), repr(site.name))
                 if proof != expected:
-                    raise FedglmError("policy", f"{name!r} did not prove that it holds its key.")
+                    raise FedglmError.of(Cause.FORGED, name)
             except FedglmError as error:
-                raise FedglmError(error.reason, error.message, site.name) from None
+                error.site = site.name
+                raise
             if stay:
                 await self._node.attend(gate)
 

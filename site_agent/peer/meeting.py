@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sign, verify
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import listed
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Hello
 from fedglm.protos.peer_pb2 import Bundle, Card
@@ -68,12 +68,10 @@ class Meeting:
         }
         usual = Counter(digests.values()).most_common(1)[0][0]
         if odd := [site for site, digest in digests.items() if digest != usual]:
-            raise FedglmError(
-                "policy",
-                f"It was given another model or other options than "
-                f"{listed([site for site in digests if digests[site] == usual])}. Run `fedglm "
-                "peer` with the same formula, penalties, tolerance and budgets at every site.",
-                odd[0],
+            raise FedglmError.of(
+                Cause.OTHER_MODEL,
+                *(site for site in digests if digests[site] == usual),
+                site=odd[0],
             )
         return check_hellos(signed, hello(run.context, run.digest), pins)
 
@@ -89,9 +87,4 @@ def _whole_graph(cards: Mapping[str, Card]) -> Graph | None:
 
 
 def one_sided(site: str, other: str) -> FedglmError:
-    return FedglmError(
-        "bad_settings",
-        f"It does not list {site!r} as a neighbour, though {site!r} lists it. Write each link in "
-        "[peer.neighbours] of settings.toml at both of its ends.",
-        other,
-    )
+    return FedglmError.of(Cause.ONE_SIDED, site, site=other)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from fedglm.common.causes import Cause
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.fit import Progress
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 SECONDS_FOR_ALL_LINKS = 3.0  # at the start, before a site makes do with those that it has
 SECONDS_TO_SPREAD_A_FAILURE = 5.0
 MOST_ATTEMPTS = 50
+_SECONDS_TO_FIND_IT = 4.0  # a failure that a neighbour has derived from the totals
 _GOSSIP_SECONDS = 0.01  # gathers several sites' news into one message
 
 
@@ -58,7 +60,7 @@ class Node:
         self._absent: list[str] = []
         self._give_up_at: float | None = None
         self._conclusion = run.earlier_conclusion
-        self._own_error: FedglmError | None = None  # which alone has the private text
+        self._own_error: FedglmError | None = None  # which alone has the whole text
         self._finished_in: int | None = None  # the epoch, if this site came to the result itself
 
     def is_linked(self, name: str) -> bool:
@@ -85,7 +87,8 @@ class Node:
 
     def fail(self, error: FedglmError) -> None:
         if self._conclusion is None:
-            self._own_error, self._conclusion = error, Conclusion(failure=leaving(error))
+            self._own_error = error
+            self._conclusion = Conclusion(failure=leaving(error, self.run.known))
             self._news.set()
 
     async def fit(self) -> FitResult | FedglmError:
@@ -105,7 +108,7 @@ class Node:
         if conclusion.HasField("result"):
             conclusion.result.job_id = self.run.id
         try:
-            self.run.conclude(conclusion)
+            self.run.conclude(conclusion, self._own_error)
         except (OSError, FedglmError) as error:
             log.error("The end of the fit cannot be stored: %s", error)
         if conclusion.HasField("result"):
@@ -188,7 +191,7 @@ class Node:
         nor = f" Nor could {listed(others)}." if others else ""
         cause = self.troubles.get(site, "Check that `fedglm peer` runs there, and its address.")
         message = f"It could not be reached for {self.run.timeout:g} seconds.{nor} {cause}"
-        return FedglmError("site_unavailable", message, site)
+        return FedglmError("site_unavailable", message, site).leaving_as(Cause.UNREACHED)
 
     @staticmethod
     def _link_in(epoch: int, line: _Line, permit: Permit) -> Gate:
@@ -220,10 +223,19 @@ class Node:
         line.has_conclusion = True
         if self._conclusion is not None:
             return
-        if conclusion.HasField("failure") or self.run.id in conclusion.runs:
-            self._conclusion = conclusion
+        failure = conclusion.failure
+        if conclusion.HasField("failure") and not (failure.site or failure.cause):
+            # It follows from the totals, so this site is about to find it, and in full words.
+            asyncio.get_running_loop().call_later(_SECONDS_TO_FIND_IT, self._settle, conclusion)
+        elif conclusion.HasField("failure") or self.run.id in conclusion.runs:
+            self._settle(conclusion)
         else:
             await self._release(line)
+
+    def _settle(self, conclusion: Conclusion) -> None:
+        if self._conclusion is None:
+            self._conclusion = conclusion
+            self._news.set()
 
     async def _release(self, line: _Line) -> None:
         """The neighbour is still at the end of an earlier fit, which this site has left."""

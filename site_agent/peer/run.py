@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
@@ -22,7 +23,7 @@ from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.history import recover
 from fedglm.site_agent.control.models import save_model
 from fedglm.site_agent.control.policy import Study, load_study
-from fedglm.site_agent.gate import Permit
+from fedglm.site_agent.gate import Permit, known_names
 from fedglm.site_agent.peer.network import TrafficCount, decoded
 
 
@@ -39,6 +40,7 @@ class Run:
         self.context, self.request, self.timeout = context, request, timeout
         self.name, self.study = context.name, context.study
         self.digest = job_digest(self.study.name, request)
+        self.known = known_names(request, self.study)  # the names that an error may give
         self.sent = TrafficCount()  # of what this site has sent
         self._audit = Audit(context.directory)
         self._path = context.directory / "peer" / f"{self.digest.hex()[:32]}.json"
@@ -85,13 +87,12 @@ class Run:
             now = None
         unused = {"analysts": before.analysts, "release": before.release}
         if now is None or msgspec.structs.replace(now, **unused) != before:
-            message = "Its operator changed or withdrew its approval while the fit ran."
-            raise FedglmError("policy", message, self.name)
+            raise FedglmError.of(Cause.WITHDRAWN, site=self.name)
 
-    def conclude(self, conclusion: Conclusion) -> None:
+    def conclude(self, conclusion: Conclusion, own_error: FedglmError | None = None) -> None:
         """A result is stored before any neighbour is told that this site has it."""
         if conclusion.HasField("failure"):
-            error = FedglmError.from_failure(conclusion.failure)
+            error = own_error or FedglmError.from_failure(conclusion.failure)
             self._record("failed", reason=error.reason, message=str(error))
             if error.reason == "site_unavailable":  # so it will be tried again
                 self._saved.run = ""

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.names import Names
 from fedglm.common.protocol.offered import columns_for_values, left_out
@@ -96,7 +97,7 @@ class StudyTable:
         if column is None and Names(self.identifiers).find(name):
             raise left_out(name)
         if column is None:
-            raise FedglmError("policy", f"It offers no column {name!r}. Ask its operator.")
+            raise FedglmError.of(Cause.NOT_OFFERED, name)
         return column
 
     def kind(self, name: str) -> Kind:
@@ -180,11 +181,7 @@ def _select_once(terms: _Terms) -> Selection:
 def _required(names: Names, name: str) -> str:
     column = names.find(name)
     if column is None:
-        raise FedglmError(
-            "bad_data",
-            f"Its table has no column {name!r}, which the study names. Correct either one.",
-            private=names.hint(name).strip(),
-        )
+        raise FedglmError.of(Cause.LOST_COLUMN, name, private=names.hint(name).strip())
     return column
 
 
@@ -215,4 +212,4 @@ def _check_unchanged(source: Source, version: Hashable) -> None:
         "Its table changed during the job: a Parquet file was removed, added or rewritten. "
         "Try again once the table is whole.",
         private=cause,
-    )
+    ).leaving_as(Cause.TABLE_CHANGED)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
@@ -37,21 +38,13 @@ def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) 
         kind, as_levels = table.kind(name), term_of(variable).reads == "levels"
         words = table.table.words.get(table.own_name(name), "")
         if kind == "empty":
-            raise _bad_data(f"The column {name!r} has no values. Leave it out of the formula.")
+            raise FedglmError.of(Cause.EMPTY, name)
         if kind == "mixed" and not as_levels:
-            raise _bad_data(
-                f"The column {name!r} is mostly numbers, but has words, codes with leading zeros "
-                "or numbers stored as text. Ask the site's operator, whose log shows the cells, to "
-                f"correct them, or write C({name}) if it is a category.",
-                words,
-            )
+            raise FedglmError.of(Cause.MIXED, name, private=words)
         if kind == "date" and not as_levels:
-            raise _bad_data(
-                f"The column {name!r} holds dates. Leave it out with `- {name}`, write C({name}) "
-                "for a level on each day, or ask the site's operator for a number of days or years."
-            )
+            raise FedglmError.of(Cause.DATES, name)
         if kind in ("text", "boolean") and not _may_be_text(variable, model):
-            raise _bad_data(f"The column {name!r} holds text where the model needs numbers.")
+            raise FedglmError.of(Cause.TEXT, name)
 
 
 def survey(
@@ -113,26 +106,14 @@ def _name_levels(
     counts, ranks = by_level(raw, values.kind, coding, merged(variable))
     name, is_bare = variable.column, term_of(variable).reads == "either"
     if variable == model.outcome and len(counts) > 10:
-        raise _bad_data(
-            f"The outcome {name!r} has many values, and a binomial outcome has two. Choose "
-            "another --family, use cut(), or give proportions their trials as --weights."
-        )
+        raise FedglmError.of(Cause.NOT_BINARY, name)
     # The second test keeps names and notes at home even where small groups are allowed.
     mostly_unique = len(counts) > max(counts.total() / 2, 10) and is_bare
     if len(raw) > MOST_DISTINCT or len(counts) > rules.max_levels or mostly_unique:
         numerals = sum(as_number(level) is not None for level in counts)
         if is_bare and 2 * numerals > len(counts):
-            raise _bad_data(
-                f"The column {name!r} is mostly numbers, but its file declares them to be text or "
-                "categories. Ask the site's operator to store them as numbers."
-            )
-        raise FedglmError(
-            "policy",
-            f"The column {name!r} has too many different values for a factor (at most "
-            f"{rules.max_levels}, and not one for each row). If it is an id, a date or free text, "
-            f"leave it out with `- {name}`. Otherwise merge levels in C().",
-            position=variable.position,
-        )
+            raise FedglmError.of(Cause.NUMERALS, name)
+        raise FedglmError.of(Cause.MANY_LEVELS, name, position=variable.position)
     name_levels(values, counts, ranks, rules)
 
 
@@ -150,7 +131,3 @@ def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
     is_class = variable == model.outcome and family_named(model.family).binary
     kind = coded_kind(table.kind(variable.column), coding_of(table, variable.column))
     return is_class or (kind in CATEGORIES and _may_be_text(variable, model))
-
-
-def _bad_data(message: str, private: str = "") -> FedglmError:
-    return FedglmError("bad_data", message, private=private)

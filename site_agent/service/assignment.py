@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from fedglm.common.causes import Cause
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import COORDINATOR
@@ -14,7 +15,7 @@ from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import ATTEMPT_KEY
 from fedglm.protos.site_pb2 import Assignment
 from fedglm.site_agent.control.approval import Approval, approve, describe_request
-from fedglm.site_agent.gate import ControlGate, Gate, Permit
+from fedglm.site_agent.gate import ControlGate, Gate, Permit, known_names
 from fedglm.site_agent.service.pinning import pin_columns
 from fedglm.site_agent.service.site import Site
 from fedglm.site_agent.tasks import dispatch
@@ -35,6 +36,7 @@ class Attempt:
         self._finished = finished  # the ids of jobs, to which a success is added
         self._request = describe_request(assignment.job)
         self._ids = {"job": self._request["job"], "attempt": assignment.attempt[:32]}
+        self._known = {str(self._request["study"]), str(self._request["analyst"])}
         self._over = asyncio.Event()
         self._verdict: FedglmError | None = None
 
@@ -76,14 +78,10 @@ class Attempt:
         site.audit.record("request", False, **self._request | self._ids)
         try:
             if busy:
-                raise FedglmError("site_unavailable", "It is running as many jobs as it may.")
+                raise FedglmError.of(Cause.BUSY)
             approval = approve(site.directory, site.name, assignment.job, assignment.sites)
             if approval.job.id in self._finished:
-                raise FedglmError(
-                    "policy",
-                    "It has finished this job already, and runs none twice. If the coordinator has "
-                    "lost the result, submit the job again.",
-                )
+                raise FedglmError.of(Cause.REPEATED)
         except FedglmError as error:
             site.audit.record("refused", True, **self._ids, **_failure_fields(error))
             raise
@@ -94,6 +92,7 @@ class Attempt:
 
     async def _compute(self, approval: Approval, call: Any, lost: FedglmError) -> None:
         study = approval.study = await asyncio.to_thread(pin_columns, self._site, approval.study)
+        self._known = known_names(approval.job, study)
         setting = Setting.ROWS if study.id_column is None else Setting.LINKED
         permit = Permit(setting, self._note_sent, study.release, approval.check_still_holds)
         gate = Gate.over(call, COORDINATOR, lost, permit)
@@ -109,14 +108,14 @@ class Attempt:
         while time.time() < approval.job.deadline + _GRACE:
             await asyncio.sleep(POLICY_SECONDS)
             approval.check_still_holds()
-        raise FedglmError("cancelled", "By its clock the job's deadline passed.")
+        raise FedglmError.of(Cause.DEADLINE)
 
     def _give_up(self, error: FedglmError) -> None:
         job = self._ids["job"]
         if error.reason != "coordinator_unavailable":
-            extra = {"job": job, "private": error.private}
+            extra = {"job": job, "private": error.private, "said": error.message}
             log.warning("Job %s: %s. %s", job, error.reason, error.message, extra=extra)
-        self._control.fail(self._assignment.attempt, error)
+        self._control.fail(self._assignment.attempt, error, self._known)
 
     def _record_end(self, error: FedglmError | None) -> None:
         log.info("Job %s: %s", self._ids["job"], f"ended. {error}" if error else "done")

@@ -4,6 +4,7 @@ import logging
 
 from msgspec.structs import replace
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.daemon import as_failure
 from fedglm.site_agent.control import policy
@@ -23,7 +24,9 @@ def pin_columns(site: Site, study: Study) -> Study:
     with policy.changing(site.directory):
         now = policy.load_study(site.directory, study.name)
         if not replace(now, columns=None, identifiers=study.identifiers).has_terms_of(study):
-            raise FedglmError("policy", "Its operator has just changed its approval. Try again.")
+            raise FedglmError(
+                "policy", "Its operator has just changed its approval. Try again."
+            ).leaving_as(Cause.WITHDRAWN)
         if now.columns is None:  # or another job was first
             now = replace(
                 now, version=policy.VERSION, columns=found.columns, identifiers=found.identifiers

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Words
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import write_private
 from fedglm.common.limits import MOST_SITES
@@ -33,7 +34,9 @@ async def score(session: Session) -> None:
     offset = share.layout.model.offset.column
     holders = [each.holders for each in session.plan.columns if Names([each.name]).find(offset)]
     if offset and not holders:
-        raise FedglmError("bad_data", f"No site offers the model's offset {offset!r}.")
+        raise FedglmError("bad_data", f"No site offers the model's offset {offset!r}.").leaving_as(
+            Cause.NO_COLUMN, offset
+        )
     adds_offset = bool(offset) and session.sites[holders[0][0]] == session.name
     scorer = Scorer(share.layout, estimates, session.name, adds_offset)
 
@@ -41,7 +44,7 @@ async def score(session: Session) -> None:
     records = linked.records.take(linked.order)
     part = await asyncio.to_thread(scorer, records)
     if not np.all(np.abs(part) < 2.0**62 / _UNIT / MOST_SITES):
-        raise FedglmError("too_large", "Some scores are in the millions. Check the table's units.")
+        raise FedglmError.of(Cause.HUGE_SCORE)
     words = np.rint(part * _UNIT).astype(np.int64).view(np.uint64)
     if session.name != request.recipient:
         await session.gate.release(Release.SCORES, words)
@@ -60,8 +63,6 @@ async def score(session: Session) -> None:
 
 def _check_share(share: FitResult, session: Session) -> None:
     if share.study != session.context.study.name:  # whose grant and analysts may be others
-        raise FedglmError("policy", "That fit belongs to another study. Score it in its own.")
+        raise FedglmError.of(Cause.OTHER_STUDYS_FIT)
     if share.partition != "vertical" or [each.site for each in share.sites] != session.sites:
-        raise FedglmError(
-            "unsupported", "Joint scoring needs a vertical fit by exactly this study's sites."
-        )
+        raise FedglmError.of(Cause.NOT_JOINT)

@@ -8,6 +8,7 @@ from typing import Self
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.signing import derive, sha256, sign, unverified, verify
 from fedglm.common.errors import FedglmError
@@ -89,10 +90,10 @@ def check_hellos(signed: Sequence[Signed], own: Hello, pins: Mapping[str, str]) 
             "policy",
             f"It approved this study for the sites {listed(sorted(pins))}, and the job has "
             f"{listed(roster)}. Every site must share the study with the same --sites.",
-        )
+        ).leaving_as(Cause.OTHER_SITES, *sorted(pins))
     hellos = [verify(each, Hello, site, pins) for each, site in zip(signed, roster, strict=True)]
     if own not in hellos or any(each.job_digest != own.job_digest for each in hellos):
-        raise FedglmError("policy", "The sites were not all given the same job.")
+        raise FedglmError.of(Cause.OTHER_JOB)
     is_vertical(hellos)
     agreed_definition(hellos)
     return hellos

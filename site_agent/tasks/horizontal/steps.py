@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedglm.common.arrays import packed_size, unpack
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.selection import select
@@ -121,7 +122,7 @@ def _await_workers(client: Any) -> None:
                 "bad_settings",
                 "Its Dask cluster has no workers. Its operator should start one, or take "
                 "dask_scheduler out of its settings.",
-            ) from None
+            ).leaving_as(Cause.DASK) from None
 
 
 def _connect(scheduler: str) -> Any:
@@ -130,10 +131,5 @@ def _connect(scheduler: str) -> Any:
 
         client = Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ImportError, OSError) as error:
-        raise FedglmError(
-            "bad_settings",
-            "It cannot use its Dask cluster. Its operator should check dask_scheduler, and that "
-            "fedglm[dask] is installed.",
-            private=str(error),
-        ) from None
+        raise FedglmError.of(Cause.DASK, private=str(error)) from None
     return client

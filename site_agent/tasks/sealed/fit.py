@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.crypto.shares.parties import SEED_BYTES, Seat
 from fedglm.common.crypto.signing import derive
@@ -87,7 +88,7 @@ def _check_memory(session: Session, people: int, columns: int) -> None:
             "too_large",
             "Under sealed a site holds a masked copy of every site's columns, and that is past "
             "its memory limit. Use fewer terms, or ask its operator to raise memory_limit.",
-        )
+        ).leaving_as(Cause.MEMORY)
 
 
 async def _with_common_folds(session: Session, linked: LinkedDesign, folds: int) -> LinkedDesign:

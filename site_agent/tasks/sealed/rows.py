@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedglm.common.arrays import Floats, Words, pack
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.shares.arithmetic import Masked, to_floats, to_words
 from fedglm.common.crypto.shares.blocks import tiles
 from fedglm.common.crypto.shares.logistic import FirstPass, Scales, Sums
@@ -34,7 +35,7 @@ class SealedRows:
             raise FedglmError(
                 "too_large",
                 f"The offset passes {LARGEST_BOUND:,} in size. It must be on the log-odds scale.",
-            )
+            ).leaving_as(Cause.HUGE_OFFSET)
         self._sharing = sharing
         self._widths = widths
         self._scales = Scales(rows)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.site_agent.tasks.vertical.steps import LinkedDesign
 
@@ -21,5 +22,5 @@ def extreme_value(linked: LinkedDesign, method: str, limit: float) -> FedglmErro
                 f"The column {name!r} has a value over {limit:,.0f} times its usual spread, which "
                 f"is more than {method} can compute with. If that is a code for missing, the "
                 "site's operator should declare it so. Otherwise centre it, or take its log().",
-            )
+            ).leaving_as(Cause.EXTREME, name)
     return None

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedglm.common.arrays import Integers, Words
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
@@ -91,7 +92,7 @@ def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
             "too_large",
             "A linked table must fit in memory, and this one is past the site's limit. Use fewer "
             "columns, or ask its operator to raise memory_limit.",
-        )
+        ).leaving_as(Cause.MEMORY)
     chunks = list(session.table.records(columns, id_as=ID, at_once=True))
     records = Records(
         pl.concat(chunk.frame for chunk in chunks),
@@ -103,7 +104,7 @@ def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
     linkage = _check_ids(records)
     records = records.complete()
     if not len(records.positions):
-        raise FedglmError("bad_data", "No row has a value in every column of the model.")
+        raise FedglmError.of(Cause.NO_ROWS)
     linkage.complete, linkage.incomplete = len(records.positions), records.left_out
     return records, linkage
 
@@ -113,15 +114,10 @@ def _check_ids(records: Records) -> Linkage:
     ids = records.frame[ID].cast(pl.String)
     if ids.null_count():
         rows = (records.positions[ids.is_null().to_numpy()] + 1).tolist()
-        raise FedglmError(
-            "bad_data",
-            "Some rows have an empty id. Its operator should fill those in or remove the rows.",
-            private=f"They are data rows {listed(rows[:100])}.",
-        )
+        raise FedglmError.of(Cause.EMPTY_ID, private=f"They are data rows {listed(rows[:100])}.")
     if ids.n_unique() < len(ids):
-        raise FedglmError(
-            "bad_data",
-            "Some ids are duplicates. Its operator should give each person one row.",
+        raise FedglmError.of(
+            Cause.DUPLICATE_ID,
             private=f"They are {listed(ids.filter(ids.is_duplicated()).unique().head(100))}.",
         )
     if ids.is_empty():

@@ -9,6 +9,7 @@ import polars as pl
 from cryptography.hazmat.primitives import hashes, hmac
 
 from fedglm.common.arrays import Floats
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.likelihoods.choice import likelihood_of
@@ -75,11 +76,7 @@ async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
     layout = await receive_layout(session, model)
     design = Design(layout, owners.terms_of(name, layout), sides, name)
     if 8 * len(records.lots) * len(design.names) > session.context.memory_limit:
-        raise FedglmError(
-            "too_large",
-            "Its columns are past the site's memory limit. Use fewer terms, or ask its operator "
-            "to raise memory_limit.",
-        )
+        raise FedglmError.of(Cause.MEMORY)
     rows = await asyncio.to_thread(design.rows, records)
     await gate.release(Release.READY)
     return LinkedDesign(layout, owners, design, rows, group_key)
