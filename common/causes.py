@@ -72,14 +72,20 @@ class Cause(Enum):
         correct `where`."""
     LOST_COLUMN = "bad_data", """Its table has no column {0!r}, which the study names. Correct
         either one."""
+    NOBODY = "bad_data", """No row of its table meets the study's `where` and its own. Its operator
+        should check both, and the units and codes of their columns."""
+    NO_COHORT = "bad_data", """It cannot apply the definition's `where` to its table. Its operator
+        should make the columns that it needs in a mapping."""
+    OTHER_DEFINITION = "bad_settings", """Its definition of the study differs from that of other
+        sites. Every site must share the study with the same --definition."""
 
     # Columns.
     NO_COLUMN = "bad_data", """It offers no column {all}. Ask its operator to add or rename it, or
         leave it out of the formula. If sites hold different columns of the same people, link them
         with --id."""
     NOT_OFFERED = "policy", "It offers no column {0!r}. Ask its operator."
-    UNUSABLE = "bad_data", """The column {0!r} cannot be read as it is written. Leave it out, or ask
-        the site's operator, to whom `fedglm doctor` shows why."""
+    UNUSABLE = "bad_data", """The column {0!r} cannot be read, or does not fit the study's
+        definition. Leave it out, or ask the site's operator, to whom `fedglm doctor` shows why."""
     EMPTY = "bad_data", "The column {0!r} has no values. Leave it out of the formula."
     MIXED = "bad_data", """The column {0!r} is mostly numbers, but has words, codes with leading
         zeros or numbers stored as text. Ask the site's operator, whose log shows the cells, to

@@ -145,10 +145,11 @@ class ControlGate:
                 self._logged = offer
         return offer
 
-    def fail(self, attempt: str, error: FedglmError, known: Collection[str]) -> None:
+    def fail(self, attempt: str, error: FedglmError, known: Collection[str]) -> Failure:
         """The attempt's last entry in the audit log records it."""
-        ending = Ending(attempt=attempt, failure=leaving(error, {*known, *self._members}))
-        self._reports.put_nowait(Report(ending=ending))
+        failure = leaving(error, {*known, *self._members})
+        self._reports.put_nowait(Report(ending=Ending(attempt=attempt, failure=failure)))
+        return failure
 
     async def deliver(self, stream: Stream) -> NoReturn:
         while True:
@@ -170,7 +171,7 @@ def leaving(error: FedglmError, known: Collection[str]) -> Failure:
 def known_names(job: Message, study: Study) -> set[str]:
     """Once a job is approved: its own words, the study's sites, and the columns on offer."""
     columns = (name for name in study.columns or () if name != study.id_column)
-    return {*_words(job), *study.sites, *columns}
+    return {*_words(job), *study.sites, *study.identifiers, *columns}
 
 
 def _words(value: Any) -> Iterator[str]:

@@ -30,5 +30,5 @@ class OwnersClient(Client):
             file = private_file(self._directory_of(error.site), job_id)
             if file.exists():
                 said, error.private = json.loads(file.read_text())
-                error.message = said or error.message
+                error.message = said.get(error.message, error.message)
             raise

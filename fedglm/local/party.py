@@ -56,6 +56,7 @@ class _KeepPrivate(logging.Handler):
         self._directory = directory
 
     def emit(self, record: logging.LogRecord) -> None:
-        job, *texts = (getattr(record, key, "") for key in ("job", "said", "private"))
-        if any(texts) and is_id(job):
-            private_file(self._directory, job).write_text(json.dumps(texts))
+        job, private = getattr(record, "job", ""), getattr(record, "private", "")
+        said = getattr(record, "said", {})  # a site's own message, under the sentence that left
+        if (private or said) and is_id(job):
+            private_file(self._directory, job).write_text(json.dumps([said, private]))

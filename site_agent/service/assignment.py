@@ -112,10 +112,11 @@ class Attempt:
 
     def _give_up(self, error: FedglmError) -> None:
         job = self._ids["job"]
+        left = self._control.fail(self._assignment.attempt, error, self._known)
         if error.reason != "coordinator_unavailable":
-            extra = {"job": job, "private": error.private, "said": error.message}
+            said = {FedglmError.from_failure(left).message: error.message}
+            extra = {"job": job, "private": error.private, "said": said}
             log.warning("Job %s: %s. %s", job, error.reason, error.message, extra=extra)
-        self._control.fail(self._assignment.attempt, error, self._known)
 
     def _record_end(self, error: FedglmError | None) -> None:
         log.info("Job %s: %s", self._ids["job"], f"ended. {error}" if error else "done")
