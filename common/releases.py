@@ -70,6 +70,7 @@ class Release(StrEnum):
     # fmt: off
     OFFER = "offer", Terms(ANY, CONNECTED, NONE), "The names of studies and of their members"
     FAILURE = "failure", Terms(ANY, CONNECTED, NONE), "The cause of a failure, from a fixed list"
+    DECISION = "decision", Terms(ROWS | LINKED, CONNECTED, NONE), "Whether a held job may run"
     HELLO = "hello", _STEERING, "The site's public keys, rules and grants"
     COLUMN_NAMES = "column_names", _STEERING, "The names of the allowed columns"
     READY = "ready", _STEERING, "That a step is finished"

@@ -89,18 +89,23 @@ class JobStatus(_message.Message):
     SUBMITTED_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     SITES_FIELD_NUMBER: _builtins.int
+    EXTENDED_FIELD_NUMBER: _builtins.int
     state: _builtins.str
-    """"waiting" or "running", and then "done", "failed" or "cancelled" """
+    """"waiting", "running" or "held", and then "done", "failed" or "cancelled" """
     progress: _builtins.str
     attempts: _builtins.int
     submitted: _builtins.float
     """Unix seconds"""
     finished: _builtins.float
     """0 until then"""
+    extended: _builtins.float
+    """once it has been held: the deadline that takes the place of the job's own"""
     @_builtins.property
     def job(self) -> _job_pb2.Job: ...
     @_builtins.property
-    def failure(self) -> _job_pb2.Failure: ...
+    def failure(self) -> _job_pb2.Failure:
+        """or why it is held"""
+
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -114,10 +119,11 @@ class JobStatus(_message.Message):
         submitted: _builtins.float = ...,
         finished: _builtins.float = ...,
         sites: _abc.Iterable[_builtins.str] | None = ...,
+        extended: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "failure", b"failure", "finished", b"finished", "job", b"job", "progress", b"progress", "sites", b"sites", "state", b"state", "submitted", b"submitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "extended", b"extended", "failure", b"failure", "finished", b"finished", "job", b"job", "progress", b"progress", "sites", b"sites", "state", b"state", "submitted", b"submitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

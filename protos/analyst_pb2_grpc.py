@@ -78,7 +78,7 @@ class AnalystsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """The status now, then messages with `progress` alone, then the final status.
+        """The status now, then messages with `progress` alone, then the final or held status.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,7 @@ class AnalystsStub:
     Submit: _grpc.UnaryUnaryMultiCallable[_job_pb2.Signed, _analyst_pb2.JobStatus]
     """A signed Job. Submitting the same one again changes nothing."""
     Watch: _grpc.UnaryStreamMultiCallable[_analyst_pb2.JobId, _analyst_pb2.JobStatus]
-    """The status now, then messages with `progress` alone, then the final status."""
+    """The status now, then messages with `progress` alone, then the final or held status."""
     Fetch: _grpc.UnaryStreamMultiCallable[_analyst_pb2.JobId, _analyst_pb2.Piece]
     """A finished job's Outcome, in pieces."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_analyst_pb2.JobId, _analyst_pb2.JobStatus]
@@ -49,7 +49,7 @@ class AnalystsAsyncStub(AnalystsStub):
     Submit: _aio.UnaryUnaryMultiCallable[_job_pb2.Signed, _analyst_pb2.JobStatus]  # type: ignore[assignment]
     """A signed Job. Submitting the same one again changes nothing."""
     Watch: _aio.UnaryStreamMultiCallable[_analyst_pb2.JobId, _analyst_pb2.JobStatus]  # type: ignore[assignment]
-    """The status now, then messages with `progress` alone, then the final status."""
+    """The status now, then messages with `progress` alone, then the final or held status."""
     Fetch: _aio.UnaryStreamMultiCallable[_analyst_pb2.JobId, _analyst_pb2.Piece]  # type: ignore[assignment]
     """A finished job's Outcome, in pieces."""
     Cancel: _aio.UnaryUnaryMultiCallable[_analyst_pb2.JobId, _analyst_pb2.JobStatus]  # type: ignore[assignment]
@@ -72,7 +72,7 @@ class AnalystsServicer(metaclass=_abc_1.ABCMeta):
         request: _analyst_pb2.JobId,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_analyst_pb2.JobStatus], _abc.AsyncIterator[_analyst_pb2.JobStatus]]:
-        """The status now, then messages with `progress` alone, then the final status."""
+        """The status now, then messages with `progress` alone, then the final or held status."""
 
     @_abc_1.abstractmethod
     def Fetch(

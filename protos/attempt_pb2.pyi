@@ -35,6 +35,7 @@ class Hello(_message.Message):
     DEFINITION_FIELD_NUMBER: _builtins.int
     FILTERS_FIELD_NUMBER: _builtins.int
     COHORT_LEFT_FIELD_NUMBER: _builtins.int
+    INSIDERS_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     job_digest: _builtins.bytes
     exchange_key: _builtins.bytes
@@ -52,6 +53,10 @@ class Hello(_message.Message):
     def cohort_left(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """the parts of the cohort whose columns it does not hold"""
 
+    @_builtins.property
+    def insiders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the site at which the job's analyst works, if any"""
+
     def __init__(
         self,
         *,
@@ -64,10 +69,11 @@ class Hello(_message.Message):
         definition: _builtins.bytes = ...,
         filters: _builtins.bool = ...,
         cohort_left: _abc.Iterable[_builtins.int] | None = ...,
+        insiders: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort_left", b"cohort_left", "definition", b"definition", "exchange_key", b"exchange_key", "filters", b"filters", "grants", b"grants", "job_digest", b"job_digest", "rules", b"rules", "site", b"site", "vertical", b"vertical"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cohort_left", b"cohort_left", "definition", b"definition", "exchange_key", b"exchange_key", "filters", b"filters", "grants", b"grants", "insiders", b"insiders", "job_digest", b"job_digest", "rules", b"rules", "site", b"site", "vertical", b"vertical"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

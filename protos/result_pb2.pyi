@@ -80,6 +80,8 @@ class FitResult(_message.Message):
     STUDY_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     PRECISION_FIELD_NUMBER: _builtins.int
+    MIN_GROUP_FIELD_NUMBER: _builtins.int
+    ERROR_FACTOR_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
     THETA_FIELD_NUMBER: _builtins.int
     THETA_STD_ERROR_FIELD_NUMBER: _builtins.int
@@ -106,6 +108,12 @@ class FitResult(_message.Message):
     study: _builtins.str
     precision: _builtins.float
     """the step to which it was rounded, in standard errors; 0 if exact"""
+    min_group: _builtins.int
+    """counts from 1 to one less than this are left unset"""
+    error_factor: _builtins.bytes
+    """Of a penalised fit, and only until it is rounded: over the coefficients that are not zero, a
+    triangular square root of their inverse curvature, as row-major doubles.
+    """
     events: _builtins.float
     """of a binary outcome: their number, or their weight"""
     theta: _builtins.float
@@ -168,6 +176,8 @@ class FitResult(_message.Message):
         study: _builtins.str = ...,
         held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
         precision: _builtins.float = ...,
+        min_group: _builtins.int = ...,
+        error_factor: _builtins.bytes = ...,
         events: _builtins.float | None = ...,
         theta: _builtins.float | None = ...,
         theta_std_error: _builtins.float | None = ...,
@@ -175,7 +185,7 @@ class FitResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015

@@ -27,7 +27,7 @@ from fedglm.common.releases import Protection, Release, Setting, Stage
 from fedglm.common.service.transport import Frames, Stream
 from fedglm.protos.job_pb2 import Failure
 from fedglm.protos.model_pb2 import Variable
-from fedglm.protos.site_pb2 import Ending, Offer, Report
+from fedglm.protos.site_pb2 import Decision, Ending, Offer, Report
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import Study
 
@@ -150,6 +150,13 @@ class ControlGate:
         failure = leaving(error, {*known, *self._members})
         self._reports.put_nowait(Report(ending=Ending(attempt=attempt, failure=failure)))
         return failure
+
+    def decide(self, job: str, released: bool) -> None:
+        """Whether a held job may run, as far as this site is concerned, or is denied."""
+        self._audit.record(
+            "decided", False, held_job=job, label=Release.DECISION, released=released
+        )
+        self._reports.put_nowait(Report(decision=Decision(job=job, released=released)))
 
     async def deliver(self, stream: Stream) -> NoReturn:
         while True:

@@ -41,7 +41,12 @@ def _round_estimates(result: FitResult, step: float) -> None:
         rounded = _nearest_plane(np.column_stack([beta, factor]), factor, step)
         beta, factor = rounded[:, 0], rounded[:, 1:]
         result.covariance[:] = (factor @ factor.T).ravel().tolist()
-    else:
+    elif result.error_factor:
+        active = beta != 0  # the lasso's zeros stay
+        factor = np.frombuffer(result.error_factor).reshape(active.sum(), -1)
+        beta[active] = _nearest_plane(beta[active, None], factor, step)[:, 0]
+        result.ClearField("error_factor")
+    else:  # no curvature is at hand, so each is rounded as a mean would be
         beta = _to_grid(beta, step * np.abs(beta) / math.sqrt(max(result.n, 1)))
     for each, estimate in zip(estimated, beta, strict=True):
         each.estimate = estimate
@@ -70,7 +75,7 @@ def _nearest_plane(vectors: Floats, factor: Floats, step: float) -> Floats:
     for j, spread in enumerate(np.diag(factor)):
         filled = slice(j + 2)  # the factor is triangular
         target = vectors[j, filled] + factor[j, :j] @ errors[:j, filled]
-        rounded[j, filled] = _to_grid(target, step * spread)
+        rounded[j, filled] = _to_grid(target, step * abs(spread))
         errors[j, filled] = (rounded[j, filled] - target) / (spread or 1)
     return rounded
 

@@ -15,12 +15,15 @@ from fedglm.common.fitting.objective import Evaluation, Noise, Objective
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
+from fedglm.common.limits import WIDEST_HESSIAN
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.names import listed
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import FitResult, Round
+
+_FLATTEST = 1e-12  # of the greatest curvature, below which it is only rounding error
 
 
 @dataclass(frozen=True)
@@ -222,6 +225,19 @@ class Estimation:
         for row in (covariance + covariance.T) / 2:  # all at once would hold up other threads
             result.covariance.extend(row.tolist())
         return result
+
+    def _error_factor(self, solution: Solution, result: FitResult) -> Floats:
+        """The coordinates in which a penalised fit is rounded. See result.proto."""
+        active = np.array([each.estimate != 0 for each in result.coefficients])
+        if not 0 < active.sum() <= WIDEST_HESSIAN:
+            return np.zeros(0)
+        curvature = (solution.curvature + np.diag(self.penalty.l2))[np.ix_(active, active)]
+        sizes, directions = np.linalg.eigh(curvature)
+        root = np.zeros((len(active), len(sizes)))
+        root[active] = directions / np.sqrt(np.maximum(sizes, _FLATTEST * sizes[-1]))
+        if self.family.has_dispersion:
+            root *= math.sqrt(result.deviance / self.moments.rows)
+        return np.asarray(np.linalg.qr(self.moments.scaling.restore(root)[active].T, "r")).T
 
     def report_estimates(self, beta: Floats) -> FitResult:
         result = FitResult(layout=self.layout, converged=True, n=self.moments.rows)

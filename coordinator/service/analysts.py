@@ -87,7 +87,7 @@ class AnalystsService:
     async def _lines(
         self, lines: asyncio.Queue[str], status: JobStatus, context: Context
     ) -> AsyncIterator[str]:
-        while not (status.finished and lines.empty()):
+        while not ((status.finished or status.state == "held") and lines.empty()):
             line = ""
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):

@@ -30,6 +30,7 @@ class Presence:
         self.site = identity.name
         self.orders: asyncio.Queue[Order] = asyncio.Queue()
         self.attempts: dict[str, Attempt] = {}
+        self.releases: dict[str, bool | None] = {}  # by held job: None until the site answers
         self.closed = asyncio.Event()
 
     def close(self, error: FedglmError) -> None:

@@ -8,18 +8,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from fedglm.common.disclosure.concerns import JobHeld
 from fedglm.common.errors import FedglmError
-from fedglm.common.limits import MOST_OPEN_JOBS
+from fedglm.common.limits import LONGEST_JOB, MOST_OPEN_JOBS
 from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import site_lost
 from fedglm.coordinator.service.attempts import Attempt, Lobby
 from fedglm.coordinator.service.memory import Memory
+from fedglm.coordinator.service.stewards import is_released
 from fedglm.coordinator.storage.state import State
 from fedglm.protos.analyst_pb2 import JobStatus
 from fedglm.protos.job_pb2 import Job, Signed
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 10  # seconds between attempts
+_LONGEST_HELD_PAUSE = 600  # before sites are asked about a job that is held time after time
 _BACKLOG = 1000  # lines of progress kept for a slow watcher
 
 
@@ -28,9 +31,15 @@ class _OpenJob:
     status: JobStatus
     signed: Signed
     task: asyncio.Task[None] = field(init=False)
+    timer: asyncio.TimerHandle | None = None  # of the deadline
+    holds: int = 0
     attempt: Attempt | None = None
     last_lost: str | None = None  # the site whose loss ended the latest attempt
     watchers: list[asyncio.Queue[str]] = field(default_factory=list)
+
+    def stop_timer(self) -> None:
+        if self.timer:
+            self.timer.cancel()
 
     def report(self, progress: str) -> None:
         if not self.status.finished:
@@ -98,21 +107,31 @@ class Scheduler:
             watchers.remove(lines)
 
     def _start(self, status: JobStatus, signed: Signed) -> None:
-        status.state = "waiting"
+        status.state = "held" if status.state == "held" else "waiting"
         job = self._open[status.job.id] = _OpenJob(status, signed)
         job.task = asyncio.create_task(self._see_through(job))
-        timer = asyncio.get_running_loop().call_later(
-            status.job.deadline - time.time(), lambda: self._stop(job, self._overdue(job))
-        )
-        job.task.add_done_callback(lambda _: timer.cancel())
+        self._set_timer(job)
+        job.task.add_done_callback(lambda _: job.stop_timer())
+
+    def _set_timer(self, job: _OpenJob) -> None:
+        job.stop_timer()
+        left = (job.status.extended or job.status.job.deadline) - time.time()
+        loop = asyncio.get_running_loop()
+        job.timer = loop.call_later(left, lambda: self._stop(job, self._overdue(job)))
 
     async def _see_through(self, job: _OpenJob) -> None:
         pause = 0.1
         while True:
             try:
+                if job.status.state == "held":
+                    await self._await_release(job)
                 return await self._attempt(job)
             except Exception as caught:
                 error = as_failure(caught, "coordinator")
+                if error.reason == "held":
+                    self._hold(job, error)
+                    del error
+                    continue
                 if error.reason != "site_unavailable" or not self._state.settings.wait_for_sites:
                     return self._fail(job, error, "failed")
                 log.warning("Job %s: starting again. %s", job.status.job.id, str(error))
@@ -121,6 +140,32 @@ class Scheduler:
                 del error  # its traceback holds the attempt's arrays
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _hold(self, job: _OpenJob, error: FedglmError) -> None:
+        status, error.site = job.status, None
+        where = ", ".join(error.sites) if isinstance(error, JobHeld) else ""
+        log.info("Job %s: held for the steward of %s", status.job.id, where or "a site")
+        status.state, status.extended = "held", status.job.deadline + LONGEST_JOB
+        status.failure.CopyFrom(error.to_failure())
+        job.holds += 1
+        self._set_timer(job)
+        with suppress(FedglmError):  # on a full disk, it is judged again after a restart
+            self._state.jobs.update(status)
+        job.report("")
+
+    async def _await_release(self, job: _OpenJob) -> None:
+        """The job then has as long again as its analyst first gave it."""
+        status = job.status
+        await asyncio.sleep(min(2**job.holds / 20, _LONGEST_HELD_PAUSE))
+        if not await is_released(self._lobby, status.job.id, job.signed, status.sites):
+            raise FedglmError(
+                "policy", "A site's data steward has denied this request. Change the model."
+            )
+        timeout = status.job.deadline - status.submitted
+        status.state, status.extended = "waiting", min(time.time() + timeout, status.extended)
+        status.ClearField("failure")
+        self._set_timer(job)
+        self._state.jobs.update(status)
 
     async def _attempt(self, job: _OpenJob) -> None:
         status = job.status
@@ -176,6 +221,9 @@ class Scheduler:
         self._finish(job, "done")
 
     def _overdue(self, job: _OpenJob) -> FedglmError:
+        if job.status.state == "held":
+            days = LONGEST_JOB // 86_400
+            return FedglmError("cancelled", f"No steward decided in {days} days. Submit it again.")
         remedy = "Check its agent, or submit the job again with a longer timeout."
         if absent := self._lobby.absent(job.status.sites):
             remedy = self._lobby.mismatches.get(absent[0], remedy)

@@ -86,6 +86,10 @@ class SitesService:
                 self._state.members.admit(presence.identity, "site")
                 self._record(presence.site, report.offer)
                 await presence.orders.put(Order(welcome=Welcome()))
+            elif report.HasField("decision"):
+                if report.decision.job in presence.releases:
+                    presence.releases[report.decision.job] = report.decision.released
+                    self._lobby.announce_change()
             elif attempt := presence.attempts.get(report.ending.attempt):
                 attempt.fail(_failure_of(presence.site, report.ending))
 
@@ -107,5 +111,6 @@ class SitesService:
 def _failure_of(site: str, ending: Ending) -> FedglmError:
     if ending.failure.reason == "coordinator_unavailable":
         return site_lost(site)
-    ending.failure.site = site  # from the certificate: a site cannot blame another
+    # From the certificate, so a site cannot blame another. Nobody learns which site holds a job.
+    ending.failure.site = "" if ending.failure.reason == "held" else site
     return FedglmError.from_failure(ending.failure)

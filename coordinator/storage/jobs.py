@@ -63,7 +63,8 @@ class JobStore:
 
     def unfinished(self) -> list[tuple[JobStatus, Signed]]:
         rows = self._database.execute(
-            "SELECT status, signed FROM jobs WHERE state IN ('waiting', 'running') ORDER BY rowid"
+            "SELECT status, signed FROM jobs WHERE state IN ('waiting', 'running', 'held') "
+            "ORDER BY rowid"
         )
         return [(JobStatus.FromString(status), Signed.FromString(job)) for status, job in rows]
 

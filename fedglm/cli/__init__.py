@@ -20,7 +20,7 @@ _MODULES_BY_ROLE = {
     "Try it on one machine": ["demo", "simulate"],
     "For an analyst": ["analyst", "saved"],
     "Set up a consortium": ["consortium"],
-    "At a site": ["site", "peer", "models", "doctor"],
+    "At a site": ["site", "steward", "peer", "models", "doctor"],
 }
 
 

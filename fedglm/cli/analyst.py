@@ -145,7 +145,7 @@ def jobs(args: argparse.Namespace) -> None:
             job.study,
             job.state,
             shorten(job.formula or job.task, 40),
-            "" if job.state == "done" else shorten(job.detail, 60),
+            "" if job.state == "done" else shorten(job.detail.partition("\n")[0], 60),
         ]
         for job in found
     ]
@@ -166,7 +166,7 @@ def watch(args: argparse.Namespace) -> int:
 def result(args: argparse.Namespace) -> int:
     with _connect(args) as connection:
         job = connection.job(args.job)
-    if job.finished is None:
+    if job.finished is None and job.state != "held":
         raise FedglmError(
             "not_found",
             f"The job is still {job.state}, so it has no result yet. "
@@ -205,6 +205,10 @@ def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> in
     try:
         with progress_line() as progress:
             answer = connection.result(job_id, progress)
+    except FedglmError as error:
+        if error.reason == "held":
+            error.add_note(f"Once approved it runs by itself: see `fedglm watch {job_id}`.")
+        raise
     except KeyboardInterrupt:
         say(f"The job goes on. Use `fedglm watch {job_id}` or `fedglm cancel {job_id}`.")
         raise

@@ -1,12 +1,11 @@
 """What a site's operator is told before agreeing."""
 
-import sys
 import textwrap
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.cli.steward import ask_to_agree
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Setting, listing
 from fedglm.display.text import printable
@@ -65,14 +64,14 @@ def show_pins(heading: str, pins: Mapping[str, str]) -> None:
         print(f"  {fingerprint}  {printable(name)}")
 
 
+def show_insiders(insiders: Mapping[str, str]) -> None:
+    for analyst, site in insiders.items():
+        print(printable(f"  {analyst} works at {site}, so its rows give others no cover."))
+
+
 def confirm(agreed: bool) -> None:
     print("\nCheck each fingerprint with its owner, by a channel that bypasses the coordinator.")
-    if agreed:
-        return
-    print("Do you agree? Type yes: ", end="", flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        print()
-        raise FedglmError("cancelled", "Nothing was changed. Answer yes, or pass --yes.")
+    ask_to_agree(agreed)
 
 
 def _show(heading: str, points: list[str]) -> None:

@@ -1,8 +1,6 @@
 """`share`, `grant`, `withdraw` and `repin`: a site's operator sets its policy."""
 
 import argparse
-import getpass
-import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fedglm.cli import consent
+from fedglm.cli.steward import operator
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.identifiers import check_name
@@ -35,6 +34,7 @@ def share(args: argparse.Namespace) -> None:
     path = policy.study_path(args.dir, args.study)
     _check_share(site, args)
     definition = None if args.definition is None else load_definition(args.definition)
+    analysts, insiders = _analysts(args.analysts or [], args.sites)
     study = Study(
         name=args.study,
         data=_source(args),
@@ -43,7 +43,8 @@ def share(args: argparse.Namespace) -> None:
         where=args.where,
         release=tuple(sorted(set(args.release))),
         sites=_pins(site, args.sites, "site"),
-        analysts=_pins(site, args.analysts or [], "analyst"),
+        analysts=_pins(site, analysts, "analyst"),
+        insiders=insiders,
         rules=_rules(args, definition),
         definition=definition,
         mapping=None if args.mapping is None else load_mapping(args.mapping, definition),
@@ -72,6 +73,7 @@ def share(args: argparse.Namespace) -> None:
         print(printable(f"A job that uses '{column}' will fail: {fault.message} {fault.private}"))
     consent.show_pins("Sites:", study.sites)
     consent.show_pins("Analysts:", study.analysts)
+    consent.show_insiders(insiders)
     if not study.analysts:
         print("\nNo analyst may run jobs, until you add one with `fedglm grant`.")
     consent.show_rules(study.rules)
@@ -86,13 +88,16 @@ def grant(args: argparse.Namespace) -> None:
     if not args.analysts and not args.release:
         raise FedglmError("bad_settings", "Say what to grant, with --analysts or --release.")
     _check_release(args.release, study.id_column)
-    analysts = _pins(site, args.analysts or [], "analyst")
+    names, insiders = _analysts(args.analysts or [], study.sites)
+    analysts = _pins(site, names, "analyst")
     consent.show_pins(f"Analysts to add to '{study.name}':", analysts)
+    consent.show_insiders(insiders)
     consent.show_releases(args.release)
     consent.confirm(args.yes)
     study = _shared(args.dir, args.study)  # it may have changed while the question stood
     release = tuple(sorted({*study.release, *args.release}))
-    _widen(site, replace(study, analysts=study.analysts | analysts, release=release))
+    study = replace(study, analysts=study.analysts | analysts, insiders=study.insiders | insiders)
+    _widen(site, replace(study, release=release))
     print("Granted.")
 
 
@@ -104,10 +109,11 @@ def withdraw(args: argparse.Namespace) -> None:
         if args.analysts is None and not args.release:
             _existing_path(args.dir, args.study).unlink()
         else:
-            narrowed = _without(_shared(args.dir, args.study), args.analysts or [], args.release)
+            study = _shared(args.dir, args.study)
+            narrowed = _without(study, _analysts(args.analysts or [], study.sites)[0], args.release)
             policy.save_study(args.dir, narrowed)
     print("Withdrawn. Running jobs that rested on it stop now.", flush=True)
-    site.record_policy(args.study, narrowed, _operator())
+    site.record_policy(args.study, narrowed, operator())
     _announce(site)
 
 
@@ -142,6 +148,17 @@ def _filter_as_read(where: str | None) -> str:
     return f" where {to_sql(parse(where))}"
 
 
+def _analysts(given: Iterable[str], sites: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """Their names, and the site of each NAME@SITE. Any other @ is part of a name."""
+    names, insiders = [], {}
+    for text in given:
+        site = next((each for each in sites if text.endswith(f"@{each}")), None)
+        names.append(text.removesuffix(f"@{site}") if site else text)
+        if site:
+            insiders[names[-1]] = site
+    return names, insiders
+
+
 def _without(study: Study, analysts: Collection[str], release: Collection[str]) -> Study:
     if unknown := [name for name in analysts if name not in study.analysts]:
         raise FedglmError(
@@ -152,6 +169,7 @@ def _without(study: Study, analysts: Collection[str], release: Collection[str]) 
         study,
         version=policy.VERSION,
         analysts={name: pin for name, pin in study.analysts.items() if name not in analysts},
+        insiders={name: at for name, at in study.insiders.items() if name not in analysts},
         release=tuple(each for each in study.release if each not in release),
     )
 
@@ -234,7 +252,7 @@ def _widen(site: Site, study: Study) -> None:
     """Recorded before it takes effect."""
     study = replace(study, version=policy.VERSION)
     with policy.changing(site.directory):
-        site.record_policy(study.name, study, _operator())
+        site.record_policy(study.name, study, operator())
         policy.save_study(site.directory, study)
     _announce(site)
 
@@ -257,10 +275,3 @@ def _existing_path(directory: Path, name: str) -> Path:
 def _shared(directory: Path, name: str) -> Study:
     _existing_path(directory, name)
     return policy.load_study(directory, name)
-
-
-def _operator() -> str:
-    try:
-        return f"user {getpass.getuser()}"
-    except (ImportError, KeyError, OSError):  # a container's user may have no name
-        return f"user {os.getuid() if hasattr(os, 'getuid') else 'unknown'}"

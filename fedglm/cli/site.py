@@ -2,6 +2,7 @@
 
 import argparse
 from importlib import import_module
+from pathlib import Path
 
 from fedglm.cli import options
 
@@ -13,6 +14,8 @@ _RULES = {
     "min_group": "the smallest group of rows that a result may rest on",
     "min_effective_rows": "the least effective size under weights",
     "max_power": "the highest power of a column",
+    "constant_digits": "the most significant digits of a cut point",
+    "max_held": "the held or denied requests that pause an analyst",
 }
 
 
@@ -38,6 +41,7 @@ def register(commands: options.Commands) -> None:
 
     parser = command("audit", "verify the audit log, and show it by job", "auditing")
     parser.add_argument("job", nargs="?", metavar="JOB", help="only the job whose id starts so")
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write it as a web page")
     parser.add_argument("--verify", action="store_true", help="only verify")
     options.add_json(parser)
 
@@ -55,7 +59,12 @@ def _add_share(parser: argparse.ArgumentParser) -> None:
     add("study", metavar="STUDY", help="the same name at every site")
     add("data", metavar="DATA", help="a file, a folder of Parquet files or a postgresql:// address")
     add("--sites", required=True, type=options.names, metavar="A,B,C", help="this one included")
-    add("--analysts", type=options.names, metavar="X,Y", help="who may run jobs; peers need none")
+    add(
+        "--analysts",
+        type=options.names,
+        metavar="X,Y@SITE",
+        help="who may run jobs; Y is at SITE",
+    )
     add("--definition", metavar="FILE", help="the study's definition, the same at every site")
     add("--mapping", metavar="FILE", help="how this site's table meets the definition")
     add("--id", metavar="COLUMN", help="links people, if sites hold different columns of them")
@@ -77,7 +86,7 @@ def _add_share(parser: argparse.ArgumentParser) -> None:
 
 def _add_changes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", metavar="STUDY")
-    parser.add_argument("--analysts", type=options.names, metavar="X,Y")
+    parser.add_argument("--analysts", type=options.names, metavar="X,Y@SITE")
     _add_release(parser)
 
 

@@ -63,7 +63,7 @@ class Client:
         return job.id
 
     def wait(self, job_id: str, progress: Callable[[str], None] | None = None) -> Outcome:
-        """The job's outcome, once it has one. Raises the job's error if it failed."""
+        """The job's outcome, once it has one. Raises the job's error if it failed or is held."""
         report = progress or (lambda line: None)
 
         def follow(stub: AnalystsStub) -> JobStatus | Outcome:
@@ -74,7 +74,7 @@ class Client:
                     pieces = stub.Fetch(JobId(id=job_id))
                     return Outcome.FromString(b"".join(piece.data for piece in pieces))
                 if status.HasField("job"):
-                    self._deadlines[job_id] = status.job.deadline
+                    self._deadlines[job_id] = status.extended or status.job.deadline
                 if status.progress:
                     report(status.progress)
             raise unreachable(self._settings.coordinator)

@@ -25,6 +25,8 @@ class Consortium(Harness):
     (seconds a round trip) and `bandwidth` (bits a second) imply `relay`, which `cut` needs.
     `site_settings` and `coordinator_settings` are entries of their TOML files. The launcher runs
     each file in `preload` before it forks the parties.
+    Sites hold jobs and round results as real ones do, unless `approve` is set.
+    `analyst_at` names a site at which the analyst works.
     """
 
     def __init__(
@@ -36,6 +38,8 @@ class Consortium(Harness):
         *,
         definition: Definitions = None,
         mapping: Mappings = None,
+        approve: bool = False,
+        analyst_at: str | None = None,
         study: str = "study",
         fail_fast: bool = False,
         relay: bool = False,
@@ -45,8 +49,11 @@ class Consortium(Harness):
         coordinator_settings: Mapping[str, Any] | None = None,
         preload: Scripts = (),
     ) -> None:
-        super().__init__(tables, study, relay, latency, bandwidth, preload)
+        super().__init__(tables, study, relay, latency, bandwidth, preload, approve)
         self._terms = (id_column, rules, release, None, None, definition, mapping)
+        if analyst_at is not None and analyst_at not in self.sites:
+            raise ValueError(f"analyst_at must be one of the sites {self.sites}.")
+        self._analyst_at = analyst_at
         self._fail_fast = fail_fast
         self._site_settings = dict(site_settings or {})
         self._coordinator_settings = dict(coordinator_settings or {})

@@ -50,6 +50,7 @@ class Harness(ABC):
         latency: float,
         bandwidth: float | None,
         preload: Scripts,
+        approve: bool,
     ) -> None:
         self._tables = by_site(tables)
         if not self._tables:
@@ -60,8 +61,9 @@ class Harness(ABC):
         self.sites = list(self._tables)
         self.analyst = unused("analyst", self.sites)
         self.fingerprints: dict[str, str] = {}
+        self._analyst_at: str | None = None
         self._network = (latency, bandwidth) if relay or latency or bandwidth else None
-        self._preload = preload
+        self._preload, self._approve = preload, approve
         self._pids: dict[str, int] = {}
         self._relays: dict[tuple[str, str], Relay] = {}  # by caller and server
         self._cleanup = ExitStack()
@@ -197,11 +199,17 @@ class Harness(ABC):
                 "sites": {each: self.fingerprints[each] for each in tables},
                 "analysts": {self.analyst: self.fingerprints[self.analyst]},
             }
+            if self._analyst_at in tables:
+                study["insiders"] = {self.analyst: self._analyst_at}
             own = {key: _at(site, term) for key, term in terms.items()}
             own["rules"] = msgspec.convert(_at(site, rules) or DEFAULT_RULES, Rules)
             if (given := _at(site, definition)) is not None:
                 own["definition"] = agreed = load_definition(given)
                 own["rules"] = agreed.rules_under(own["rules"])
+            if self._approve:
+                own["rules"] = msgspec.structs.replace(
+                    own["rules"], hold_jobs=False, round_results=False
+                )
             if (given := _at(site, mapping)) is not None:
                 own["mapping"] = load_mapping(given, own.get("definition"))
             study |= {k: msgspec.to_builtins(term) for k, term in own.items() if term is not None}

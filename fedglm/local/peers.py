@@ -42,6 +42,7 @@ class Peers(Harness):
 
     `latency` (seconds a round trip) and `bandwidth` (bits a second) are those of each link, and
     imply `relay`, which `cut` needs. The launcher runs each file in `preload` before it forks.
+    Sites hold jobs and round results as real ones do, unless `approve` is set.
     """
 
     def __init__(
@@ -52,13 +53,14 @@ class Peers(Harness):
         *,
         definition: Definitions = None,
         mapping: Mappings = None,
+        approve: bool = False,
         study: str = "study",
         relay: bool = False,
         latency: float = 0,
         bandwidth: float | None = None,
         preload: Scripts = (),
     ) -> None:
-        super().__init__(tables, study, relay, latency, bandwidth, preload)
+        super().__init__(tables, study, relay, latency, bandwidth, preload, approve)
         self.neighbours = neighbours_in(topology, self.sites)
         self._terms = (None, rules, (), None, None, definition, mapping)
 

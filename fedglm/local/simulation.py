@@ -59,6 +59,7 @@ def simulate(
             _rules(rules),
             definition=definition,
             mapping=mapping,
+            approve=True,
         )
         with showing_private(), peers:
             return peers.fit(formula, progress=progress, **options)
@@ -97,6 +98,7 @@ def _consortium(
         _rules(rules),
         definition=definition,
         mapping=mapping,
+        approve=True,
         study=_STUDY,
         fail_fast=True,
         coordinator_settings=alone,

@@ -3,6 +3,7 @@
 import math
 import textwrap
 
+from fedglm.common.disclosure.concerns import cause, merged
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import label
 from fedglm.display import text
@@ -142,6 +143,8 @@ def linkage(fit: FitResult) -> Grid | None:
     rows = [[s.site, *(text.count(optional(s, name)) for name in counts)] for s in fit.sites]
     if not any(any(row[1:]) for row in rows):
         return None
+    few = f"<{fit.min_group}" if fit.min_group else ""
+    rows = [[cell or few for cell in row] for row in rows]
     return Grid(["Site", *map(str.capitalize, counts)], rows)
 
 
@@ -170,6 +173,9 @@ def notes(fit: FitResult) -> list[str]:
     model, said = fit.layout.model, []
     if fit.incomplete:
         said.append(f"{counted(fit.incomplete, 'row')} with a missing value left out.")
+    is_whole = fit.partition == "horizontal" and fit.converged
+    if fit.min_group and is_whole and not fit.HasField("incomplete"):
+        said.append(f"Fewer than {fit.min_group} rows with a missing value left out.")
     if names := aliased(fit):
         said.append(f"No estimate, being determined by earlier terms: {text.joined(names)}.")
     penalties = [f"{name} = {v:g}" for name, v in (("l2", model.l2), ("l1", model.l1)) if v]
@@ -191,6 +197,11 @@ def notes(fit: FitResult) -> list[str]:
         said.append(f"Standard errors are robust (sandwich), for {clusters}.{few}")
     elif fit.robust:
         said.append("Standard errors are robust (sandwich).")
+    if fit.precision:
+        said.append(f"For privacy, figures are rounded to {fit.precision:.1g} standard errors.")
+    if fit.held:
+        said.append("Real sites would hold this job until a data steward approved it.")
+        said += map(cause, merged(fit.held))
     return said
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fedglm.common.disclosure.concerns import cause, kind_name, merged
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.families import FAMILIES, family_of
@@ -61,6 +62,11 @@ class Result:
         self.duality_gap: float | None = optional(fit, "duality_gap")
         self.auc: float | None = optional(fit.validation, "auc")
         self.brier: float | None = optional(fit.validation, "brier")
+        self.precision = finite(fit.precision) or None  # the rounding, in standard errors
+        self.held = [
+            {"kind": kind_name(each), "terms": list(each.terms), "message": cause(each)}
+            for each in merged(fit.held)
+        ]
         self.aliased = inference.aliased(fit)
 
     @cached_property
@@ -256,6 +262,8 @@ class Result:
                 _fields(group, "total", "events", "predicted") for group in fit.validation.bins
             ],
             "tuning": [_fields(tried, "penalty", "deviance", "std_error") for tried in fit.tuning],
+            "precision": self.precision,
+            "held": self.held,
             "duality_gap": self.duality_gap,
             "rounds": self.rounds,
             "history": [_fields(step, "residual", "loss") for step in fit.history],

@@ -14,6 +14,8 @@ from fedglm.common.identifiers import is_id, is_name
 from fedglm.common.limits import LARGEST_JOB, LONGEST_JOB
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.site_agent.control.policy import Study, load_study
+from fedglm.site_agent.control.requests import Requests
+from fedglm.site_agent.control.steward import check_not_barred
 
 _CLOCKS_DIFFER = 3600  # seconds
 
@@ -23,6 +25,7 @@ class Approval:
     directory: Path
     job: Job
     study: Study
+    deadline: float  # later than the job's own, if it was held
 
     def check_still_holds(self) -> None:
         """A new analyst or grant leaves a running job alone. Any other change stops it."""
@@ -32,6 +35,7 @@ class Approval:
             now = msgspec.structs.replace(now, columns=None)
         if (
             now.analysts.get(analyst) != before.analysts[analyst]
+            or now.insiders.get(analyst) != before.insiders.get(analyst)
             or not set(before.release) <= set(now.release)
             or not now.has_terms_of(before)
         ):
@@ -53,13 +57,15 @@ def approve(directory: Path, site: str, signed: Signed, sites: Iterable[str]) ->
             f"The job's sites are not those approved here ({', '.join(sorted(study.sites))}). "
             "Every site must share the study with the same --sites.",
         )
-    if not 0 < job.deadline - time.time() <= LONGEST_JOB + _CLOCKS_DIFFER:
+    deadline = Requests(directory).deadline(job)
+    if not job.deadline - LONGEST_JOB - _CLOCKS_DIFFER <= time.time() < deadline:
         raise FedglmError(
             "policy",
             "By its clock the job's deadline has passed, or is too far off. "
             "Check the timeout, and the clocks with `fedglm doctor`.",
         )
-    return Approval(directory, job, study)
+    check_not_barred(directory, job, study)
+    return Approval(directory, job, study, deadline)
 
 
 def describe_request(signed: Signed) -> dict[str, object]:

@@ -24,7 +24,8 @@ from fedglm.protos.site_pb2 import Offer, StudyOffer
 Grant = Literal["gram", "scores"]
 VERSION = 2
 _UNPINNED = "unpinned"  # how a file spells `columns=None`, so that a lost line is an error
-_ONLY_IF_SET = ("identifiers", "definition", "mapping")
+_ONLY_IF_SET = ("identifiers", "insiders", "definition", "mapping")
+_NOT_TERMS = ("analysts", "insiders", "release", "version")
 _END = "# The last line. A file without it was cut short, and is refused.\n[end]\n"
 
 
@@ -40,6 +41,7 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     release: tuple[Grant, ...] = ()
     sites: dict[str, str]  # name to pinned fingerprint, this site included
     analysts: dict[str, str]
+    insiders: dict[str, str] = {}  # by analyst, the site at which they work
     rules: Rules = Rules()
     definition: Definition | None = None
     mapping: SiteMapping | None = None
@@ -50,7 +52,7 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
 
     def has_terms_of(self, other: "Study") -> bool:
         """Whether they agree in all but their analysts, their grants and their file's format."""
-        aside = {name: getattr(other, name) for name in ("analysts", "release", "version")}
+        aside = {name: getattr(other, name) for name in _NOT_TERMS}
         return msgspec.structs.replace(self, **aside) == other
 
     @property
@@ -81,6 +83,7 @@ _LAYOUT: dict[str, tuple[str, object]] = {
     "data": ("Where the table is. Only this site reads it.", None),
     "sites": ("Jobs run on exactly these sites, which must hold these keys.", None),
     "analysts": ("Only jobs signed with one of these keys run.", None),
+    "insiders": ("Analysts who work at a site. Its rows give others no cover from them.", None),
     "rules": ("Disclosure rules. The strictest among the sites govern a job.", None),
     "definition": ("The study's definition, which must be the same at every site.", None),
     "mapping": ("How this site's table meets the definition.", None),
@@ -163,6 +166,10 @@ def _parse(text: bytes, path: Path) -> Study:
         raise FedglmError("bad_settings", f"`where` or `id_column` is empty in {path}.")
     if study.mapping is not None:
         check_mapping(study.mapping, study.definition)
+    if any(k not in study.analysts or v not in study.sites for k, v in study.insiders.items()):
+        raise FedglmError(
+            "bad_settings", f"Each of the `insiders` in {path} must be an analyst, with a site."
+        )
     if study.name != path.stem:
         raise FedglmError("bad_settings", f"The `name` in {path} is not that of the file.")
     if len(study.sites) > MOST_SITES:

@@ -96,15 +96,18 @@ class Requests:
         rows = self._select("SELECT state FROM requests WHERE key = ?", key)
         return rows[0][0] if rows else None
 
-    def held_job(self, job_id: str) -> tuple[str, str, str] | None:
-        """The key, study and analyst of a job that was held, here or at another site."""
-        rows = self._select("SELECT key, study, analyst FROM held_jobs WHERE id = ?", job_id)
-        return rows[0] if rows else None
+    def standing(self, job_ids: Iterable[str]) -> list[tuple[str, str, str, State | None]]:
+        """The id, study and analyst of each job that was held, and the state of any request."""
+        return self._select(
+            "SELECT held_jobs.id, study, held_jobs.analyst, state FROM held_jobs "
+            "LEFT JOIN requests USING (key) WHERE id IN (SELECT value FROM json_each(?))",
+            json.dumps(list(job_ids)),
+        )
 
     def deadline(self, job: Job) -> float:
         """A held job may wait for its stewards past the deadline that its analyst signed."""
-        held = self.held_job(job.id)
-        return job.deadline + (LONGEST_JOB if held and held[0] == request_key(job) else 0)
+        query = "SELECT 1 FROM held_jobs WHERE id = ? AND key = ?"
+        return job.deadline + (LONGEST_JOB if self._select(query, job.id, request_key(job)) else 0)
 
     def listed(self, *states: State) -> list[Request]:
         """The oldest first."""
@@ -118,10 +121,10 @@ class Requests:
             for key, state, since, job, findings in rows
         ]
 
-    def approve(self, request: Request) -> None:
+    def approve(self, request: Request, by: str = "") -> None:
         """Waives what the steward was shown. If more was found since, the request stays held."""
         with self._transaction() as database:
-            self._record("request_approved", request.key, request.job, request.findings)
+            self._record("request_approved", request.key, request.job, request.findings, by)
             for each in request.findings:
                 pairs = ((name, subject) for name in _columns(each) for subject in each.subjects)
                 database.executemany("INSERT OR IGNORE INTO waivers VALUES (?, ?)", pairs)
@@ -131,11 +134,11 @@ class Requests:
                 [request.key, _encoded(request.findings)],
             )
 
-    def deny(self, request: Request) -> None:
+    def deny(self, request: Request, by: str = "") -> None:
         with self._transaction() as database:
             if self.state(request.key) == "approved":
                 raise FedglmError("policy", "The request is approved already, and that lasts.")
-            self._record("request_denied", request.key, request.job, request.findings)
+            self._record("request_denied", request.key, request.job, request.findings, by)
             database.execute("UPDATE requests SET state = 'denied' WHERE key = ?", [request.key])
 
     def counted(self, analyst: str) -> int:
@@ -143,9 +146,9 @@ class Requests:
         query = "SELECT 1 FROM requests WHERE analyst = ? AND counted = 1"
         return len(self._select(query, analyst))
 
-    def resume(self, analyst: str) -> None:
+    def resume(self, analyst: str, by: str = "") -> None:
         with self._transaction() as database:
-            self._audit.record("resumed", analyst=analyst)
+            self._audit.record("resumed", analyst=analyst, by=by)
             database.execute("UPDATE requests SET counted = 0 WHERE analyst = ?", [analyst])
 
     def _narrowed(self, finding: Finding) -> Finding | None:
@@ -163,7 +166,9 @@ class Requests:
         people = math.ceil(finding.people * len(left) / len(finding.subjects))
         return replace(finding, subjects=left, people=people) if left else None
 
-    def _record(self, event: str, key: str, job: Job, findings: Sequence[Finding]) -> None:
+    def _record(
+        self, event: str, key: str, job: Job, findings: Sequence[Finding], by: str = ""
+    ) -> None:
         """Before the change is committed, so that the log is never behind it."""
         found = [
             {
@@ -175,7 +180,7 @@ class Requests:
             for each in findings
         ]
         who = {"job": job.id, "study": job.study, "analyst": job.analyst}
-        self._audit.record(event, True, request=key, **who, findings=found)
+        self._audit.record(event, True, request=key, **who, findings=found, by=by)
 
     def _select(self, query: str, *values: object) -> list[Any]:
         if not self._path.exists():

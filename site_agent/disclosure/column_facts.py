@@ -4,6 +4,7 @@ import functools
 
 import polars as pl
 
+from fedglm.common.study.definition import Column
 from fedglm.site_agent.rows.reading import StudyTable
 
 _MOST_CATEGORIES = 25  # distinct numbers or dates
@@ -19,9 +20,12 @@ class ColumnFacts:
         return self._table.kind(column) == "date"
 
     def step(self, column: str) -> float | None:
-        return None
+        declared = self._table.declared(column)
+        return declared.step if declared else None
 
     def _is_continuous(self, column: str) -> bool:
+        if declared := self._table.declared(column):
+            return declared.type != "category" and not _has_few_steps(declared)
         if not self._is_measured(column):
             return False
         values = self._values(column)
@@ -39,3 +43,11 @@ class ColumnFacts:
     def _values(self, column: str) -> pl.LazyFrame:
         own = pl.selectors.by_name(self._table.own_name(column))
         return self._table.table.frame.select(own).drop_nulls()
+
+
+def _has_few_steps(column: Column) -> bool:
+    """As a score from 0 to 10 has."""
+    if column.type != "number" or not column.step or not column.range:
+        return False
+    low, high = map(float, column.range)
+    return (high - low) / column.step < _MOST_CATEGORIES

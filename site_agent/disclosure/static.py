@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 
@@ -41,14 +40,17 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
 
     variables = [*side_variables(model), *predictors(model).values()]
     parts = [(label(each), _tree(each), each) for each in variables if term_of(each).sources]
+    if model.HasField("where"):
+        parts.append(("--where", model.where, Variable()))
     for term, tree, variable in parts:
         own = [fold(name) for name in columns_of(tree) if table.holds(name)]
         is_factor = variable.transform == Variable.FACTOR and rules.constant_digits < _ANY_DIGITS
-        if is_factor and own and all(map(facts.is_continuous, own)):
-            find(Concern.CONTINUOUS_FACTOR, term, own, "")
+        measures = _measures(_argument(variable)) if is_factor else []
+        if continuous := [name for name in own if name in measures and facts.is_continuous(name)]:
+            find(Concern.CONTINUOUS_FACTOR, term, continuous, "")
         for point in _points(tree, variable):
             if {*point.columns} <= {*own} and _is_too_exact(point, facts, rules.constant_digits):
-                whole = sha256(f"{tree}{variable.cuts}".encode()).hex()
+                whole = sha256(f"{tree}{_edges(variable)}".encode()).hex()
                 fact = whole if math.isnan(point.value) else f"{point.use} {point.value:.12g}"
                 find(Concern.CONSTANT, term, list(point.columns), fact)
     products = [[each] for each in side_variables(model)] + [[*t.variables] for t in model.terms]
@@ -60,15 +62,33 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
     return list(findings.values())
 
 
+def _argument(variable: Variable) -> Expression:
+    has_tree = variable.HasField("expression")
+    return variable.expression if has_tree else Expression(column=variable.column)
+
+
 def _tree(variable: Variable) -> Expression:
-    column = Expression(column=variable.column)
+    argument = _argument(variable)
     if variable.transform == Variable.POWER:
-        return apply(E.POWER, column, Expression(number=variable.power))
-    return apply(E.SQRT, column) if variable.transform == Variable.SQRT else column
+        return apply(E.POWER, argument, Expression(number=variable.power))
+    return apply(E.SQRT, argument) if variable.transform == Variable.SQRT else argument
 
 
-def _points(tree: Expression, variable: Variable) -> Iterator[Point]:
-    yield from cut_points(tree, [*variable.cuts]) if variable.cuts else points_of(tree)
+def _edges(variable: Variable) -> list[float]:
+    return [*variable.cuts, *variable.knots, *variable.boundary]
+
+
+def _points(tree: Expression, variable: Variable) -> list[Point]:
+    return cut_points(tree, edges) if (edges := _edges(variable)) else points_of(tree)
+
+
+def _measures(tree: Expression) -> list[str]:
+    """The columns whose values reach the result, and are not just compared."""
+    if tree.HasField("column"):
+        return [fold(tree.column)]
+    if tree.operator in (*_BOUNDED, E.YEAR, E.MONTH):
+        return []
+    return [name for operand in tree.operands for name in _measures(operand)]
 
 
 def _is_too_exact(point: Point, facts: ColumnFacts, digits: int) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.disclosure.publishing import publish
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan
@@ -70,6 +71,7 @@ async def attempt(
         result = await _fit(
             sums, Pool(sums, answers.shard.setup.layout, rules, False), given, progress
         )
+    publish(result, rules, result.n)
     result.study, result.method, result.partition = run.study.name, "peer", "horizontal"
     result.seconds.load = loaded - began
     result.traffic.extend(network.sent.traffic)

@@ -32,6 +32,7 @@ from fedglm.site_agent.gate import ControlGate
 from fedglm.site_agent.service.assignment import POLICY_SECONDS, Attempt
 from fedglm.site_agent.service.pinning import pin_after_upgrade
 from fedglm.site_agent.service.site import Site
+from fedglm.site_agent.service.waiting import Waiting
 
 log = logging.getLogger(__name__)
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5  # seconds between tries to connect
@@ -93,8 +94,10 @@ class Agent:
             control = stub.Attend()
             self._control.restart()
             self._offer()
+            waiting = Waiting(site.directory, self._control, lambda: self._studies)
             try:
-                await first_of(self._hear(control, stub), self._tell(control), self._renew(channel))
+                hearing = self._hear(control, stub, waiting)
+                await first_of(hearing, self._tell(control), self._renew(channel), waiting.answer())
                 ending = unreachable(address)
             except grpc.RpcError as error:
                 ending = error_from(error, unreachable(address))
@@ -105,13 +108,15 @@ class Agent:
                     await asyncio.wait([task for _, task in self._attempts.values()])
         raise ending
 
-    async def _hear(self, control: Any, stub: Any) -> None:
+    async def _hear(self, control: Any, stub: Any, waiting: Waiting) -> None:
         while isinstance(order := await control.read(), Order):
             if order.HasField("welcome") and self._heartbeat.note(None):
                 log.info("Connected")
                 self._on_ready()
             elif order.HasField("assignment"):
                 self._start(order.assignment, stub)
+            elif order.HasField("held"):
+                waiting.add(order.held)
             elif order.ending.attempt in self._attempts:
                 failed = order.ending.HasField("failure")
                 attempt, _ = self._attempts[order.ending.attempt]

@@ -105,7 +105,7 @@ class Attempt:
 
     @staticmethod
     async def _guard(approval: Approval) -> NoReturn:
-        while time.time() < approval.job.deadline + _GRACE:
+        while time.time() < approval.deadline + _GRACE:
             await asyncio.sleep(POLICY_SECONDS)
             approval.check_still_holds()
         raise FedglmError.of(Cause.DEADLINE)

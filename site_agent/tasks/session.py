@@ -43,6 +43,8 @@ class Session:
         exchange_key = X25519PrivateKey.generate()
         digest = sha256(job.SerializeToString(deterministic=True))
         own = hello(context, digest, exchange_key.public_key().public_bytes_raw(), table)
+        if job.analyst in context.study.insiders:
+            own.insiders.append(context.study.insiders[job.analyst])
         await gate.release(Release.HELLO, sign(own, context.key))
         await gate.release(Release.COLUMN_NAMES, table.header())
 

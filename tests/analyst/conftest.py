@@ -32,7 +32,7 @@ def hospitals(pooled):
 @pytest.fixture(scope="session")
 def consortium(pooled, hospitals):
     """The study "study" is horizontal, and "linked" is vertical."""
-    with Consortium(hospitals) as running:
+    with Consortium(hospitals, approve=True) as running:
         columns = {
             "north": pooled[["id", "readmitted", "age"]],
             "east": pooled[["id", "sex", "bmi"]][:-20],

@@ -29,13 +29,15 @@ PAIR = dict(zip("ab", by_rows(people(), 2), strict=True))
 
 @pytest.fixture(scope="module")
 def ring():
-    with Peers(TABLES, relay=True, preload=[Path(__file__).with_name("pause.py")]) as peers:
+    with Peers(
+        TABLES, relay=True, preload=[Path(__file__).with_name("pause.py")], approve=True
+    ) as peers:
         yield peers
 
 
 @pytest.fixture
 def pair():
-    with Peers(PAIR) as peers:
+    with Peers(PAIR, approve=True) as peers:
         yield peers
 
 
@@ -80,7 +82,9 @@ def test_eight_unequal_sites(graph):
     tables = unequal_sites()
     everyone = pl.concat(tables.values())
     oracle = pooled(everyone, "y ~ " + " + ".join(everyone.columns[1:]))
-    with Peers(tables, random_links(2, tables) if graph == "random" else graph) as peers:
+    with Peers(
+        tables, random_links(2, tables) if graph == "random" else graph, approve=True
+    ) as peers:
         peers.begin("y ~ .")
         results = peers.results()
     assert len(results) == 8
@@ -118,7 +122,7 @@ def test_a_peer_is_killed_in_mid_fit_and_restarted(ring):
 
 
 def test_a_site_that_is_gone_for_good_is_named():
-    with Peers(TABLES, preload=[Path(__file__).with_name("pause.py")]) as peers:
+    with Peers(TABLES, preload=[Path(__file__).with_name("pause.py")], approve=True) as peers:
         with in_mid_fit(peers, timeout=2):
             peers.kill("c")
         error = refusal(peers.results)
@@ -158,7 +162,7 @@ def set_neighbours(directory, neighbours):
 
 
 def test_a_link_that_only_one_end_lists_is_an_error():
-    with Peers({name: TABLES[name] for name in "abc"}) as peers:
+    with Peers({name: TABLES[name] for name in "abc"}, approve=True) as peers:
         set_neighbours(peers.directory("b"), {"c": peers.addresses["c"]})
         peers.begin(FORMULA)
         error = refusal(peers.results)
@@ -214,7 +218,7 @@ def test_simulate_refuses(options, words):
 def test_peers_of_different_versions_say_so(tmp_path):
     script = tmp_path / "older.py"
     script.write_text("from fedglm.site_agent.peer import connections\nconnections.PROTOCOL = 0")
-    with Peers(PAIR, preload=[script]) as peers:
+    with Peers(PAIR, preload=[script], approve=True) as peers:
         peers.begin(FORMULA, sites=sorted(PAIR))
         error = refusal(peers.results)
     assert error.reason == "protocol" and "speaks protocol 1" in error.message

@@ -27,7 +27,7 @@ def table(seed, rows=200):
 
 def consortium(sites=SITES, **options):
     tables = {site: table(seed) for seed, site in enumerate(sites)}
-    return Consortium(tables, preload=[STANDINS], **options)
+    return Consortium(tables, preload=[STANDINS], **{"approve": True} | options)
 
 
 def job(script="count", study="study", **fields):

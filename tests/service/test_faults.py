@@ -239,6 +239,7 @@ def test_every_job_ends_with_the_pooled_answer_or_a_named_failure(tmp_path):
     consortium = Consortium(
         dict(zip(SITES, by_rows(TABLE), strict=True)),
         study="rows",
+        approve=True,
         relay=True,
         coordinator_settings={"running_jobs": AT_ONCE},
         preload=[STANDINS, traps.script],
@@ -273,7 +274,9 @@ def test_peers_all_end_with_the_pooled_answer(tmp_path):
         "finishing": ["summary"],
     }
     faults = itertools.cycle(itertools.product(phases, ["kill", "stop", "cut"]))
-    with Peers(by_rows(TABLE, 4), "ring", relay=True, preload=[traps.script]) as peers:
+    with Peers(
+        by_rows(TABLE, 4), "ring", relay=True, approve=True, preload=[traps.script]
+    ) as peers:
         peers.fit(FORMULA)
         usual = {site: Counter(traps.labels(site)) for site in peers.sites}
         for phase, how in itertools.islice(faults, PEER_FAULTS):

@@ -1,0 +1,51 @@
+"""The last step of every fit, before the analyst or a site gets to keep any of it."""
+
+from collections.abc import Sequence
+
+from google.protobuf.message import Message
+
+from fedglm.common.disclosure.rounding import round_result
+from fedglm.common.protocol.rules import Rules
+from fedglm.protos.result_pb2 import FitResult, ScoreBin
+
+
+def publish(result: FitResult, rules: Rules, smallest_group: int) -> None:
+    if rules.min_group > 1:
+        _withhold_small_counts(result, rules)
+    if rules.round_results:
+        round_result(result, smallest_group)
+    result.ClearField("error_factor")
+
+
+def _withhold_small_counts(result: FitResult, rules: Rules) -> None:
+    result.min_group = rules.min_group
+    counts: list[tuple[Message, str]] = [(result, "incomplete"), (result, "events")]
+    counts += [(s, name) for s in result.sites for name in ("matched", "unmatched", "incomplete")]
+    for message, name in counts:
+        if rules.is_small(getattr(message, name)):
+            message.ClearField(name)
+    if rules.is_small(result.n - result.events):
+        result.ClearField("events")
+    if bins := result.validation.bins:
+        merged = _merged(bins, rules.min_group)
+        del bins[:]
+        bins.extend(merged)
+
+
+def _merged(bins: Sequence[ScoreBin], least: int) -> list[ScoreBin]:
+    """Neighbours are joined until each bin has `least` of both outcomes."""
+    full, filling = [], ScoreBin()
+    for each in bins:
+        filling = _joined(filling, each)
+        if min(filling.events, filling.total - filling.events) > least - 1e-6:
+            full.append(filling)
+            filling = ScoreBin()
+    return [*full[:-1], _joined(full[-1], filling)] if full else []
+
+
+def _joined(one: ScoreBin, other: ScoreBin) -> ScoreBin:
+    return ScoreBin(
+        total=one.total + other.total,
+        events=one.events + other.events,
+        predicted=one.predicted + other.predicted,
+    )

@@ -1,0 +1,89 @@
+"""A held request, in words that a data steward can decide on."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from fedglm.common.disclosure.concerns import kind_name, merged, words
+from fedglm.common.model.terms import label
+from fedglm.display.text import counted, joined
+from fedglm.formula.parser import write_formula
+from fedglm.protos.job_pb2 import Job
+from fedglm.site_agent.control.requests import Request
+from fedglm.site_agent.disclosure.finding import Finding
+
+_MOST_NAMES = 100
+
+
+def account(request: Request) -> dict[str, Any]:
+    """What `fedglm requests --json` prints of it."""
+    job, findings = request.job, request.findings
+    return {
+        "request": request.key,
+        "state": request.state,
+        "since": datetime.fromtimestamp(request.since, UTC).isoformat(timespec="seconds"),
+        "analyst": job.analyst,
+        "study": job.study,
+        "asked": asked(job),
+        "task": MessageToDict(job, preserving_proto_field_name=True).get(_task(job), {}),
+        "people": _people(findings),
+        "columns": sorted({name for each in findings for name in each.columns if name}),
+        "reasons": [
+            {"kind": kind_name(each), "terms": list(each.terms), "risk": words(each).risk}
+            for each in merged(finding.concern for finding in findings)
+        ],
+    }
+
+
+def sentences(told: dict[str, Any]) -> list[str]:
+    """Of an `account`."""
+    people, columns = told["people"], joined(told["columns"], _MOST_NAMES)
+    exposed = (
+        f"It could expose {people:,} {'person' if people == 1 else 'people'} at this site."
+        if people
+        else "It is held for how it is put, and no particular person here was found exposed."
+    )
+    return [
+        f"{told['analyst'] or 'This site'} asks, in the study {told['study']}, to {told['asked']}.",
+        exposed,
+        f"Columns concerned: {columns}." if columns else "It concerns only who is counted at all.",
+        *(
+            f"Why: {each['risk']}"
+            + (f" ({joined(each['terms'], _MOST_NAMES)})" if each["terms"] else "")
+            for each in told["reasons"]
+        ),
+    ]
+
+
+def asked(job: Job) -> str:
+    """Continues "asks to"."""
+    if job.HasField("score"):
+        return f"score people with fit {job.score.fit_id}, for {job.score.recipient}"
+    if not job.HasField("fit"):
+        return {"describe": "summarise each column"}.get(_task(job), f"run the task {_task(job)}")
+    model = job.fit.model
+    parts = [f"fit {write_formula(model)} (method {job.fit.method or 'auto'})"]
+    if model.HasField("where"):
+        from fedglm.common.expressions.writing import to_sql
+
+        parts.append(f"for people with {to_sql(model.where)}")
+    if model.complete:
+        parts.append(f"only for those with a value in {joined(model.complete, _MOST_NAMES)}")
+    if model.weights:
+        parts.append(f"weighted by {model.weights}")
+    if model.HasField("offset"):
+        parts.append(f"with the offset {label(model.offset)}")
+    if job.fit.HasField("tuning"):
+        parts.append(f"trying it on {counted(job.fit.tuning.folds, 'part')} of the table")
+    return ", ".join(parts)
+
+
+def _task(job: Job) -> str:
+    return job.WhichOneof("task") or "none"
+
+
+def _people(findings: list[Finding]) -> int:
+    """Findings that list their people may list the same ones. Others give only a number."""
+    listed = {name for f in findings if f.people == len(f.subjects) for name in f.subjects}
+    return max([len(listed), *(each.people for each in findings)])
