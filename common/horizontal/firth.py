@@ -3,7 +3,8 @@
 Its estimate is the ordinary one for rows that each gain half their leverage as an event and half
 as a non-event. Leverages need the pooled Hessian, so the usual iteration opens one at every step.
 They change slowly, however. Each stage here fixes them, minimises with gradients alone, and only
-then opens a Hessian. Anderson's mixing of the stages makes four or five enough.
+then opens a Hessian. Anderson's mixing of the stages makes about four enough, or ten to
+twenty if every row is separated.
 """
 
 import math
@@ -23,6 +24,7 @@ from fedglm.common.queries.firth import FirthGradient
 # Distances from the answer, in standard errors.
 _SETTLED = 1e-5  # of the last Hessian's point. The estimate is some thirty times closer
 _ENOUGH = 1e-3  # of the mixed point, when the allowance is spent
+_NEAR = 0.1  # within which one stage's curvature suits the next
 _STAGE_TOLERANCE = 1e-3  # share of the last stage's move to which the next is solved
 _MEMORY = 4
 
@@ -49,21 +51,19 @@ async def solve_firth(pool: Pool, estimation: Estimation, noise: Noise, null: St
         return await estimation.approach(_AdjustedLoss(pool, noise, anchor, root), start, plan)
 
     found = await stage(null.beta, null.curvature, null, 0.1 / math.sqrt(weight))
-    beta, move = found.beta, 1.0
+    beta, move, step = found.beta, 1.0, found.beta - null.beta
     stages: list[tuple[Floats, Floats, Floats]] = []  # the anchor, its Hessian, and the minimum
     while pool.hessians > 0:
         hessian = (await pool.ask(Hessian(beta)))[0].hessian
         # Each stage learns for the next how much the added events steepen the loss.
-        guess = found.curvature if stages else hessian
-        tolerance = max(_STAGE_TOLERANCE * move / math.sqrt(weight), 1e-10)
+        guess = found.curvature if move < _NEAR else hessian
+        tolerance = max(_STAGE_TOLERANCE * _length(step, estimation.moments.gram), 1e-10)
         found = await stage(beta, hessian, Start(beta, guess), tolerance)
-        last, move = move, _length(found.beta - beta, hessian)
+        step = found.beta - beta
+        last, move = move, _length(step, hessian)
         # Far from the answer the stages are not linear enough to mix.
-        stages = (
-            [*stages[1 - _MEMORY :], (beta, hessian, found.beta)]
-            if move < last
-            else [(beta, hessian, found.beta)]
-        )
+        earlier = stages[1 - _MEMORY :] if move < last else []
+        stages = [*earlier, (beta, hessian, found.beta)]
         anchor, mixed_hessian, beta = _mixed(stages)
         spent = pool.hessians <= 0 and _length(beta - anchor, hessian) <= _ENOUGH
         if move <= _SETTLED or spent:

@@ -14,13 +14,14 @@ from fedglm.common.horizontal.pool import Pool
 from fedglm.common.likelihoods.likelihood import NO_EXTRA
 from fedglm.common.queries.derivatives import Gradient, Hessian
 
-# Times the mean. Past it the variance is within 0.1% of Poisson's, and theta counts as infinite.
+# Times a typical count. Past it the variance is within 0.1% of Poisson's, and theta is infinite.
 _LARGEST_THETA = 1e3
 _SETTLED = 1e-3  # in standard errors
 
 
 class _Infinite(Exception):
-    pass
+    def __init__(self, beta: Floats) -> None:
+        self.beta = beta
 
 
 class _Loss:
@@ -33,7 +34,7 @@ class _Loss:
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
         (sums,) = await self._pool.ask((Hessian if hessian else Gradient)(beta[:-1], beta[-1:]))
         if beta[-1] > self._largest and sums.gradient[-1] < 0:
-            raise _Infinite
+            raise _Infinite(beta[:-1])
         return Evaluation(sums.loss, sums.gradient, sums.hessian if hessian else None)
 
 
@@ -57,12 +58,13 @@ async def find_theta(
         hessians=hessians,
         patience=patience,
     )
-    loss = _Loss(pool, noise, math.log(_LARGEST_THETA * max(mean, 1)))
+    typical = mean + moments.outcome_spread**2 / mean  # of the counts, each weighted by its size
+    loss = _Loss(pool, noise, math.log(_LARGEST_THETA * typical))
     first = Start(np.append(start.beta, math.log(theta)), curvature)
     try:
         found = await approach_jointly(estimation, loss, first, plan)
-    except _Infinite:
-        return start, NO_EXTRA
+    except _Infinite as infinite:
+        return replace(start, beta=infinite.beta), NO_EXTRA
     return Start(found.beta[:-1], found.curvature[:-1, :-1]), found.beta[-1:]
 
 
