@@ -103,7 +103,8 @@ class Pool(Setup):
             sums.columns / weight, sums.column_squares / weight, intercept
         )
         loss = sums.outcome_squares if self.family.has_dispersion else weight
-        if not _SMALL_SUM < loss < _LARGE_SUM:
+        # A Gamma loss grows without bound as a trial step nears the edge of its link's domain.
+        if not _SMALL_SUM < loss < _LARGE_SUM or (self.family.has_edge and not self.family.binary):
             await self._adder.widen()
         await self._adder.rescale(scaling)
         gram = np.eye(self.columns)

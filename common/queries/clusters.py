@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from fedglm.common.arrays import Floats, Words
 from fedglm.common.errors import FedglmError
@@ -36,16 +35,16 @@ class ClusterSandwich(Query[ClusterScores]):
         if not shard.setup.layout.model.HasField("cluster"):
             raise FedglmError("protocol", "It was asked about clusters, and the model has none.")
         at = shard.parameters(self.beta, self.extra)
-        ids = np.sort(distinct(np.concatenate(list(shard.rows.map(_own_clusters)))))
+        ids = distinct(np.concatenate(list(shard.rows.map(_own_clusters))))
         matrix = np.zeros((len(at.coefficients),) * 2)
         for turn in np.array_split(ids, max(math.ceil(len(ids) / shard.rows_that_fit), 1)):
             if not len(turn):
                 continue
-            totals = np.zeros((len(matrix), len(turn)))
+            totals = np.zeros((len(turn), len(matrix)))
             of_rows = partial(_cluster_scores, shard.setup.likelihood, at, turn[0], turn[-1])
             for own, scores in shard.each(of_rows):
-                totals[:, np.searchsorted(turn, own)] += scores
-            matrix += totals @ totals.T
+                totals[np.searchsorted(turn, own)] += scores.T
+            matrix += totals.T @ totals
         return ClusterScores(len(ids), shard.standardised(matrix))
 
 
@@ -55,7 +54,9 @@ def clusters_of(rows: Rows) -> Words:
 
 
 def distinct(ids: Words) -> Words:
-    return pl.Series(ids).unique().to_numpy()
+    """In order. Sorting is several times quicker than the hashing that `np.unique` would choose."""
+    ordered = np.sort(ids)
+    return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
 def _own_clusters(rows: Rows) -> Words:

@@ -8,6 +8,7 @@ from samples import by_rows, people, refusal
 from scipy import optimize, special
 
 from fedglm.common.protocol.rules import NO_RULES
+from fedglm.common.queries.firth import FirthGradient
 from fedglm.results.result import Result
 
 
@@ -80,3 +81,11 @@ def test_separation_recommends_it_and_compare_uses_wald(tmp_path):
 )
 def test_what_it_does_not_go_with(option):
     assert refusal(fit, by_rows(people()), "y ~ age", firth=True, **option).reason == "unsupported"
+
+
+def test_a_site_takes_new_leverages_only_after_a_hessian(monkeypatch):
+    def drifting(beta, anchor, root):
+        return FirthGradient(beta, beta, root)
+
+    monkeypatch.setattr("fedglm.common.horizontal.firth.FirthGradient", drifting)
+    assert refusal(fit, by_rows(people()), "y ~ age", firth=True).reason == "protocol"

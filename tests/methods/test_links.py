@@ -208,3 +208,17 @@ def test_what_does_not_suit_the_family():
     assert "positive" in refusal(fit, tables, FORMULA, family="gamma").message
     negative = by_rows(outcomes("gaussian").with_columns(-pl.col("y")))
     assert "positive" in refusal(fit, negative, FORMULA, family="gaussian", link="log").message
+
+
+def test_a_skewed_gamma_outcome_under_the_identity_link():
+    table = people().with_columns(y=np.random.default_rng(1).gamma(0.2, 5000, 600))
+    result = fit(by_rows(table), FORMULA, family="gamma", link="identity")
+    assert_same_fit(result, oracle(table, "gamma", "identity"), rtol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_theta_is_estimated_under_a_penalty_however_wide_the_model(penalty, monkeypatch):
+    monkeypatch.setattr("fedglm.coordinator.tasks.admm.fit.WIDEST_HESSIAN", 1)
+    tables, options = by_rows(outcomes("negative_binomial")), {"family": "negative_binomial"}
+    result = fit(tables, FORMULA, "admm", **options, **{penalty: 1e9})
+    assert result.theta == pytest.approx(fit(tables, "y ~ 1", **options).theta, rel=1e-5)

@@ -36,6 +36,7 @@ async def run(session: Session, model: Model) -> FitResult:
     request = session.job.fit
     pool = await prepare(session, model)
     diagonal = pool.columns > WIDEST_HESSIAN and is_penalised(penalties_of(request, model))
+    diagonal = diagonal and not pool.likelihood.extras  # which only the solver estimates
     fit = await HorizontalFit.begin(pool, request, session.progress, cross_products=not diagonal)
     start = await _iterate(session.sites, fit, diagonal)
     if diagonal:

@@ -5,8 +5,10 @@ from typing import Any
 from fedglm.common.arrays import Floats
 from fedglm.common.limits import MOST_ROUNDS
 from fedglm.common.queries.counts import Counts
+from fedglm.common.queries.firth import FirthGradient
 from fedglm.common.queries.query import Query, flatten
 from fedglm.common.queries.shard import Shard
+from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.site_agent.gate import Permit, out_of_turn
 
@@ -16,6 +18,8 @@ class Answers:
         self.shard, self._permit, self._folds = shard, permit, folds
         self._smallest: dict[int, int] = {}  # the smallest group in each kind of part counted
         self._cleared: list[int] = []
+        self._leverages = b""  # what Firth's were last taken from
+        self._may_renew_leverages = True
 
     def accept(self, verdict: Verdict) -> None:
         """A verdict clears only what was counted, and no further than this site's own counts."""
@@ -40,4 +44,16 @@ class Answers:
             return flatten(counts)
         if part.kind not in self._cleared or (part.kind != Subset.ALL and not query.takes_parts):
             raise out_of_turn(query.release)
+        self._ration_leverages(query)
         return flatten(query.over(self.shard))
+
+    def _ration_leverages(self, query: Query[Any]) -> None:
+        """Leverages chosen at will could read out a Hessian, so each new set must follow one."""
+        if query.release == Release.HESSIAN:
+            self._may_renew_leverages = True
+        if isinstance(query, FirthGradient):
+            leverages = query.anchor.tobytes() + query.root.tobytes()
+            if leverages != self._leverages:
+                if not self._may_renew_leverages:
+                    raise out_of_turn(query.release)
+                self._leverages, self._may_renew_leverages = leverages, False
