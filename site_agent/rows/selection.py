@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.expressions.tree import columns_of
@@ -66,7 +67,7 @@ def _cohort(
                 "bad_data",
                 f"Its table has no column {listed(lacking)}, which the definition's `where` "
                 "needs. Its operator should make it in a mapping.",
-            )
+            ).leaving_as(Cause.NO_COHORT)
         else:
             try:
                 applied.append(row_filter(part, conformed.table, conformed.made))
@@ -74,7 +75,9 @@ def _cohort(
                 if error.reason != "bad_formula":
                     raise
                 message = f"The definition's `where` is not valid. {error.message}"
-                raise FedglmError("bad_settings", message, private=error.private) from None
+                raise FedglmError("bad_settings", message, private=error.private).leaving_as(
+                    Cause.NO_COHORT
+                ) from None
     return applied, left
 
 
@@ -90,7 +93,7 @@ def _own_filter(where: str | None, table: Table) -> list[Translation]:
             "bad_settings" if error.reason == "bad_formula" else error.reason,
             "Its row filter is not valid for its table. Its operator should correct `where`.",
             private=f"{error.message} {error.private}".strip(),
-        ) from None
+        ).leaving_as(Cause.BAD_FILTER) from None
 
 
 def _all_of(filters: Sequence[Translation]) -> Translation | None:
