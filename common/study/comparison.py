@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.names import joined, listed
@@ -43,7 +44,7 @@ def agreed_definition(hellos: Sequence[Hello]) -> Definition | None:
                 f"{_difference(own, definition, listed(alike))} Every site must share the study "
                 "with the same --definition.",
                 site,
-            )
+            ).leaving_as(Cause.OTHER_DEFINITION)
     if definition is not None:
         _check_cohort(definition, hellos)
     return definition
