@@ -82,11 +82,7 @@ class StudyTable:
 
     def require_rows(self) -> None:
         if self.table.rows and not self._selection.rows:
-            raise FedglmError(
-                "bad_data",
-                "No row of its table meets the study's `where` and its own. Its operator should "
-                "check both, and the units and codes of their columns.",
-            )
+            raise FedglmError.of(Cause.NOBODY)
 
     def holds(self, name: str) -> bool:
         return self._names.find(name) is not None
