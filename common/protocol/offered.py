@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import expand, used_columns
 from fedglm.common.names import Names, fold
@@ -39,10 +40,4 @@ def columns_for_values(model: Model) -> list[str]:
 
 
 def left_out(name: str, site: str | None = None) -> FedglmError:
-    return FedglmError(
-        "policy",
-        f"It leaves out the column {name!r} as an id or free text, which can serve only as a "
-        "--cluster. If it is a measurement or a category, its operator should give it that type "
-        "in a definition, or name it in --columns.",
-        site,
-    )
+    return FedglmError.of(Cause.IDENTIFIES, name, site=site)
