@@ -84,6 +84,9 @@ class Cause(Enum):
         leave it out of the formula. If sites hold different columns of the same people, link them
         with --id."""
     NOT_OFFERED = "policy", "It offers no column {0!r}. Ask its operator."
+    IDENTIFIES = "policy", """It leaves out the column {0!r} as an id or free text, which can serve
+        only as a --cluster. If it is a measurement or a category, its operator should give it that
+        type in a definition, or name it in --columns."""
     UNUSABLE = "bad_data", """The column {0!r} cannot be read, or does not fit the study's
         definition. Leave it out, or ask the site's operator, to whom `fedglm doctor` shows why."""
     EMPTY = "bad_data", "The column {0!r} has no values. Leave it out of the formula."

@@ -8,7 +8,9 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ["benchmarks", "common", "coordinator", "docs", "fedglm", "protos", "site_agent", "tests"]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
 # A source file or a folder, from the root. Placeholders such as NAME.py are in capitals.
-PATH = re.compile(rf"(?<![\w/.:$-])(?:{'|'.join(FOLDERS)})/[a-z_/]*(?:\.(?:py|md|proto)\b|(?<=/)(?![\w*{{]))")
+PATH = re.compile(
+    rf"(?<![\w/.:$-])(?:{'|'.join(FOLDERS)})/[a-z_/]*(?:\.(?:py|md|proto)\b|(?<=/)(?![\w*{{]))"
+)
 MODULE = re.compile(r"`([a-z_/]+\.(?:py|proto))`")
 
 
