@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from google.protobuf.json_format import MessageToDict
 
+from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import fingerprint, unverified, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import is_id, is_name
@@ -39,9 +40,7 @@ class Approval:
             or not set(before.release) <= set(now.release)
             or not now.has_terms_of(before)
         ):
-            raise FedglmError(
-                "policy", "Its operator changed or withdrew its approval while the job ran."
-            )
+            raise FedglmError.of(Cause.WITHDRAWN)
 
 
 def approve(directory: Path, site: str, signed: Signed, sites: Iterable[str]) -> Approval:
@@ -52,18 +51,10 @@ def approve(directory: Path, site: str, signed: Signed, sites: Iterable[str]) ->
     study = _study_named(directory, claimed.study)
     job = verify(signed, Job, claimed.analyst, study.analysts)
     if sorted(sites) != sorted(study.sites) or site not in study.sites:
-        raise FedglmError(
-            "policy",
-            f"The job's sites are not those approved here ({', '.join(sorted(study.sites))}). "
-            "Every site must share the study with the same --sites.",
-        )
+        raise FedglmError.of(Cause.OTHER_SITES, *sorted(study.sites))
     deadline = Requests(directory).deadline(job)
     if not job.deadline - LONGEST_JOB - _CLOCKS_DIFFER <= time.time() < deadline:
-        raise FedglmError(
-            "policy",
-            "By its clock the job's deadline has passed, or is too far off. "
-            "Check the timeout, and the clocks with `fedglm doctor`.",
-        )
+        raise FedglmError.of(Cause.CLOCK)
     check_not_barred(directory, job, study)
     return Approval(directory, job, study, deadline)
 
@@ -92,8 +83,4 @@ def _study_named(directory: Path, name: str) -> Study:
         if error.reason == "policy":
             raise
         # The cause may quote the file, which names paths and a row filter.
-        raise FedglmError(
-            "bad_settings",
-            f"Its policy file for '{name}' is not valid. Ask its operator to run `fedglm doctor`.",
-            private=error.message,
-        ) from None
+        raise FedglmError.of(Cause.BAD_POLICY, name, private=error.message) from None
