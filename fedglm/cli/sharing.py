@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -25,6 +26,7 @@ from fedglm.display.text import joined, printable
 from fedglm.protos.site_pb2_grpc import SitesStub
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.gate import ControlGate
 from fedglm.site_agent.rows.offering import checked, left_out_note
 from fedglm.site_agent.service.site import Site
 
@@ -261,7 +263,7 @@ def _announce(site: Site) -> None:
     """Only so that analysts need not wait for the agent, which offers the same."""
     offer = policy.offer_of(site.name, policy.load_studies(site.directory)[0])
     with suppress(FedglmError), dial(site.settings, site.credentials) as channel:
-        SitesStub(channel).Announce(offer, timeout=3)
+        ControlGate(site.audit).announce(offer, partial(SitesStub(channel).Announce, timeout=3))
 
 
 def _existing_path(directory: Path, name: str) -> Path:
