@@ -22,6 +22,7 @@ class FedglmError(Exception):
 
     cause: Cause | None = None
     names: tuple[str, ...] = ()
+    is_heard = False  # from another party
 
     def __init__(
         self,
@@ -69,6 +70,12 @@ class FedglmError(Exception):
 
     @classmethod
     def from_failure(cls, failure: Failure) -> Self:
+        error = cls._worded(failure)
+        error.is_heard = True
+        return error
+
+    @classmethod
+    def _worded(cls, failure: Failure) -> Self:
         site, names = failure.site or None, [name[:200] for name in failure.names]
         with suppress(KeyError, IndexError):  # no cause, or one of another version
             return cls.of(Cause[failure.cause], *names, site=site, position=failure.position)

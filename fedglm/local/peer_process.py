@@ -18,7 +18,9 @@ async def serve(directory: Path, on_ready: Callable[[], None]) -> None:
         if isinstance(end, FitResult):
             ending = Ending(result=end.SerializeToString())
         else:
-            ending = Ending(failure=end.to_failure().SerializeToString(), private=end.private)
+            ending = Ending(
+                b"", end.to_failure().SerializeToString(), end.private, not end.is_heard
+            )
         write_private(directory / ENDING_FILE, msgspec.json.encode(ending))
 
     def progress(text: str) -> None:

@@ -35,6 +35,7 @@ class Ending(msgspec.Struct):
     result: bytes = b""
     failure: bytes = b""
     private: str = ""
+    is_own: bool = False  # and not heard from a neighbour
 
 
 class Peers(Harness):
@@ -114,8 +115,10 @@ class Peers(Harness):
                 progress(said := status)
             time.sleep(_POLL_SECONDS)
         endings = {site: self._ending(site) for site in waited_for}
-        # Every site reports the failure. Prefer the one at fault, which has the private detail.
-        for ending in sorted(endings.values(), key=lambda each: not each.private):
+        # Every site reports the failure. Prefer one that met it, which has the whole text.
+        for ending in sorted(
+            endings.values(), key=lambda each: (not each.private, not each.is_own)
+        ):
             if ending.failure:
                 error = FedglmError.from_failure(Failure.FromString(ending.failure))
                 error.private = ending.private
