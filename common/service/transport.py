@@ -1,6 +1,5 @@
-"""gRPC with mutual TLS: channels, servers, errors, and streams as links. There is no plaintext."""
+"""gRPC with mutual TLS: channels, servers, and errors. There is no plaintext."""
 
-import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
@@ -11,11 +10,9 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.service.credentials import Credentials, Identity, identity_in, key_pem
 from fedglm.common.service.settings import proxy_for
 from fedglm.common.service.versions import USER_AGENT, check_protocol, protocol_in
-from fedglm.protos.frame_pb2 import Frame
 from fedglm.protos.job_pb2 import Failure
 
 # gRPC's core would write a line to the terminal for every failed handshake.
@@ -24,7 +21,6 @@ log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 ATTEMPT_KEY = "fedglm-attempt"
-FINISHED = "attempt finished"  # each side's last frame, so that neither waits for one that is done
 _FAILURE_KEY = "fedglm-failure-bin"
 
 # A silent link is given up within 30 s, and an idle one is never cut by a load balancer.
@@ -169,42 +165,3 @@ class Stream(Protocol):
 
     async def read(self) -> Any: ...
     async def write(self, message: Any, /) -> None: ...
-
-
-class Frames:
-    """A stream as the `read` and `write` of a `Link`. A break is raised as `lost`."""
-
-    def __init__(self, stream: Stream, partner: str, lost: FedglmError) -> None:
-        self._stream = stream
-        self._partner = partner
-        self._lost = lost
-        self.awaited = 0  # reads and writes that are waiting for the partner now
-
-    async def read(self) -> Frame:
-        frame = await self._guarded(self._stream.read)
-        if frame is grpc.aio.EOF:
-            raise self._lost
-        if not isinstance(frame, Frame):  # a client is handed None for what it cannot decode
-            raise self._undecodable()
-        if frame.HasField("failure") and self._partner != COORDINATOR:
-            frame.failure.site = self._partner  # a site cannot blame another
-        return frame
-
-    async def write(self, frame: Frame) -> None:
-        await self._guarded(self._stream.write, frame)
-
-    async def _guarded(self, operation: Callable[..., Any], *arguments: Frame) -> object:
-        self.awaited += 1
-        try:
-            return await operation(*arguments)
-        except DecodeError:
-            raise self._undecodable() from None
-        except grpc.RpcError as error:
-            raise error_from(error, self._lost) from None
-        except (grpc.aio.BaseError, asyncio.InvalidStateError):
-            raise self._lost from None
-        finally:
-            self.awaited -= 1
-
-    def _undecodable(self) -> FedglmError:
-        return FedglmError("protocol", f"'{self._partner}' sent a frame that cannot be decoded.")

@@ -9,9 +9,11 @@ from typing import NoReturn
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
 from fedglm.common.service.credentials import Identity
 from fedglm.common.service.daemon import as_failure
-from fedglm.common.service.transport import FINISHED, Frames, site_lost
+from fedglm.common.service.frames import Frames
+from fedglm.common.service.transport import site_lost
 from fedglm.common.service.worker import on_own_thread, on_this_loop
 from fedglm.coordinator.service.memory import Memory
 from fedglm.coordinator.tasks import dispatch
@@ -158,9 +160,9 @@ class Attempt:
             outcome = await dispatch.run(job, links, report, reserve)
             # The job is done only once every site has stored its share.
             for link in links.values():
-                await link.send(FINISHED)
+                await link.send(Release.FINISHED)
             for link in links.values():
-                await link.receive_bytes(FINISHED, 0)
+                await link.receive_bytes(Release.FINISHED, 0)
             return outcome.SerializeToString()
 
         try:

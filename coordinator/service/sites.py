@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from fedglm.common.concurrency import first_of
 from fedglm.common.errors import FedglmError
 from fedglm.common.service.credentials import Identity
+from fedglm.common.service.frames import Frames
 from fedglm.common.service.transport import (
     ATTEMPT_KEY,
     Context,
-    Frames,
     caller,
     certified,
     refusals,
