@@ -21,8 +21,8 @@ INTRODUCTION = """\
 # What leaves a site
 
 `make docs` writes this page from `common/releases.py` and `common/causes.py`, and a test keeps it
-equal to them. `site_agent/gate.py` sends nothing else. [Privacy](privacy.md) explains what each party
-can learn from these messages.
+equal to them. `site_agent/gate.py` sends nothing else. [Privacy](privacy.md) explains what each
+party can learn from these messages.
 
 The label is the one in the site's audit log. The recipient is the coordinator, or among peers a
 neighbour. A matrix counts against the number of exact Hessians that the disclosure rules allow.
@@ -30,9 +30,9 @@ neighbour. A matrix counts against the number of exact Hessians that the disclos
 FAILURES = """\
 ## Failures
 
-A site sends one of these causes, and no text. The recipient writes the sentence. NAME is a word of the
-job itself, a column that the site offers, or a member of the study; the gate sends `?` in place of any
-other. The site's own message stays in its log and its audit log.
+A site sends one of these causes, and no text. The recipient writes the sentence. NAME is a word of
+the job itself, a column that the site offers, or a member of the study; the gate sends `?` in place
+of any other. The site's own message stays in its log and its audit log.
 """
 
 

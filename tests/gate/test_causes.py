@@ -6,6 +6,7 @@ from typing import get_args
 import polars as pl
 import pytest
 from inmemory import contexts, fit_job, run_job
+from msgspec.structs import replace
 from peer.neighbours import Neighbours
 from samples import by_rows, people
 from service.support import audited, refused, table
@@ -46,8 +47,6 @@ def test_a_name_leaves_only_as_the_recipient_spells_it():
 
 
 def test_the_id_column_is_not_a_known_name(tmp_path):
-    from msgspec.structs import replace
-
     study = replace(contexts(tmp_path, [table(0)], "id")["site0"].study, columns=("id", "z"))
     known = known_names(fit_job("y ~ log(x)"), study)
     assert {"y", "x", "log(x)", "z", "site0"} <= known
@@ -131,7 +130,7 @@ def test_peers_read_the_same_of_what_they_all_derive_and_send_no_text(tmp_path, 
 def test_a_peers_own_fault_reaches_the_others_without_its_text(tmp_path):
     tables = dict(zip("abc", by_rows(people()), strict=False))
     tables["b"] = tmp_path / "b.csv"
-    tables["b"].write_text("y,age\n1,2\n0,3,4,5\n")
+    tables["b"].write_bytes(b"")
     ends = Neighbours(tmp_path, tables).fit("y ~ age")
     assert {(end.reason, end.site) for end in ends.values()} == {("bad_data", "b")}
-    assert [site for site, end in sorted(ends.items()) if "Line 3" in end.message] == ["b"]
+    assert [site for site, end in sorted(ends.items()) if "is empty" in end.message] == ["b"]
