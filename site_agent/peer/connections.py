@@ -119,7 +119,9 @@ class _Connections:
                 caller(context, repr(self._site.name))
             gate = self._gate(context, name)
             async with asyncio.timeout(_GREETING_SECONDS):
-                greeting = decoded(await gate.receive_bytes("greeting", _GREETING_BYTES), Challenge)
+                greeting = decoded(
+                    await gate.receive_bytes(Release.GREETING, _GREETING_BYTES), Challenge
+                )
             if greeting.study != self._run.study.name:
                 raise FedglmError.of(Cause.OTHER_STUDY)
             if identity.role != "site" or identity.fingerprint != self._pins.get(name):
@@ -179,7 +181,7 @@ class _Connections:
             expected = Proof(challenge=secrets.token_bytes(32), caller=site.name, protocol=PROTOCOL)
             greeting = Challenge(study=self._run.study.name, nonce=expected.challenge)
             await gate.release(Release.GREETING, greeting)
-            signed = decoded(await gate.receive_bytes("proof", _GREETING_BYTES), Signed)
+            signed = decoded(await gate.receive_bytes(Release.PROOF, _GREETING_BYTES), Signed)
             try:
                 proof = verify(signed, Proof, name, self._pins)
                 with self._comparing_versions(name):
