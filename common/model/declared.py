@@ -1,0 +1,45 @@
+"""Which of a definition's levels a job's rows have. As in R, a level that none has is dropped.
+
+A site names only the levels that it holds often. Whether anyone has the others is found from a
+sum over the sites, which is needed only when there are such levels.
+"""
+
+from collections.abc import Mapping
+
+from fedglm.common.arrays import Floats
+from fedglm.protos.attempt_pb2 import Survey, Values
+
+
+def unnamed_levels(surveys: Mapping[str, Survey]) -> Survey:
+    unnamed = Survey()
+    for name in {name for survey in surveys.values() for name in survey.variables}:
+        reports = _reports(surveys, name)
+        named = {level for values in reports for level in values.levels}
+        if levels := [level for level in reports[0].declared if level not in named]:
+            unnamed.variables[name].levels.extend(levels)
+    return unnamed
+
+
+def level_pairs(unnamed: Survey) -> list[tuple[str, str]]:
+    """Each variable and level, in the order of the sum."""
+    variables = unnamed.variables
+    return [(name, level) for name in sorted(variables) for level in variables[name].levels]
+
+
+def add_held(surveys: Mapping[str, Survey], unnamed: Survey, holders: Floats) -> None:
+    """Writes each level that some site holds into the first survey that has its variable."""
+    for (name, level), sites in zip(level_pairs(unnamed), holders, strict=True):
+        if sites > 0.5:
+            _reports(surveys, name)[0].levels.append(level)
+
+
+def declared_levels(reports: Mapping[str, Values]) -> list[str] | None:
+    """None for a variable that no definition declares."""
+    declared = next((values.declared for values in reports.values() if values.declared), None)
+    named = {level for values in reports.values() for level in values.levels}
+    return None if declared is None else [level for level in declared if level in named]
+
+
+def _reports(surveys: Mapping[str, Survey], name: str) -> list[Values]:
+    found = (surveys[site].variables for site in sorted(surveys))
+    return [variables[name] for variables in found if name in variables]

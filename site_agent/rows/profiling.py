@@ -1,0 +1,42 @@
+"""The profiles of a site's columns, over the study's rows and never over a job's choice of them."""
+
+import math
+from collections.abc import Iterable
+
+import polars as pl
+
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.profiles import profile
+from fedglm.protos.study_pb2 import Profile
+from fedglm.site_agent.rows.reading import StudyTable
+
+_ENOUGH_ROWS, _ENOUGH_CELLS = 20_000, 10_000_000
+_PIECES = 5  # of a larger table, from its first rows to its last, since it may be sorted
+
+
+def profiles(table: StudyTable, names: Iterable[str], rules: Rules) -> dict[str, Profile]:
+    own = {name: table.own_name(name) for name in names if table.holds(name)}
+    columns = set(own.values()).intersection(table.columns) - table.table.faults.keys()
+    if not columns:
+        return {}
+    sample = _sample(table, sorted(columns))
+    found = {}
+    for name, column in own.items():
+        if column in columns:
+            coding = table.table.codings.get(column)
+            is_category = coding is not None and not coding.partial
+            found[name] = profile(sample[column], rules, is_category)
+    if table.id_column:  # no other site has the column, so there is nothing to compare
+        return {name: Profile(spikes=each.spikes) for name, each in found.items()}
+    return found
+
+
+def _sample(table: StudyTable, columns: list[str]) -> pl.DataFrame:
+    """The same rows in every job, whichever columns it uses."""
+    wanted = min(_ENOUGH_ROWS, max(_ENOUGH_CELLS // len(table.columns), 500))
+    rows = table.table.rows
+    size = math.ceil(wanted * rows / max(table.rows, 1) / _PIECES)
+    if size * _PIECES >= rows:
+        return table.read(columns, range(rows))
+    starts = [(rows - size) * piece // (_PIECES - 1) for piece in range(_PIECES)]
+    return pl.concat(table.read(columns, range(start, start + size)) for start in starts)
