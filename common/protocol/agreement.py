@@ -13,6 +13,7 @@ from fedglm.common.model.clashes import (
     wording_clash,
 )
 from fedglm.common.model.coding import column_names
+from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.families import family_named
 from fedglm.common.model.levels import (
     goes_by_label,
@@ -119,6 +120,8 @@ def _levels(
     if term.reads in ("numbers", None):
         _require_same_labels(column, reports)
         return term.own_levels(sites) or None
+    if (declared := declared_levels(reports)) is not None:
+        return list(dict.fromkeys(variable.levels)) or declared
     is_factor = term.reads == "levels" or outcome_of is not None
     by_label = goes_by_label(variable, reports, is_factor)
     if by_label:

@@ -1,12 +1,34 @@
 """What the two halves of `describe` must agree on."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from fedglm.protos.attempt_pb2 import HeldColumn
+import numpy as np
 
-# The counts that a site gives for each column, before those of its levels.
-PRESENT, MISSING, DIFFERING, UP_TO_MINIMUM, HAS_VALUES, SMALL_GROUP = range(6)
-COUNTS = 6
+from fedglm.common.arrays import Floats
+from fedglm.protos.attempt_pb2 import HeldColumn, Values
+
+
+class ColumnCounts(NamedTuple):
+    """Each field has one entry for each column, but `levels` for each level of each in turn."""
+
+    present: Floats
+    missing: Floats
+    differing: Floats  # rows without the commonest value, up to the smallest group
+    up_to_minimum: Floats  # present, up to the fewest rows of a fit
+    has_values: Floats  # 1 or 0, so that the sum is a number of sites
+    has_small_group: Floats  # likewise
+    levels: Floats
+
+    @classmethod
+    def blank(cls, agreed: Sequence[Values]) -> "ColumnCounts":
+        sizes = dict.fromkeys(cls._fields, len(agreed))
+        sizes["levels"] = sum(len(each.levels) for each in agreed)
+        return cls(**{name: np.zeros(size) for name, size in sizes.items()})
+
+    def by_column(self, agreed: Sequence[Values]) -> list[Floats]:
+        """The counts of each column's levels, as views into `levels`."""
+        return np.split(self.levels, np.cumsum([len(each.levels) for each in agreed], dtype=int))[:-1]
 
 
 def described(columns: Sequence[HeldColumn], vertical: bool) -> list[HeldColumn]:

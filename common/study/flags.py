@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from fedglm.common.names import joined, level_text
+from fedglm.protos.attempt_pb2 import ColumnSurvey, Survey
 from fedglm.protos.study_pb2 import ColumnFlag, Profile
 
 Profiles = Mapping[str, Profile]  # by site
@@ -18,6 +19,15 @@ def flags_of(column: str, profiles: Profiles) -> list[ColumnFlag]:
         for check in checks
         for kind, sites, words in check(dict(sorted(profiles.items())))
     ]
+
+
+def flags_in(surveys: Mapping[str, Survey | ColumnSurvey]) -> list[ColumnFlag]:
+    """Of every column that the sites' surveys have profiles of."""
+    by_column: dict[str, dict[str, Profile]] = {}
+    for site, survey in surveys.items():
+        for column, profile in survey.profiles.items():
+            by_column.setdefault(column, {})[site] = profile
+    return [flag for column in sorted(by_column) for flag in flags_of(column, by_column[column])]
 
 
 def _sites(profiles: Profiles, test: Callable[[Profile], bool]) -> list[str]:

@@ -74,7 +74,8 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
     frame = _renamed(_without_midnights(frame), list(names.values()))
 
     kinds = {name: plans[key].kind for key, name in names.items()}
-    table = Table(frame.lazy(), kinds, rows, lines=raw.lines)
+    titles = {tidy_name(name): title for name, title in raw.titles.items()}
+    table = Table(frame.lazy(), kinds, rows, lines=raw.lines, titles=titles)
     table.notes.extend(raw.notes)
     if left_out := [str(i) for i in range(1, len(raw.names) + 1) if str(i) not in names]:
         table.notes.append(f"Left out row names from R or pandas: column {joined(left_out)}.")

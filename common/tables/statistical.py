@@ -50,7 +50,8 @@ def read(path: Path, encoding: str | None) -> Raw:
         for name, labels in about.variable_value_labels.items()
         if name in frame and (coding := _coding(frame[name], labels))
     }
-    return Raw(frame, frame.columns, strings=set(frame.columns), codings=codings)
+    titles = {name: title for name, title in about.column_names_to_labels.items() if title}
+    return Raw(frame, frame.columns, strings=set(frame.columns), codings=codings, titles=titles)
 
 
 def _coding(column: pl.Series, declared: dict[float | str, str]) -> Coding | None:

@@ -48,6 +48,7 @@ class Table:
     codings: dict[str, Coding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the reader left out, for the operator
     lines: pl.Series | None = None  # where each row stands in a text file or sheet
+    titles: Mapping[str, str] = field(default_factory=dict)  # the file's labels for its columns
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Raw:
     codings: Mapping[str, Coding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     faults: Mapping[str, str] = field(default_factory=dict)  # each continues "Column 'x' "
+    titles: Mapping[str, str] = field(default_factory=dict)
 
 
 def tidy_name(name: str) -> str:

@@ -15,7 +15,10 @@ from fedglm.common.model.clashes import (
 )
 from fedglm.common.model.levels import order_clash, ordered_levels, sorted_levels
 from fedglm.common.names import listed
-from fedglm.common.protocol import describe as place
+from fedglm.common.protocol.describe import ColumnCounts, described
+from fedglm.common.queries.query import flat_size, unflatten
+from fedglm.common.study.flags import flags_in
+from fedglm.common.model.declared import declared_levels
 from fedglm.common.protocol.rules import Rules
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
@@ -24,7 +27,7 @@ from fedglm.protos.result_pb2 import ColumnSummary, Description
 
 async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
-    entries = place.described(session.plan.columns, session.vertical)
+    entries = described(session.plan.columns, session.vertical)
     await session.start_sites()
     surveys = await sites.gather("levels", ColumnSurvey)
     for name, survey in surveys.items():
@@ -32,10 +35,12 @@ async def describe(session: Session) -> Description:
             raise sites.links[name].malformed("it described other columns than it offered")
     result = Description(partition="vertical" if session.vertical else "horizontal")
     result.sites.extend(sites.names)
+    result.terms.CopyFrom(session.terms)
+    result.terms.flags.extend(flags_in(surveys))
     for index, entry in enumerate(entries):
         reports = {sites.names[i]: surveys[sites.names[i]].columns[index] for i in entry.holders}
         summary = result.columns.add(name=entry.name, sites=list(reports), kind=_kind(reports))
-        levels = ordered_levels(reports) or sorted_levels(reports)
+        levels = declared_levels(reports) or ordered_levels(reports) or sorted_levels(reports)
         for level in levels[: rules.max_levels] if summary.kind in CATEGORIES else []:
             summary.levels.add(name=level)
         absent = [] if session.vertical else [site for site in sites.names if site not in reports]
@@ -43,13 +48,16 @@ async def describe(session: Session) -> Description:
 
     agreed = [Values(levels=[level.name for level in each.levels]) for each in result.columns]
     await sites.broadcast("levels", ColumnSurvey(columns=agreed))
-    ends = np.cumsum([place.COUNTS + len(each.levels) for each in agreed], dtype=int)
-    counts = np.split(await sites.total("counts", int(ends.max(initial=0))), ends)[:-1]
-    cleared = [_release(*pair, rules) for pair in zip(result.columns, counts, strict=True)]
+    blank = ColumnCounts.blank(agreed)
+    counts = unflatten(blank, (await sites.total("counts", flat_size(blank))).round())
+    cleared = [
+        _release(result.columns[index], counts, index, named, rules)
+        for index, named in enumerate(counts.by_column(agreed))
+    ]
     await sites.broadcast("verdict", np.array(cleared, bool))
 
     chosen = np.flatnonzero(cleared).tolist()
-    sizes = np.array([counts[index][place.PRESENT] for index in chosen])
+    sizes = counts.present[chosen]
     means = await sites.total("moments", len(chosen)) / sizes
     await sites.broadcast("means", means)
     spreads = np.sqrt(await sites.total("moments", len(chosen)) / np.maximum(sizes - 1, 1))
@@ -71,16 +79,17 @@ def _kind(reports: Mapping[str, Values]) -> str:
 
 def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> list[str]:
     site_with = {values.kind: site for site, values in reports.items()}
-    if {"labelled", "number"} <= site_with.keys():
+    if declared_levels(reports) is not None:  # each site has checked its own against them
+        clashes: list[str | None] = []
+    elif {"labelled", "number"} <= site_with.keys():
         codings = both_codings(name, reports, site_with["labelled"], site_with["number"])
-        clashes: list[str | None] = [f"{codings} A fit reads the numbers as those codes."]
+        clashes = [f"{codings} A fit reads the numbers as those codes."]
     else:
         clashes = [type_clash(name, reports)]
-    clashes.append(
-        label_clash(name, reports) or spelling_clash(name, reports) or wording_clash(name, reports)
-    )
-    if ordered_levels(reports) is None and not clashes[-1]:
-        clashes.append(order_clash(name, reports))
+    if clashes:
+        unordered = order_clash(name, reports) if ordered_levels(reports) is None else None
+        named = label_clash(name, reports) or spelling_clash(name, reports)
+        clashes.append(named or wording_clash(name, reports) or unordered)
     if "date" in site_with and len(site_with.keys() - {"empty"}) > 1:
         clashes.append(f"{name!r} holds dates at {site_with['date']}, but not at every site.")
     if absent:
@@ -96,18 +105,14 @@ def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> lis
     return [clash for clash in clashes if clash]
 
 
-def _release(summary: ColumnSummary, counts: Floats, rules: Rules) -> bool:
+def _release(summary: ColumnSummary, counts: ColumnCounts, column: int, levels: Floats, rules: Rules) -> bool:
     """Fills in the counts that the rules allow, and says whether they allow a mean."""
-
-    def small(count: float) -> bool:
-        return 0 < count < rules.min_group
-
-    present, missing = round(counts[place.PRESENT]), round(counts[place.MISSING])
-    named = counts[place.COUNTS :].round().astype(int)
+    present, missing = int(counts.present[column]), int(counts.missing[column])
+    named, small = levels.astype(int), rules.is_small
     summary.more_levels = summary.kind in CATEGORIES and named.sum() < present
     # A site can subtract its own part, so what is left must be the sum of several others.
-    pooled = counts[place.HAS_VALUES] >= 3 and counts[place.UP_TO_MINIMUM] >= 2 * rules.min_rows
-    if 0 < present < rules.min_rows or (counts[place.SMALL_GROUP] and not pooled):
+    pooled = counts.has_values[column] >= 3 and counts.up_to_minimum[column] >= 2 * rules.min_rows
+    if 0 < present < rules.min_rows or (counts.has_small_group[column] and not pooled):
         return False
     # Where a count is withheld, so is another from which it could be worked out.
     if not small(missing):
@@ -120,4 +125,4 @@ def _release(summary: ColumnSummary, counts: Floats, rules: Rules) -> bool:
     for index, (level, count) in enumerate(zip(summary.levels, named, strict=True)):
         if index != hidden:
             level.count = count
-    return summary.kind == "number" and present > 0 and not small(counts[place.DIFFERING])
+    return summary.kind == "number" and present > 0 and not small(counts.differing[column])

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from fedglm.common.crypto.signing import unverified
@@ -14,6 +15,8 @@ from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.study.comparison import agreed_definition
 from fedglm.common.study.definition import Definition
+from fedglm.common.study.terms import study_terms
+from fedglm.protos.study_pb2 import StudyTerms
 from fedglm.coordinator.tasks.sites import Sites
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
@@ -55,6 +58,11 @@ class Session:
         plan = Plan(hellos=signed.values(), columns=columns)
         definition = agreed_definition(hellos)
         return cls(job, sites, progress, plan, hellos, rules, vertical, definition, reserve, began)
+
+    @cached_property
+    def terms(self) -> StudyTerms:
+        """For the result. A task adds the flags of the columns that it uses."""
+        return study_terms(self.hellos, self.plan.columns)
 
     async def start_sites(self) -> None:
         """Passes every site's signed hello to all, so that they can share keys with each other.

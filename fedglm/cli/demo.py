@@ -29,22 +29,28 @@ def register(commands: options.Commands) -> None:
     parser = commands.add_parser("demo", help="fit generated data, beside the pooled answer")
     parser.set_defaults(run=run)
     parser.add_argument(
-        "--data", type=Path, metavar="FOLDER", help="only write the tables, to try other commands"
+        "--data", type=Path, metavar="FOLDER", help="only write the files, to try other commands"
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    import msgspec
+
+    from fedglm.common.study.definition import Definition
     from fedglm.local import example
     from fedglm.local.simulation import simulate
-    from fedglm.report import summary
+    from fedglm.report import summary, terms
 
     patients = example.patients()
     by_columns, by_rows = example.by_columns(patients), example.by_rows(patients)
     if args.data:
-        _write({args.data / f"{s}.csv": t.write_csv() for s, t in (by_columns | by_rows).items()})
+        files = {f"{site}.csv": each.write_csv() for site, each in (by_columns | by_rows).items()}
+        files["study.toml"] = example.DEFINITION
+        _write({args.data / name: content for name, content in files.items()})
         return 0
     print(f"{len(patients):,} generated patients. Each site is a process, behind mutual TLS.")
-    print(example.FORMULA)
+    definition = msgspec.toml.decode(example.DEFINITION, type=Definition)
+    print(f"{terms.heading(definition)}\n{example.FORMULA}")
     worst = 0.0
     for scene in SCENES:
         penalty = f", with l2 = {scene.l2}" if scene.l2 else ""
@@ -55,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
                 by_columns if scene.vertical else by_rows,
                 example.FORMULA,
                 id="id" if scene.vertical else None,
+                definition=definition,
                 method=scene.method,
                 l2=scene.l2,
                 progress=progress,

@@ -6,6 +6,20 @@ import polars as pl
 from fedglm.common.arrays import Floats
 
 FORMULA = "readmitted ~ age + sex + bmi + smoker + hba1c + cholesterol"
+DEFINITION = """\
+version = 1
+name = "readmission"
+where = "age >= 18"
+
+[columns]
+readmitted = { type = "category", label = "Readmission", levels = ["no", "yes"] }
+age = { type = "number", label = "Age", unit = "years", range = [18, 110] }
+sex = { type = "category", label = "Sex", levels = ["female", "male"] }
+bmi = { type = "number", label = "Body mass index", unit = "kg/m2", range = [10, 70] }
+smoker = { type = "category", label = "Smoker", levels = ["no", "yes"] }
+hba1c = { type = "number", label = "HbA1c", unit = "%", range = [2, 20] }
+cholesterol = { type = "number", label = "Cholesterol", unit = "mmol/l", range = [1, 15] }
+"""
 _COLUMNS_BY_SITE = {
     "registry": ["readmitted", "age", "sex"],
     "clinic": ["bmi", "smoker"],

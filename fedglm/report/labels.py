@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fedglm.common.model.coding import Coded, CodedTerm
 from fedglm.common.model.terms import label
+from fedglm.common.study.terms import definition_in
 from fedglm.inference.profiles import SITE, inputs
 from fedglm.protos.result_pb2 import FitResult
 
@@ -19,7 +20,11 @@ class Label(NamedTuple):
 
 def column_label(fit: FitResult, column: str) -> Label:
     """Every name and unit of a column in a report comes from here."""
-    return Label("site" if column == SITE else column.replace("_", " ").strip() or column)
+    if column == SITE:
+        return Label("site")
+    plain, definition = column.replace("_", " ").strip() or column, definition_in(fit.terms)
+    declared = definition.column(column) if definition else None
+    return Label(declared.label or plain, declared.unit or "") if declared else Label(plain)
 
 
 def term_label(fit: FitResult, term: CodedTerm) -> str:

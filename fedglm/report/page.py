@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.terms import used_columns
+from fedglm.common.study.terms import definition_in
 from fedglm.common.names import level_text
 from fedglm.display.markup import Markup, join, tag
 from fedglm.display.text import Grid, count
@@ -11,7 +13,7 @@ from fedglm.inference.comparison import likelihood
 from fedglm.inference.contrasts import Curve, default_curves, held
 from fedglm.inference.estimates import Contrast, Estimate, estimates, ratio_name
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import charts, disclosure, effect_charts, labels, manuscript, summary
+from fedglm.report import charts, disclosure, effect_charts, labels, manuscript, summary, terms
 from fedglm.report.document import Exhibit, document
 
 MOST_FOREST_ROWS = 40
@@ -104,6 +106,10 @@ class Report:
         fit = self._fit
         exact = _exact(Estimate._fields, estimates(fit))
         grids = {"Linking": summary.linkage(fit), "Penalties tried": summary.tuning(fit)}
+        if definition := definition_in(fit.terms):
+            grids["Columns, as the study defines them"] = terms.column_grid(
+                definition, used_columns(fit.layout.model)
+            )
         sent = disclosure.sent(fit)
         return [
             Exhibit("Coefficients", summary.coefficients(fit), summary.notes(fit), exact),

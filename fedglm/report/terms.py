@@ -9,10 +9,10 @@ from fedglm.common.names import level_text
 from fedglm.common.study.definition import Column, Definition
 from fedglm.common.study.terms import definition_in
 from fedglm.display.text import Grid, joined
-from fedglm.protos.study_pb2 import ColumnFlag, StudyTerms
+from fedglm.protos.study_pb2 import StudyTerms
 
 
-def term_notes(terms: StudyTerms, flags: Iterable[ColumnFlag]) -> list[str]:
+def term_notes(terms: StudyTerms) -> list[str]:
     said, definition = [], definition_in(terms)
     if definition is not None:
         said.append(heading(definition))
@@ -22,10 +22,10 @@ def term_notes(terms: StudyTerms, flags: Iterable[ColumnFlag]) -> list[str]:
         said.append("No site filters its rows further.")
     if terms.left_out and definition is None:
         said.append(f"Left out, as looking like ids or free text: {joined(terms.left_out)}.")
-    return said + [f"Check the data: {flag.message}" for flag in flags]
+    return said + [f"Check the data: {flag.message}" for flag in terms.flags]
 
 
-def term_fields(terms: StudyTerms, flags: Iterable[ColumnFlag]) -> dict[str, Any]:
+def term_fields(terms: StudyTerms) -> dict[str, Any]:
     """For JSON."""
     return {
         "definition": as_dict(definition_in(terms)),
@@ -33,7 +33,7 @@ def term_fields(terms: StudyTerms, flags: Iterable[ColumnFlag]) -> dict[str, Any
         "left_out": list(terms.left_out),
         "flags": [
             {"column": f.column, "sites": list(f.sites), "kind": f.kind, "message": f.message}
-            for f in flags
+            for f in terms.flags
         ],
     }
 
@@ -50,10 +50,11 @@ def heading(definition: Definition) -> str:
     return f"Definition '{definition.name}', digest {definition.digest}. Cohort: {cohort}."
 
 
-def column_grid(definition: Definition) -> Grid:
+def column_grid(definition: Definition, names: Iterable[str]) -> Grid:
     rows = [
         [name, each.type, each.label or "", each.unit or "", _values(each)]
-        for name, each in definition.columns.items()
+        for name in names
+        if (each := definition.column(name))
     ]
     return Grid(["Column", "Type", "Label", "Unit", "Values"], rows, names=5)
 

@@ -9,6 +9,7 @@ from fedglm.display.text import Grid, Text
 from fedglm.inference.estimates import optional
 from fedglm.protos import result_pb2
 from fedglm.report.summary import SPLITS
+from fedglm.report.terms import term_fields, term_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,8 @@ class Description:
         self.sites = list(message.sites)
         self.rows: int | None = optional(message, "rows")
         self.clashes = list(message.clashes)
+        self._terms = term_fields(message.terms)
+        self.flags: list[dict[str, Any]] = self._terms["flags"]
 
     def to_dict(self) -> dict[str, Any]:
         columns = [
@@ -37,7 +40,7 @@ class Description:
             for column in self.message.columns
         ]
         study = {"partition": self.partition, "sites": self.sites, "rows": self.rows}
-        return {**study, "columns": columns, "clashes": self.clashes}
+        return {**study, "columns": columns, "clashes": self.clashes, **self._terms}
 
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -67,7 +70,8 @@ class Description:
 
     def _notes(self) -> list[str]:
         withheld = "A blank figure does not apply, or is withheld by the disclosure rules."
-        return [*(f"Clash: {clash}" for clash in self.clashes), withheld]
+        clashes = [f"Clash: {clash}" for clash in self.clashes]
+        return [*term_notes(self.message.terms), *clashes, withheld]
 
     def _grid(self) -> Grid:
         rows = [

@@ -14,6 +14,7 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand, label, predictors, used_columns
 from fedglm.common.model.transforms import term_of
+from fedglm.common.study.terms import definition_in
 from fedglm.inference.estimates import has_covariance, rank
 from fedglm.protos.result_pb2 import FitResult
 
@@ -76,6 +77,7 @@ def _is_coherent(fit: FitResult) -> bool:
     try:
         expand(layout.model, used_columns(layout.model))
         terms = column_names(layout)
+        definition_in(fit.terms)
     except (FedglmError, KeyError):
         return False
     if layout.model.HasField("offset") and label(layout.model.offset) in layout.levels:

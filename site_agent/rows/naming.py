@@ -83,6 +83,9 @@ def column_values(
     table: StudyTable, name: str, raw: Mapping[str, int], rules: Rules
 ) -> tuple[Values, Counter[str]]:
     """What may be said of a column as it stands, outside any model, and its levels' counts."""
+    if levels := levels_of(table, name):
+        values = Values(kind="text", levels=nameable(raw, rules), declared=levels)
+        return values, Counter(raw)
     coding = coding_of(table, name)
     values = Values(
         kind=coded_kind(table.kind(name), coding), labels=common_labels(raw, coding, rules)
@@ -91,6 +94,12 @@ def column_values(
     if values.kind in CATEGORIES and len(raw) <= min(rules.max_levels, MOST_DISTINCT):
         name_levels(values, counts, ranks, rules)
     return values, counts
+
+
+def levels_of(table: StudyTable, name: str) -> tuple[str, ...]:
+    """Those that the study's definition declares, if any."""
+    column = table.declared(name)
+    return column.level_names if column else ()
 
 
 def coding_of(table: StudyTable, name: str) -> Coding:

@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+import numpy as np
+
+from fedglm.common.arrays import Floats
+from fedglm.common.model.declared import level_pairs
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
 from fedglm.common.model.families import family_named
-from fedglm.common.model.terms import label
+from fedglm.common.model.terms import label, predictors, used_columns
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import as_number
 from fedglm.common.protocol.rules import Rules
@@ -24,10 +28,15 @@ from fedglm.site_agent.rows.naming import (
     coded_kind,
     coding_of,
     common_labels,
+    levels_of,
     name_levels,
+    nameable,
     tally,
 )
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.rows.profiling import profiles
+
+_MOST_PROFILES = 200  # columns of a model. Only `describe` compares more
 
 
 def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) -> None:
@@ -54,7 +63,7 @@ def survey(
     variables: Sequence[Variable],
     rules: Rules,
 ) -> Survey:
-    """`variables` are those of the model that this site supplies. With no rows, it is empty."""
+    """`variables` are those of the model that this site supplies. With no rows, it has none."""
     columns = [each for each in variables if term_of(each).reads]
     factors = {label(each): each for each in columns if _has_levels(each, table, model)}
     tallied = factors | {
@@ -70,8 +79,13 @@ def survey(
             if len(total) <= MOST_DISTINCT:
                 total.update(more)
 
-    result = Survey()
+    used = used_columns(model)
+    result = Survey(profiles=profiles(table, used, rules) if len(used) <= _MOST_PROFILES else {})
     for variable in columns if rows else []:
+        if levels_of(table, variable.column):
+            found = tallies[label(variable)] if label(variable) in factors else None
+            result.variables[label(variable)].CopyFrom(_declared(table, variable, found, rules))
+            continue
         coding, counts_of = (
             coding_of(table, variable.column),
             tallies.get(label(variable), Counter()),
@@ -84,6 +98,36 @@ def survey(
         elif label(variable) in factors and not variable.levels:
             _name_levels(values, variable, counts_of, coding, rules, model)
     return result
+
+
+def held_levels(records: Chunks[Records], model: Model, own: Survey, asked: Survey) -> Floats:
+    """For each level asked about, 1 if the definition declares it and some row here has it."""
+    variables = {label(model.outcome): model.outcome, **predictors(model)}
+    names = [name for name in asked.variables if name in own.variables and name in variables]
+    names = [name for name in names if own.variables[name].declared]
+    held = set()
+    for _, _, counts in records.map(partial(_look, [variables[name] for name in names], "")):
+        for name, raw in zip(names, counts, strict=True):
+            merges = merged(variables[name])
+            held |= {(name, merges.get(value, value)) for value in raw}
+    return np.array([pair in held for pair in level_pairs(asked)], np.float64)
+
+
+def _declared(
+    table: StudyTable, variable: Variable, raw: Counter[str] | None, rules: Rules
+) -> Values:
+    """`raw` is None if the model reads the category's codes as numbers."""
+    if raw is None:
+        return Values(kind="number")
+    column = table.declared(variable.column)
+    assert column is not None
+    merges = merged(variable)
+    counts, order = by_level(raw, "text", Coding(order=column.level_names), merges)
+    if not table.id_column:
+        return Values(kind="text", declared=list(order), levels=nameable(counts, rules))
+    # No other site has the column, so the model must have just the levels that these rows have.
+    absent = [] if column.absent is None else [merges.get(str(column.absent), str(column.absent))]
+    return Values(kind="text", declared=list(order), levels=sorted({*counts, *absent}))
 
 
 def _look(

@@ -1,7 +1,8 @@
-"""describe, at a site: types and common levels, then masked counts, then masked moments."""
+"""describe, at a site: types, common levels and profiles, then masked counts, then masked moments."""
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,10 +11,12 @@ import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.describe import COUNTS, described
+from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Tally, differing, tally_columns
+from fedglm.common.queries.query import flatten
+from fedglm.site_agent.rows.profiling import profiles
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
@@ -42,15 +45,20 @@ class _Column:
         if len(self.levels) <= MOST_DISTINCT:
             self.levels.update(other.levels)
 
-    def counts(self, levels: Values, rules: Rules) -> list[int]:
-        """In the order of common/protocol/describe.py."""
-        named = [self.levels[level] for level in levels.levels]
-        unusual = differing(self.tallies, rules.min_group)
-        groups = [self.missing, unusual, *named, self.present - sum(named)]
-        small = any(map(rules.is_small, groups))
-        small = small or 0 < self.present < rules.min_rows
-        limited = min(self.present, rules.min_rows)
-        return [self.present, self.missing, unusual, limited, self.present > 0, small, *named]
+
+def _counts(columns: list[_Column], agreed: Sequence[Values], rules: Rules) -> ColumnCounts:
+    counts = ColumnCounts.blank(agreed)
+    for index, (column, named) in enumerate(zip(columns, counts.by_column(agreed), strict=True)):
+        named[:] = [column.levels[level] for level in agreed[index].levels]
+        unusual = differing(column.tallies, rules.min_group)
+        groups = [column.missing, unusual, *named, column.present - named.sum()]
+        too_few = 0 < column.present < rules.min_rows
+        counts.present[index], counts.missing[index] = column.present, column.missing
+        counts.differing[index] = unusual
+        counts.up_to_minimum[index] = min(column.present, rules.min_rows)
+        counts.has_values[index] = column.present > 0
+        counts.has_small_group[index] = too_few or any(map(rules.is_small, groups))
+    return counts
 
 
 async def describe(session: Session) -> None:
@@ -59,15 +67,17 @@ async def describe(session: Session) -> None:
     own = [entry.name for entry in entries if place in entry.holders]
     found = await asyncio.to_thread(_summarise, session.table, own, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
-    await gate.release(Release.LEVELS, ColumnSurvey(columns=[column.values for column in columns]))
+    coarse = await asyncio.to_thread(profiles, session.table, own, rules)
+    survey = ColumnSurvey(columns=[column.values for column in columns], profiles=coarse)
+    await gate.release(Release.LEVELS, survey)
 
     agreed = (await gate.receive("levels", ColumnSurvey)).columns
-    counts = [column.counts(levels, rules) for column, levels in zip(columns, agreed, strict=True)]
-    await session.gate.release(Release.COUNTS, np.concatenate([[], *counts]))
+    counts = _counts(columns, agreed, rules)
+    await session.gate.release(Release.COUNTS, flatten(counts))
 
     cleared: Flags = await gate.receive_array("verdict", np.bool_, len(columns))
     alone = [len(entry.holders) < 3 for entry in entries]
-    if np.any(cleared & alone & np.array([each[COUNTS - 1] for each in counts], bool)):
+    if np.any(cleared & alone & (counts.has_small_group > 0)):
         raise FedglmError("policy", "It was asked for the mean of too small a group.")
     gate.permit.clear(matrices=0)
     chosen = [column for column, allowed in zip(columns, cleared, strict=True) if allowed]

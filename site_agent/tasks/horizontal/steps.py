@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedglm.common.arrays import packed_size, unpack
+from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
@@ -22,7 +22,7 @@ from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.rows.reading import StudyTable
-from fedglm.site_agent.rows.survey import check_types, survey
+from fedglm.site_agent.rows.survey import check_types, held_levels, survey
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.session import Session
 
@@ -34,6 +34,7 @@ class CompleteCases:
         self, context: Context, table: StudyTable, model: Model, rules: Rules, cluster: Any = None
     ) -> None:
         variables = [*side_variables(model), *predictors(model).values()]
+        table.admit_cluster(model)
         check_types(table, model, variables)
         columns = used_columns(model)
         # Records and design are both held while one is turned into the other.
@@ -41,7 +42,11 @@ class CompleteCases:
         records = table.records(columns, cluster=cluster, at_once=fits and not cluster)
         records = records.map(partial(select, model=model))
         self._context, self._records = context, records.held() if cluster or fits else records
+        self._model = model
         self.survey: Survey = survey(table, self._records, model, variables, rules)
+
+    def held_levels(self, asked: Survey) -> Floats:
+        return held_levels(self._records, self._model, self.survey, asked)
 
     def shard(self, setup: Setup) -> Shard:
         context = self._context
@@ -59,6 +64,9 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
             CompleteCases, context, session.table, model, rules, cluster
         )
         await gate.release(Release.LEVELS, cases.survey)
+        if await gate.next_label() == "unnamed":
+            asked = await gate.receive("unnamed", Survey)
+            await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
         setup = Setup(await receive_layout(session, model), rules, session.sites, masked=True)
         shard = await asyncio.to_thread(cases.shard, setup)
         del cases
