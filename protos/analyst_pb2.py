@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/analyst.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"\x1f\n\x0bListRequest\x12\x10\n\x08id_start\x18\x01 \x01(\t\"\x15\n\x05Piece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xc6\x01\n\tJobStatus\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.fedglm.v1.Job\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08progress\x18\x03 \x01(\t\x12#\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x12.fedglm.v1.Failure\x12\x10\n\x08\x61ttempts\x18\x05 \x01(\r\x12\x11\n\tsubmitted\x18\x06 \x01(\x01\x12\x10\n\x08\x66inished\x18\x07 \x01(\x01\x12\r\n\x05sites\x18\x08 \x03(\t\x12\x10\n\x08\x65xtended\x18\t \x01(\x01\"b\n\x0bStudyStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\r\n\x05sites\x18\x03 \x03(\t\x12\x0f\n\x07offline\x18\x04 \x03(\t\x12\x12\n\nunapproved\x18\x05 \x03(\t2\xce\x02\n\x08\x41nalysts\x12\x31\n\x06Submit\x12\x11.fedglm.v1.Signed\x1a\x14.fedglm.v1.JobStatus\x12\x31\n\x05Watch\x12\x10.fedglm.v1.JobId\x1a\x14.fedglm.v1.JobStatus0\x01\x12-\n\x05\x46\x65tch\x12\x10.fedglm.v1.JobId\x1a\x10.fedglm.v1.Piece0\x01\x12\x30\n\x06\x43\x61ncel\x12\x10.fedglm.v1.JobId\x1a\x14.fedglm.v1.JobStatus\x12:\n\x08ListJobs\x12\x16.fedglm.v1.ListRequest\x1a\x14.fedglm.v1.JobStatus0\x01\x12?\n\x0bListStudies\x12\x16.fedglm.v1.ListRequest\x1a\x16.fedglm.v1.StudyStatus0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/analyst.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x13\n\x05JobId\x12\n\n\x02id\x18\x01 \x01(\t\"\x1f\n\x0bListRequest\x12\x10\n\x08id_start\x18\x01 \x01(\t\"\x15\n\x05Piece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\xc6\x01\n\tJobStatus\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.fedglm.v1.Job\x12\r\n\x05state\x18\x02 \x01(\t\x12\x10\n\x08progress\x18\x03 \x01(\t\x12#\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x12.fedglm.v1.Failure\x12\x10\n\x08\x61ttempts\x18\x05 \x01(\r\x12\x11\n\tsubmitted\x18\x06 \x01(\x01\x12\x10\n\x08\x66inished\x18\x07 \x01(\x01\x12\r\n\x05sites\x18\x08 \x03(\t\x12\x10\n\x08\x65xtended\x18\t \x01(\x01\"\x99\x01\n\x0bStudyStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\r\n\x05sites\x18\x03 \x03(\t\x12\x0f\n\x07offline\x18\x04 \x03(\t\x12\x12\n\nunapproved\x18\x05 \x03(\t\x12\x0e\n\x06\x64igest\x18\x06 \x01(\t\x12\x12\n\ndefinition\x18\x07 \x01(\x0c\x12\x11\n\tdiffering\x18\x08 \x03(\t2\xce\x02\n\x08\x41nalysts\x12\x31\n\x06Submit\x12\x11.fedglm.v1.Signed\x1a\x14.fedglm.v1.JobStatus\x12\x31\n\x05Watch\x12\x10.fedglm.v1.JobId\x1a\x14.fedglm.v1.JobStatus0\x01\x12-\n\x05\x46\x65tch\x12\x10.fedglm.v1.JobId\x1a\x10.fedglm.v1.Piece0\x01\x12\x30\n\x06\x43\x61ncel\x12\x10.fedglm.v1.JobId\x1a\x14.fedglm.v1.JobStatus\x12:\n\x08ListJobs\x12\x16.fedglm.v1.ListRequest\x1a\x14.fedglm.v1.JobStatus0\x01\x12?\n\x0bListStudies\x12\x16.fedglm.v1.ListRequest\x1a\x16.fedglm.v1.StudyStatus0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PIECE']._serialized_end=142
   _globals['_JOBSTATUS']._serialized_start=145
   _globals['_JOBSTATUS']._serialized_end=343
-  _globals['_STUDYSTATUS']._serialized_start=345
-  _globals['_STUDYSTATUS']._serialized_end=443
-  _globals['_ANALYSTS']._serialized_start=446
-  _globals['_ANALYSTS']._serialized_end=780
+  _globals['_STUDYSTATUS']._serialized_start=346
+  _globals['_STUDYSTATUS']._serialized_end=499
+  _globals['_ANALYSTS']._serialized_start=502
+  _globals['_ANALYSTS']._serialized_end=836
 # @@protoc_insertion_point(module_scope)

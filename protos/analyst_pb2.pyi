@@ -138,8 +138,15 @@ class StudyStatus(_message.Message):
     SITES_FIELD_NUMBER: _builtins.int
     OFFLINE_FIELD_NUMBER: _builtins.int
     UNAPPROVED_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
+    DIFFERING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
+    digest: _builtins.str
+    """of the definition that most of its sites have, if any"""
+    definition: _builtins.bytes
+    """as JSON, if a site has offered it"""
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -150,6 +157,10 @@ class StudyStatus(_message.Message):
     def unapproved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """sites that have not shared it with this analyst on these terms"""
 
+    @_builtins.property
+    def differing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """sites that have another definition"""
+
     def __init__(
         self,
         *,
@@ -158,10 +169,13 @@ class StudyStatus(_message.Message):
         sites: _abc.Iterable[_builtins.str] | None = ...,
         offline: _abc.Iterable[_builtins.str] | None = ...,
         unapproved: _abc.Iterable[_builtins.str] | None = ...,
+        digest: _builtins.str = ...,
+        definition: _builtins.bytes = ...,
+        differing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "offline", b"offline", "partition", b"partition", "sites", b"sites", "unapproved", b"unapproved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["definition", b"definition", "differing", b"differing", "digest", b"digest", "name", b"name", "offline", b"offline", "partition", b"partition", "sites", b"sites", "unapproved", b"unapproved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,6 +5,7 @@ The typed messages of one attempt at a job. Arrays travel beside them as plain b
 
 from collections import abc as _abc
 from fedglm.protos import job_pb2 as _job_pb2
+from fedglm.protos import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -210,8 +211,30 @@ class Survey(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ProfilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _study_pb2.Profile: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _study_pb2.Profile | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VARIABLES_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
+    PROFILES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variables(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
         """by label; none if the site has no complete row"""
@@ -220,15 +243,20 @@ class Survey(_message.Message):
     def shared(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
         """by column: those that another linked site holds too"""
 
+    @_builtins.property
+    def profiles(self) -> _containers.MessageMap[_builtins.str, _study_pb2.Profile]:
+        """by column"""
+
     def __init__(
         self,
         *,
         variables: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
         shared: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
+        profiles: _abc.Mapping[_builtins.str, _study_pb2.Profile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["shared", b"shared", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiles", b"profiles", "shared", b"shared", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -524,17 +552,44 @@ Global___Digests: _TypeAlias = Digests  # noqa: Y015
 class ColumnSurvey(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ProfilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _study_pb2.Profile: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _study_pb2.Profile | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COLUMNS_FIELD_NUMBER: _builtins.int
+    PROFILES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Values]: ...
+    @_builtins.property
+    def profiles(self) -> _containers.MessageMap[_builtins.str, _study_pb2.Profile]:
+        """by column"""
+
     def __init__(
         self,
         *,
         columns: _abc.Iterable[Global___Values] | None = ...,
+        profiles: _abc.Mapping[_builtins.str, _study_pb2.Profile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "profiles", b"profiles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,6 +6,7 @@ What an analyst gets back. The coordinator stores these, so field numbers never 
 from collections import abc as _abc
 from fedglm.protos import disclosure_pb2 as _disclosure_pb2
 from fedglm.protos import model_pb2 as _model_pb2
+from fedglm.protos import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -78,6 +79,7 @@ class FitResult(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     PRECISION_FIELD_NUMBER: _builtins.int
     MIN_GROUP_FIELD_NUMBER: _builtins.int
@@ -144,6 +146,8 @@ class FitResult(_message.Message):
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteRows]: ...
     @_builtins.property
+    def terms(self) -> _study_pb2.StudyTerms: ...
+    @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
         """what real sites would have held it for, if the rules hold nothing"""
 
@@ -174,6 +178,7 @@ class FitResult(_message.Message):
         incomplete: _builtins.int | None = ...,
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
+        terms: _study_pb2.StudyTerms | None = ...,
         held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
         precision: _builtins.float = ...,
         min_group: _builtins.int = ...,
@@ -183,9 +188,9 @@ class FitResult(_message.Message):
         theta_std_error: _builtins.float | None = ...,
         clusters: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
@@ -479,6 +484,7 @@ class Description(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     CLASHES_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     rows: _builtins.int
     """horizontal: over all sites"""
@@ -488,6 +494,8 @@ class Description(_message.Message):
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnSummary]: ...
     @_builtins.property
     def clashes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def terms(self) -> _study_pb2.StudyTerms: ...
     def __init__(
         self,
         *,
@@ -496,10 +504,11 @@ class Description(_message.Message):
         rows: _builtins.int | None = ...,
         columns: _abc.Iterable[Global___ColumnSummary] | None = ...,
         clashes: _abc.Iterable[_builtins.str] | None = ...,
+        terms: _study_pb2.StudyTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "partition", b"partition", "rows", b"rows", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "partition", b"partition", "rows", b"rows", "sites", b"sites", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -26,7 +26,7 @@ from fedglm.protos import frame_pb2 as fedglm_dot_protos_dot_frame__pb2
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66\x65\x64glm/protos/site.proto\x12\tfedglm.v1\x1a\x19\x66\x65\x64glm/protos/frame.proto\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x81\x01\n\x06Report\x12!\n\x05offer\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.OfferH\x00\x12#\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.EndingH\x00\x12\'\n\x08\x64\x65\x63ision\x18\x03 \x01(\x0b\x32\x13.fedglm.v1.DecisionH\x00\x42\x06\n\x04kind\"\xab\x01\n\x05Order\x12%\n\x07welcome\x18\x01 \x01(\x0b\x32\x12.fedglm.v1.WelcomeH\x00\x12+\n\nassignment\x18\x02 \x01(\x0b\x32\x15.fedglm.v1.AssignmentH\x00\x12#\n\x06\x65nding\x18\x03 \x01(\x0b\x32\x11.fedglm.v1.EndingH\x00\x12!\n\x04held\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.SignedH\x00\x42\x06\n\x04kind\"/\n\x05Offer\x12&\n\x07studies\x18\x01 \x03(\x0b\x32\x15.fedglm.v1.StudyOffer\"N\n\nStudyOffer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x10\n\x08\x61nalysts\x18\x03 \x03(\t\x12\x11\n\tpartition\x18\x04 \x01(\t\")\n\x08\x44\x65\x63ision\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08released\x18\x02 \x01(\x08\"\t\n\x07Welcome\"L\n\nAssignment\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Signed\x12\r\n\x05sites\x18\x03 \x03(\t\">\n\x06\x45nding\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12#\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Failure2\x9f\x01\n\x05Sites\x12\x31\n\x06\x41ttend\x12\x11.fedglm.v1.Report\x1a\x10.fedglm.v1.Order(\x01\x30\x01\x12\x31\n\x07\x43ompute\x12\x10.fedglm.v1.Frame\x1a\x10.fedglm.v1.Frame(\x01\x30\x01\x12\x30\n\x08\x41nnounce\x12\x10.fedglm.v1.Offer\x1a\x12.fedglm.v1.Welcomeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x66\x65\x64glm/protos/site.proto\x12\tfedglm.v1\x1a\x19\x66\x65\x64glm/protos/frame.proto\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x81\x01\n\x06Report\x12!\n\x05offer\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.OfferH\x00\x12#\n\x06\x65nding\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.EndingH\x00\x12\'\n\x08\x64\x65\x63ision\x18\x03 \x01(\x0b\x32\x13.fedglm.v1.DecisionH\x00\x42\x06\n\x04kind\"\xab\x01\n\x05Order\x12%\n\x07welcome\x18\x01 \x01(\x0b\x32\x12.fedglm.v1.WelcomeH\x00\x12+\n\nassignment\x18\x02 \x01(\x0b\x32\x15.fedglm.v1.AssignmentH\x00\x12#\n\x06\x65nding\x18\x03 \x01(\x0b\x32\x11.fedglm.v1.EndingH\x00\x12!\n\x04held\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.SignedH\x00\x42\x06\n\x04kind\"/\n\x05Offer\x12&\n\x07studies\x18\x01 \x03(\x0b\x32\x15.fedglm.v1.StudyOffer\"r\n\nStudyOffer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sites\x18\x02 \x03(\t\x12\x10\n\x08\x61nalysts\x18\x03 \x03(\t\x12\x11\n\tpartition\x18\x04 \x01(\t\x12\x0e\n\x06\x64igest\x18\x05 \x01(\t\x12\x12\n\ndefinition\x18\x06 \x01(\x0c\")\n\x08\x44\x65\x63ision\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x10\n\x08released\x18\x02 \x01(\x08\"\t\n\x07Welcome\"L\n\nAssignment\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Signed\x12\r\n\x05sites\x18\x03 \x03(\t\">\n\x06\x45nding\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\t\x12#\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Failure2\x9f\x01\n\x05Sites\x12\x31\n\x06\x41ttend\x12\x11.fedglm.v1.Report\x1a\x10.fedglm.v1.Order(\x01\x30\x01\x12\x31\n\x07\x43ompute\x12\x10.fedglm.v1.Frame\x1a\x10.fedglm.v1.Frame(\x01\x30\x01\x12\x30\n\x08\x41nnounce\x12\x10.fedglm.v1.Offer\x1a\x12.fedglm.v1.Welcomeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,15 +40,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OFFER']._serialized_start=397
   _globals['_OFFER']._serialized_end=444
   _globals['_STUDYOFFER']._serialized_start=446
-  _globals['_STUDYOFFER']._serialized_end=524
-  _globals['_DECISION']._serialized_start=526
-  _globals['_DECISION']._serialized_end=567
-  _globals['_WELCOME']._serialized_start=569
-  _globals['_WELCOME']._serialized_end=578
-  _globals['_ASSIGNMENT']._serialized_start=580
-  _globals['_ASSIGNMENT']._serialized_end=656
-  _globals['_ENDING']._serialized_start=658
-  _globals['_ENDING']._serialized_end=720
-  _globals['_SITES']._serialized_start=723
-  _globals['_SITES']._serialized_end=882
+  _globals['_STUDYOFFER']._serialized_end=560
+  _globals['_DECISION']._serialized_start=562
+  _globals['_DECISION']._serialized_end=603
+  _globals['_WELCOME']._serialized_start=605
+  _globals['_WELCOME']._serialized_end=614
+  _globals['_ASSIGNMENT']._serialized_start=616
+  _globals['_ASSIGNMENT']._serialized_end=692
+  _globals['_ENDING']._serialized_start=694
+  _globals['_ENDING']._serialized_end=756
+  _globals['_SITES']._serialized_start=759
+  _globals['_SITES']._serialized_end=918
 # @@protoc_insertion_point(module_scope)

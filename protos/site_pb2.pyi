@@ -117,9 +117,15 @@ class StudyOffer(_message.Message):
     SITES_FIELD_NUMBER: _builtins.int
     ANALYSTS_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    DEFINITION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     partition: _builtins.str
     """"horizontal" or "vertical" """
+    digest: _builtins.str
+    """of its definition, if it has one"""
+    definition: _builtins.bytes
+    """as JSON, unless that would make the offer too large"""
     @_builtins.property
     def sites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -131,10 +137,12 @@ class StudyOffer(_message.Message):
         sites: _abc.Iterable[_builtins.str] | None = ...,
         analysts: _abc.Iterable[_builtins.str] | None = ...,
         partition: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        definition: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysts", b"analysts", "name", b"name", "partition", b"partition", "sites", b"sites"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analysts", b"analysts", "definition", b"definition", "digest", b"digest", "name", b"name", "partition", b"partition", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

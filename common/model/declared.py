@@ -5,6 +5,7 @@ sum over the sites, which is needed only when there are such levels.
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 from fedglm.common.arrays import Floats
 from fedglm.protos.attempt_pb2 import Survey, Values
@@ -26,11 +27,13 @@ def level_pairs(unnamed: Survey) -> list[tuple[str, str]]:
     return [(name, level) for name in sorted(variables) for level in variables[name].levels]
 
 
-def add_held(surveys: Mapping[str, Survey], unnamed: Survey, holders: Floats) -> None:
-    """Writes each level that some site holds into the first survey that has its variable."""
+def with_held(surveys: Mapping[str, Survey], unnamed: Survey, holders: Floats) -> dict[str, Survey]:
+    """With each level that some site holds named in the first survey that has its variable."""
+    result = deepcopy(dict(surveys))
     for (name, level), sites in zip(level_pairs(unnamed), holders, strict=True):
         if sites > 0.5:
-            _reports(surveys, name)[0].levels.append(level)
+            _reports(result, name)[0].levels.append(level)
+    return result
 
 
 def declared_levels(reports: Mapping[str, Values]) -> list[str] | None:

@@ -28,7 +28,9 @@ class ColumnCounts(NamedTuple):
 
     def by_column(self, agreed: Sequence[Values]) -> list[Floats]:
         """The counts of each column's levels, as views into `levels`."""
-        return np.split(self.levels, np.cumsum([len(each.levels) for each in agreed], dtype=int))[:-1]
+        return np.split(self.levels, np.cumsum([len(each.levels) for each in agreed], dtype=int))[
+            :-1
+        ]
 
 
 def described(columns: Sequence[HeldColumn], vertical: bool) -> list[HeldColumn]:

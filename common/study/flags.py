@@ -60,7 +60,9 @@ def _scale(profiles: Profiles) -> Found:
     ]
     if apart:
         large, small = (sorted(set(side)) for side in zip(*apart, strict=True))
-        words = f"is many times larger at {joined(large)} than at {joined(small)}, as in other units"
+        words = (
+            f"is many times larger at {joined(large)} than at {joined(small)}, as in other units"
+        )
         yield "scale", min(large, small, key=len), words
 
 

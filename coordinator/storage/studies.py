@@ -1,7 +1,7 @@
 """The studies that sites have offered. They are stored, so a job can wait for an absent site."""
 
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.identifiers import is_name
@@ -36,20 +36,35 @@ class Studies:
 
     def named(self, name: str, analyst: str) -> list[StudyStatus]:
         """Every agreed study of that name, or failing that the one that most sites support."""
-        supporters: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        supporters: dict[tuple[str, ...], dict[str, StudyOffer]] = defaultdict(dict)
         rows = self._database.execute("SELECT site, offer FROM offers WHERE study = ?", [name])
         for site, stored in rows:
             offer = StudyOffer.FromString(stored)
             if analyst in offer.analysts:
-                supporters[offer.partition, *sorted(offer.sites)].add(site)
+                supporters[offer.partition, *sorted(offer.sites)][site] = offer
         studies = [
-            StudyStatus(
-                name=name, partition=partition, sites=sites, unapproved=sorted({*sites} - agreeing)
-            )
-            for (partition, *sites), agreeing in sorted(supporters.items())
+            _status(name, partition, sites, supporters[partition, *sites])
+            for partition, *sites in sorted(supporters)
         ]
         studies.sort(key=lambda study: len(study.unapproved) - len(study.sites))
         return [study for study in studies if not study.unapproved] or studies[:1]
+
+
+def _status(
+    name: str, partition: str, sites: list[str], offers: dict[str, StudyOffer]
+) -> StudyStatus:
+    digest = Counter(offers[site].digest for site in sorted(offers)).most_common(1)[0][0]
+    return StudyStatus(
+        name=name,
+        partition=partition,
+        sites=sites,
+        unapproved=sorted({*sites} - offers.keys()),
+        digest=digest,
+        definition=max(
+            (each.definition for each in offers.values() if each.digest == digest), key=len
+        ),
+        differing=sorted(site for site, each in offers.items() if each.digest != digest),
+    )
 
 
 def _is_sound(study: StudyOffer, site: str) -> bool:

@@ -13,13 +13,13 @@ from fedglm.common.model.clashes import (
     type_clash,
     wording_clash,
 )
+from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import order_clash, ordered_levels, sorted_levels
 from fedglm.common.names import listed
 from fedglm.common.protocol.describe import ColumnCounts, described
+from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import flat_size, unflatten
 from fedglm.common.study.flags import flags_in
-from fedglm.common.model.declared import declared_levels
-from fedglm.common.protocol.rules import Rules
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.protos.result_pb2 import ColumnSummary, Description
@@ -105,7 +105,9 @@ def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> lis
     return [clash for clash in clashes if clash]
 
 
-def _release(summary: ColumnSummary, counts: ColumnCounts, column: int, levels: Floats, rules: Rules) -> bool:
+def _release(
+    summary: ColumnSummary, counts: ColumnCounts, column: int, levels: Floats, rules: Rules
+) -> bool:
     """Fills in the counts that the rules allow, and says whether they allow a mean."""
     present, missing = int(counts.present[column]), int(counts.missing[column])
     named, small = levels.astype(int), rules.is_small

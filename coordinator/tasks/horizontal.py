@@ -3,8 +3,8 @@
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.coding import column_names
+from fedglm.common.model.declared import level_pairs, unnamed_levels, with_held
 from fedglm.common.protocol.agreement import agree_layout, holders, require_everywhere
-from fedglm.common.model.declared import add_held, level_pairs, unnamed_levels
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
@@ -20,7 +20,7 @@ async def prepare(session: Session, model: Model) -> Pool:
     session.terms.flags.extend(flags_in(surveys))
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):
         await sites.broadcast("unnamed", unnamed)
-        add_held(surveys, unnamed, await sites.total("counts", len(pairs)))
+        surveys = with_held(surveys, unnamed, await sites.total("counts", len(pairs)))
     layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
     await session.reserve_memory(len(column_names(layout)))
     await sites.broadcast("layout", layout)

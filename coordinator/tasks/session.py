@@ -16,11 +16,11 @@ from fedglm.common.protocol.rules import Rules
 from fedglm.common.study.comparison import agreed_definition
 from fedglm.common.study.definition import Definition
 from fedglm.common.study.terms import study_terms
-from fedglm.protos.study_pb2 import StudyTerms
 from fedglm.coordinator.tasks.sites import Sites
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.protos.result_pb2 import Seconds
+from fedglm.protos.study_pb2 import StudyTerms
 
 Reserve = Callable[[int], Awaitable[None]]  # waits until this many bytes are the attempt's
 # Measured: masked sums of a Hessian, the solver's matrices and the result, at their peak.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack
 from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.client import Client
 from fedglm.common.errors import FedglmError
+from fedglm.common.study.comparison import decoded
 from fedglm.display.notes import pointing_into
 from fedglm.display.text import printable
 from fedglm.formula.parser import write_formula
 from fedglm.protos.analyst_pb2 import JobStatus
 from fedglm.protos.job_pb2 import Describe, Job, Score
+from fedglm.report.terms import as_dict
 from fedglm.results.description import Description
 from fedglm.results.result import Result
 
@@ -58,6 +60,9 @@ class StudyInfo(NamedTuple):
     sites: list[str]
     offline: list[str]
     unapproved: list[str]  # sites that have not shared it with this analyst on the same terms
+    digest: str | None = None  # of its definition
+    definition: dict[str, Any] | None = None  # what the definition's file holds
+    differing: Sequence[str] = ()  # sites that have another definition than most
 
 
 class Connection:
@@ -149,7 +154,16 @@ class Connection:
 
     def studies(self) -> list[StudyInfo]:
         return [
-            StudyInfo(s.name, s.partition, list(s.sites), list(s.offline), list(s.unapproved))
+            StudyInfo(
+                s.name,
+                s.partition,
+                list(s.sites),
+                list(s.offline),
+                list(s.unapproved),
+                s.digest or None,
+                as_dict(decoded(s.definition)),
+                list(s.differing),
+            )
             for s in self._client.studies()
         ]
 

@@ -20,7 +20,7 @@ from fedglm.display.notes import pointing_into
 from fedglm.display.text import Grid, joined, printable, shorten
 
 if TYPE_CHECKING:
-    from fedglm.analyst.connection import Connection
+    from fedglm.analyst.connection import Connection, StudyInfo
 
 _JOB_HELP = "a job's id, or its first few characters"
 
@@ -82,8 +82,24 @@ def studies(args: argparse.Namespace) -> None:
         show_json({"studies": [study._asdict() for study in found]})
     elif rows:
         print(Grid(["Study", "Split", "Sites", "Offline", "Not approved by"], rows, names=5))
+        for study in found:
+            _show_definition(study)
     else:
         print("No study is shared with you yet. Each site's operator runs `fedglm share`.")
+
+
+def _show_definition(study: StudyInfo) -> None:
+    from fedglm.report.terms import listing
+
+    if study.definition:
+        print(f"\n{listing(study.name, study.definition)}")
+    elif study.digest:
+        print(printable(f"\n{study.name}: its definition has the digest {study.digest}."))
+    if study.differing:
+        sites = joined(study.differing)
+        print(
+            printable(f"\n{study.name}: jobs will fail, since the definition differs at {sites}.")
+        )
 
 
 def describe(args: argparse.Namespace) -> None:

@@ -30,8 +30,12 @@ def draft(args: argparse.Namespace) -> None:
     sources = [replace(options.source(each, args), query=args.query) for each in args.data]
     text = draft(args.name or args.out.stem, [read_table(each) for each in sources])
     args.out.write_text(text, "utf-8")
-    print(printable(f"Wrote {args.out}. Read it before it leaves this site, and add the units, "
-          "ranges and codes for missing."))
+    print(
+        printable(
+            f"Wrote {args.out}. Read it before it leaves this site, and add the units, "
+            "ranges and codes for missing."
+        )
+    )
 
 
 def add_definition(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import used_columns
-from fedglm.common.study.terms import definition_in
 from fedglm.common.names import level_text
+from fedglm.common.study.terms import definition_in
 from fedglm.display.markup import Markup, join, tag
 from fedglm.display.text import Grid, count
 from fedglm.inference.comparison import likelihood

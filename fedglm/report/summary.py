@@ -12,6 +12,7 @@ from fedglm.display.text import Grid, counted, decimals, figure
 from fedglm.formula.parser import write_formula
 from fedglm.inference.estimates import Effect, aliased, estimates, optional, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
+from fedglm.report.terms import term_notes
 
 LONGEST_SHOWN_FORMULA = 400
 _FEW_CLUSTERS = 30
@@ -197,6 +198,7 @@ def notes(fit: FitResult) -> list[str]:
         said.append(f"Standard errors are robust (sandwich), for {clusters}.{few}")
     elif fit.robust:
         said.append("Standard errors are robust (sandwich).")
+    said += term_notes(fit.terms)
     if fit.precision:
         said.append(f"For privacy, figures are rounded to {fit.precision:.1g} standard errors.")
     if fit.held:

@@ -8,7 +8,7 @@ import msgspec
 from fedglm.common.names import level_text
 from fedglm.common.study.definition import Column, Definition
 from fedglm.common.study.terms import definition_in
-from fedglm.display.text import Grid, joined
+from fedglm.display.text import Grid, joined, printable
 from fedglm.protos.study_pb2 import StudyTerms
 
 
@@ -43,6 +43,14 @@ def as_dict(definition: Definition | None) -> dict[str, Any] | None:
         return None
     content = msgspec.json.decode(msgspec.json.encode(definition))
     return {"digest": definition.digest, "where": definition.where, **content}
+
+
+def listing(study: str, fields: dict[str, Any]) -> str:
+    """A definition as `as_dict` gives it, for the terminal."""
+    definition = msgspec.convert({k: v for k, v in fields.items() if k != "digest"}, Definition)
+    rules = joined([f"{rule} = {value}" for rule, value in definition.rules.items()], 20)
+    lines = [f"{study}: {heading(definition)}", *([f"Rules: {rules}."] if rules else [])]
+    return "\n".join([*map(printable, lines), str(column_grid(definition, definition.columns))])
 
 
 def heading(definition: Definition) -> str:

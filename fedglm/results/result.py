@@ -16,6 +16,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.families import FAMILIES, family_of
 from fedglm.common.model.terms import label
+from fedglm.common.study.terms import definition_in
 from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.inference import estimates as inference
@@ -23,6 +24,7 @@ from fedglm.inference.estimates import Contrast, Estimate, finite, optional
 from fedglm.inference.wald import JointTest, sampling, term_tests
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import summary
+from fedglm.report.terms import as_dict, term_fields
 from fedglm.results.model_file import read_model, write_model, write_whole
 
 if TYPE_CHECKING:
@@ -84,6 +86,16 @@ class Result:
         """The cohort's condition, as it was understood."""
         model = self.fit.layout.model
         return to_sql(model.where) if model.HasField("where") else None
+
+    @property
+    def definition(self) -> dict[str, Any] | None:
+        """The study's definition, with its `digest`."""
+        return as_dict(definition_in(self.fit.terms))
+
+    @property
+    def flags(self) -> list[dict[str, Any]]:
+        """The model's columns that may not mean the same at every site."""
+        return list(term_fields(self.fit.terms)["flags"])
 
     @property
     def df_resid(self) -> int | None:
@@ -229,6 +241,7 @@ class Result:
             "ratio_name": inference.ratio_name(fit),
             "formula": self.formula,
             "where": self.where,
+            **term_fields(fit.terms),
             "event": self.event,
             "l2": finite(self.l2),
             "l1": finite(self.l1),

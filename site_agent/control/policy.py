@@ -16,14 +16,16 @@ from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_privat
 from fedglm.common.identifiers import check_name, is_name
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.comparison import encoded
 from fedglm.common.study.definition import Definition, SiteMapping
 from fedglm.common.study.files import check_mapping
 from fedglm.common.tables.source import Source
-from fedglm.protos.site_pb2 import Offer, StudyOffer
+from fedglm.protos.site_pb2 import Offer
 
 Grant = Literal["gram", "scores"]
 VERSION = 2
 _UNPINNED = "unpinned"  # how a file spells `columns=None`, so that a lost line is an error
+_OFFERED_BYTES = 1 << 20  # of definitions. Past that, analysts are shown only the digest
 _ONLY_IF_SET = ("identifiers", "insiders", "definition", "mapping")
 _NOT_TERMS = ("analysts", "insiders", "release", "version")
 _END = "# The last line. A file without it was cut short, and is refused.\n[end]\n"
@@ -144,15 +146,16 @@ def save_study(directory: Path, study: Study) -> Path:
 
 
 def offer_of(site: str, studies: dict[str, Study]) -> Offer:
-    return Offer(
-        studies=[
-            StudyOffer(
+    offer, room = Offer(), _OFFERED_BYTES
+    for name, study in studies.items():
+        if site in study.sites:
+            entry = offer.studies.add(
                 name=name, sites=study.sites, analysts=study.analysts, partition=study.partition
             )
-            for name, study in studies.items()
-            if site in study.sites
-        ]
-    )
+            entry.digest = study.definition.digest if study.definition else ""
+            if len(content := encoded(study.definition)) <= room:
+                entry.definition, room = content, room - len(content)
+    return offer
 
 
 @lru_cache(2048)

@@ -16,7 +16,7 @@ from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
-from fedglm.common.model.terms import expand
+from fedglm.common.model.declared import unnamed_levels, with_held
 from fedglm.common.protocol.agreement import (
     agree_layout,
     holders,
@@ -24,14 +24,17 @@ from fedglm.common.protocol.agreement import (
     require_everywhere,
 )
 from fedglm.common.protocol.handshake import check_request, strictest_rules
-from fedglm.common.protocol.rules import Rules
+from fedglm.common.protocol.offered import expand_offered
 from fedglm.common.queries.query import Query
 from fedglm.common.queries.shard import Setup
 from fedglm.common.releases import Release
-from fedglm.protos.attempt_pb2 import Header, Verdict
+from fedglm.common.study.flags import flags_in
+from fedglm.common.study.terms import study_terms
+from fedglm.protos.attempt_pb2 import Hello, Verdict
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.peer_pb2 import Tally
 from fedglm.protos.result_pb2 import FitResult
+from fedglm.protos.study_pb2 import StudyTerms
 from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.peer.admm import Admm, first_step, patience
 from fedglm.site_agent.peer.meeting import Meeting
@@ -51,7 +54,8 @@ async def attempt(
 ) -> FitResult:
     began = time.perf_counter()
     with _own_fault(run):  # since it judges by its own pins
-        rules = strictest_rules(meeting.hellos(run))
+        hellos = meeting.hellos(run)
+        rules = strictest_rules(hellos)
     permit.introduce(masks=None)
     network = Network(run.name, meeting.graph, links, run.request.max_bytes)
     for site, tally in (
@@ -63,8 +67,9 @@ async def attempt(
     progress("sites are reading their tables")
     with _own_fault(run):
         table = await asyncio.to_thread(StudyTable, run.study)
+        table.require_rows()
     async with cluster_for(run.context, table) as cluster:
-        answers = await _prepare(run, permit, network, table, rules, cluster)
+        answers, terms = await _prepare(run, permit, network, table, hellos, cluster)
         loaded = time.perf_counter()
         sums = _Sums(run, network, table, answers)
         given = max(card.hessians for card in meeting.cards.values())
@@ -73,30 +78,33 @@ async def attempt(
         )
     publish(result, rules, result.n)
     result.study, result.method, result.partition = run.study.name, "peer", "horizontal"
+    result.terms.CopyFrom(terms)
     result.seconds.load = loaded - began
     result.traffic.extend(network.sent.traffic)
     return result
 
 
 async def _prepare(
-    run: Run, permit: Permit, network: Network, table: StudyTable, rules: Rules, cluster: Any
-) -> Answers:
+    run: Run, permit: Permit, network: Network, table: StudyTable, hellos: list[Hello], cluster: Any
+) -> tuple[Answers, StudyTerms]:
     """Every site works out the same design from the same headers and surveys."""
-    request, sites = run.request, network.graph.sites
-    columns = merge_headers(
-        await network.gather(Release.COLUMN_NAMES, Header(columns=table.columns))
-    )
-    model = await asyncio.to_thread(expand, request.model, [column.name for column in columns])
+    request, sites, rules = run.request, network.graph.sites, strictest_rules(hellos)
+    columns = merge_headers(await network.gather(Release.COLUMN_NAMES, table.header()))
+    model = await asyncio.to_thread(expand_offered, request.model, columns, sites)
     check_request(request, model, rules)
     require_everywhere(holders(model, columns, sites), sites)
     with _own_fault(run):
         cases = await asyncio.to_thread(CompleteCases, run.context, table, model, rules, cluster)
-    layout = agree_layout(
-        model, await network.gather(Release.LEVELS, cases.survey), rules, MOST_COLUMNS
-    )
+    surveys = await network.gather(Release.LEVELS, cases.survey)
+    terms = study_terms(hellos, columns)
+    terms.flags.extend(flags_in(surveys))
+    if (unnamed := unnamed_levels(surveys)).variables:
+        held = await asyncio.to_thread(cases.held_levels, unnamed)
+        surveys = with_held(surveys, unnamed, *await network.totals([(Release.COUNTS, held)]))
+    layout = agree_layout(model, surveys, rules, MOST_COLUMNS)
     with _own_fault(run):
         shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, sites, masked=False))
-    return Answers(shard, permit, request.tuning.folds)
+    return Answers(shard, permit, request.tuning.folds), terms
 
 
 class _Sums:

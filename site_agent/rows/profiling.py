@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from fedglm.common.study.profiles import profile
 from fedglm.protos.study_pb2 import Profile
 from fedglm.site_agent.rows.reading import StudyTable
 
-_ENOUGH_ROWS, _ENOUGH_CELLS = 20_000, 10_000_000
+_ENOUGH_ROWS, _ENOUGH_CELLS = 10_000, 10_000_000
 _PIECES = 5  # of a larger table, from its first rows to its last, since it may be sorted
 
 
@@ -35,8 +36,9 @@ def _sample(table: StudyTable, columns: list[str]) -> pl.DataFrame:
     """The same rows in every job, whichever columns it uses."""
     wanted = min(_ENOUGH_ROWS, max(_ENOUGH_CELLS // len(table.columns), 500))
     rows = table.table.rows
-    size = math.ceil(wanted * rows / max(table.rows, 1) / _PIECES)
-    if size * _PIECES >= rows:
-        return table.read(columns, range(rows))
-    starts = [(rows - size) * piece // (_PIECES - 1) for piece in range(_PIECES)]
-    return pl.concat(table.read(columns, range(start, start + size)) for start in starts)
+    size = math.ceil(wanted * rows / max(table.visible().rows, 1) / _PIECES)
+    records = table.records(columns)
+    if size * _PIECES < rows:
+        starts = [(rows - size) * piece // (_PIECES - 1) for piece in range(_PIECES)]
+        records = replace(records, sources=[range(start, start + size) for start in starts])
+    return pl.concat(each.frame for each in records)

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.model.declared import level_pairs
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
+from fedglm.common.model.declared import level_pairs
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import label, predictors, used_columns
 from fedglm.common.model.transforms import term_of
@@ -33,8 +33,8 @@ from fedglm.site_agent.rows.naming import (
     nameable,
     tally,
 )
-from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.profiling import profiles
+from fedglm.site_agent.rows.reading import StudyTable
 
 _MOST_PROFILES = 200  # columns of a model. Only `describe` compares more
 

@@ -1,4 +1,4 @@
-"""describe, at a site: types, common levels and profiles, then masked counts, then masked moments."""
+"""describe, at a site: types, levels and profiles, then masked counts, then masked moments."""
 
 import asyncio
 from collections import Counter
@@ -16,11 +16,11 @@ from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Tally, differing, tally_columns
 from fedglm.common.queries.query import flatten
-from fedglm.site_agent.rows.profiling import profiles
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
+from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.session import Session
 

@@ -12,6 +12,7 @@ from fedglm.common.protocol.methods import method_module
 from fedglm.common.protocol.offered import expand_offered
 from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
+from fedglm.common.study.terms import study_terms
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.context import Context
@@ -40,7 +41,6 @@ async def _fit(session: Session) -> None:
     model = await asyncio.to_thread(
         expand_offered, request.model, session.plan.columns, session.sites
     )
-    session.table.admit_cluster(model)
     if model.HasField("where") and is_vertical(session.hellos):
         raise FedglmError("unsupported", "A linked study takes no --where. Leave it out.")
     method = choose_method(request, model, session.hellos)
@@ -50,4 +50,5 @@ async def _fit(session: Session) -> None:
     share = await session.gate.receive("result", FitResult)
     session.table.check_unchanged()
     share.job_id, share.study = session.job.id, session.context.study.name
+    share.terms.CopyFrom(study_terms(session.hellos, session.plan.columns))
     await asyncio.to_thread(save_model, session.context.directory, share)
