@@ -90,6 +90,7 @@ async def _prepare(
     """Every site works out the same design from the same headers and surveys."""
     request, sites, rules = run.request, network.graph.sites, strictest_rules(hellos)
     columns = merge_headers(await network.gather(Release.COLUMN_NAMES, table.header()))
+    run.known.update(column.name for column in columns)
     model = await asyncio.to_thread(expand_offered, request.model, columns, sites)
     check_request(request, model, rules)
     require_everywhere(holders(model, columns, sites), sites)
