@@ -13,6 +13,7 @@ from fedglm.common.protocol.agreement import merge_headers
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import Release
 from fedglm.common.study.comparison import agreed_definition
 from fedglm.common.study.definition import Definition
 from fedglm.common.study.terms import study_terms
@@ -49,8 +50,8 @@ class Session:
     ) -> Self:
         began, sites = time.perf_counter(), Sites(links)
         progress("sites are reading their tables")
-        signed = await sites.gather("hello", Signed)
-        columns = merge_headers(await sites.gather("column_names", Header))
+        signed = await sites.gather(Release.HELLO, Signed)
+        columns = merge_headers(await sites.gather(Release.COLUMN_NAMES, Header))
         if len(columns) > 2 * MOST_GRAM_COLUMNS:
             raise FedglmError("too_large", "The sites offer too many columns. Share fewer.")
         hellos = [unverified(each, Hello) for each in signed.values()]
