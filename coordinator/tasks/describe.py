@@ -19,6 +19,7 @@ from fedglm.common.names import listed
 from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import flat_size, unflatten
+from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
@@ -29,7 +30,7 @@ async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
     entries = described(session.plan.columns, session.vertical)
     await session.start_sites()
-    surveys = await sites.gather("levels", ColumnSurvey)
+    surveys = await sites.gather(Release.LEVELS, ColumnSurvey)
     for name, survey in surveys.items():
         if len(survey.columns) != len(entries):
             raise sites.links[name].malformed("it described other columns than it offered")
@@ -49,7 +50,7 @@ async def describe(session: Session) -> Description:
     agreed = [Values(levels=[level.name for level in each.levels]) for each in result.columns]
     await sites.broadcast("levels", ColumnSurvey(columns=agreed))
     blank = ColumnCounts.blank(agreed)
-    counts = unflatten(blank, (await sites.total("counts", flat_size(blank))).round())
+    counts = unflatten(blank, (await sites.total(Release.COUNTS, flat_size(blank))).round())
     cleared = [
         _release(result.columns[index], counts, index, named, rules)
         for index, named in enumerate(counts.by_column(agreed))
@@ -58,9 +59,9 @@ async def describe(session: Session) -> Description:
 
     chosen = np.flatnonzero(cleared).tolist()
     sizes = counts.present[chosen]
-    means = await sites.total("moments", len(chosen)) / sizes
+    means = await sites.total(Release.MOMENTS, len(chosen)) / sizes
     await sites.broadcast("means", means)
-    spreads = np.sqrt(await sites.total("moments", len(chosen)) / np.maximum(sizes - 1, 1))
+    spreads = np.sqrt(await sites.total(Release.MOMENTS, len(chosen)) / np.maximum(sizes - 1, 1))
     for index, mean, spread in zip(chosen, means, spreads, strict=True):
         result.columns[index].mean, result.columns[index].std_dev = mean, spread
     whole = [each for each in result.columns if each.sites == sites.names and each.present]
