@@ -5,6 +5,7 @@ from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.declared import level_pairs, unnamed_levels, with_held
 from fedglm.common.protocol.agreement import agree_layout, holders, require_everywhere
+from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
@@ -16,14 +17,14 @@ async def prepare(session: Session, model: Model) -> Pool:
     sites = session.sites
     require_everywhere(holders(model, session.plan.columns, sites.names), sites.names)
     await session.start_sites()
-    surveys = await sites.gather("levels", Survey)
+    surveys = await sites.gather(Release.LEVELS, Survey)
     session.terms.flags.extend(flags_in(surveys))
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):
         await sites.broadcast("unnamed", unnamed)
-        surveys = with_held(surveys, unnamed, await sites.total("counts", len(pairs)))
+        surveys = with_held(surveys, unnamed, await sites.total(Release.COUNTS, len(pairs)))
     layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
     await session.reserve_memory(len(column_names(layout)))
     await sites.broadcast("layout", layout)
-    await sites.wait_for("ready")
+    await sites.wait_for(Release.READY)
     session.seconds.load += session.lap()
     return Pool(sites, layout, session.rules)
