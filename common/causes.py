@@ -19,6 +19,7 @@ GENERAL: dict[Reason, str] = {
     "bad_data": "Its table cannot be read, or cannot be used for this job.",
     "bad_formula": "It cannot apply the formula to its table.",
     "bad_settings": "Its settings or its files need mending.",
+    "held": "The job is held until a site's data steward approves it.",
     "internal": "It failed unexpectedly.",
     "policy": "Its policy or the disclosure rules forbid this job.",
     "protocol": "It was sent something that breaks the protocol, perhaps by another version.",
@@ -53,6 +54,11 @@ class Cause(Enum):
     NO_GRAM = "policy", """It has not granted `gram` for this study. Ask its operator, or use
         --method sealed, which needs no grant."""
     ALLOWANCE = "policy", "It was asked for more Hessians than its rules allow."
+    ALLOWANCE_SPENT = "policy", """The fit was interrupted, and has used up the exact Hessians
+        that the disclosure rules allow. Find what broke the links before you run it again."""
+    DENIED = "held", "A site's data steward has denied this request."
+    PAUSED = "held", """So many of your requests are held or denied that a site has paused your
+        jobs. They go on once its data steward approves a request, or lets you resume."""
     OUT_OF_TURN = "protocol", "It was asked for {0!r} at a step that does not allow it."
 
     # The site's machine.

@@ -103,10 +103,16 @@ class Card(_message.Message):
     LINKED_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     HESSIANS_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    ON_ROUTE_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """its id for this fit, which outlives a restart"""
     hessians: _builtins.int
-    """that it gave in earlier attempts"""
+    """that it gave in all earlier attempts"""
+    route: _builtins.str
+    """a digest of the links of its latest attempt"""
+    on_route: _builtins.int
+    """those of its Hessians that it gave over these links"""
     @_builtins.property
     def hello(self) -> _job_pb2.Signed: ...
     @_builtins.property
@@ -125,10 +131,12 @@ class Card(_message.Message):
         linked: _abc.Iterable[_builtins.str] | None = ...,
         run: _builtins.str = ...,
         hessians: _builtins.int = ...,
+        route: _builtins.str = ...,
+        on_route: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "hessians", b"hessians", "linked", b"linked", "neighbours", b"neighbours", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "hessians", b"hessians", "linked", b"linked", "neighbours", b"neighbours", "on_route", b"on_route", "route", b"route", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,6 +18,7 @@ from google.protobuf.message import Message
 
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
+from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import label
 from fedglm.common.names import Names
@@ -41,7 +42,8 @@ class Permit:
     record: Callable[[Release, int, str], None]  # logs a message's kind, size and recipient
     grants: Collection[str] = ()
     check_policy: Callable[[], None] = lambda: None  # raises once the approval is withdrawn
-    on_cost: Callable[[Release], None] = lambda kind: None
+    # Stores a matrix's digest, and counts the different ones in all attempts at the job.
+    count_matrix: Callable[[str], int] = lambda digest: 0
     stage: Stage = Stage.APPROVED
     masks: PairMasks | None = None
     wide: bool = False  # whether every sum is masked with more digits
@@ -62,7 +64,7 @@ class Permit:
         if (grant := kind.terms.grant) and grant not in self.grants:
             raise FedglmError.of(Cause.NO_GRAM if grant == "gram" else Cause.NO_GRANT, grant)
 
-    def admit(self, kind: Release, recipient: str) -> None:
+    def admit(self, kind: Release, recipient: str, value: Payload = b"") -> None:
         """Raises unless the message may leave now, and charges its cost."""
         terms = kind.terms
         if self.setting not in terms.settings or self.stage < terms.stage:
@@ -75,7 +77,11 @@ class Permit:
         if terms.cost and self._spent[recipient] > self._allowance:
             raise FedglmError.of(Cause.ALLOWANCE)
         if self._spent[recipient] > most:
-            self.on_cost(kind)
+            # Peers add up the same cross-products in whatever order their links dictate.
+            is_fixed = self.setting == Setting.PEERS and kind == Release.CROSS_PRODUCTS
+            digest = kind.value if is_fixed else sha256(bytes(as_bytes(value))).hex()
+            if self.count_matrix(digest) > self._allowance:
+                raise FedglmError.of(Cause.ALLOWANCE_SPENT)
 
 
 class Gate(Inbox):
@@ -92,7 +98,7 @@ class Gate(Inbox):
         return cls(Link(partner, frames.read, frames.write), permit)
 
     async def release(self, kind: Release, value: Payload = b"") -> None:
-        self.permit.admit(kind, self.partner)
+        self.permit.admit(kind, self.partner, value)
         if kind.terms.protection == Protection.MASKED and self.permit.setting != Setting.PEERS:
             assert isinstance(value, np.ndarray)
             value = await asyncio.to_thread(self._mask, kind, value)
@@ -171,7 +177,7 @@ def leaving(error: FedglmError, known: Collection[str]) -> Failure:
         reason=error.reason,
         cause=error.cause.name if error.cause else "",
         names=[names.find(name) or "?" for name in error.names],
-        site=names.find(error.site or "") or "",
+        site="" if error.reason == "held" else names.find(error.site or "") or "",
         position=error.position,
     )
 

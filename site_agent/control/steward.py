@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.protos.job_pb2 import Job
 from fedglm.site_agent.control.policy import Study, load_studies
@@ -60,13 +61,9 @@ def check_not_barred(directory: Path, job: Job, study: Study) -> None:
     requests = Requests(directory)
     state = requests.state(request_key(job)) if study.rules.hold_jobs else None
     if state == "denied":
-        raise FedglmError("held", "A site's data steward has denied this request.")
+        raise FedglmError.of(Cause.DENIED)
     if state != "approved" and _is_paused(requests, job.analyst, study):
-        raise FedglmError(
-            "held",
-            "So many of your requests are held or denied that a site has paused your jobs. They "
-            "go on once its data steward approves a request, or lets you resume.",
-        )
+        raise FedglmError.of(Cause.PAUSED)
 
 
 def decisions(

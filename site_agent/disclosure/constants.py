@@ -4,23 +4,43 @@
 of products, and a comparison is then solved for its column. What cannot be solved is `UNKNOWN`.
 """
 
+import itertools
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import reduce
 from typing import Literal, NamedTuple
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.expressions.tree import COMPARISONS, E, columns_of, moment, operator_of
+from fedglm.common.expressions.tree import (
+    COMPARISONS,
+    E,
+    Operator,
+    apply,
+    columns_of,
+    moment,
+    operator_of,
+    too_large,
+)
 from fedglm.common.names import as_number, fold
 from fedglm.protos.expression_pb2 import Expression
 
 UNKNOWN = math.nan
 EPOCH = datetime(1970, 1, 1)  # a date is a number of days since
-_EQUALITIES = {E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN, E.NULLIF}
+_EQUALITIES = {E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN, E.AMONG, E.NULLIF}
 _CASTS = {E.TO_NUMBER, E.TO_INTEGER, E.TO_DATE, E.TO_TIMESTAMP}
-_STEPS = {E.ROUND, E.FLOOR, E.CEIL}
+_STEPS = {E.ROUND, E.ROUND_TO_EVEN, E.FLOOR, E.CEIL}
+_DIGITS = {E.REMAINDER, E.MODULO, E.TO_TEXT, E.DAY, E.LIKE, E.ILIKE, E.SUBSTRING, E.LENGTH}
+TESTS = {*COMPARISONS, E.BETWEEN, E.IN, E.AMONG, E.LIKE, E.ILIKE, E.IS_NULL, E.AND, E.OR, E.NOT}
+# The operands among which each of these chooses its result.
+_CHOICES: dict[Operator, Callable[[list["Sum"]], list["Sum"]]] = {
+    **dict.fromkeys((E.COALESCE, E.PMIN, E.PMAX), list),
+    E.CASE: lambda operands: [*operands[1::2], operands[-1]],
+    E.IF_ELSE: lambda operands: operands[1:],
+}
+_MOST_WORK = 200_000  # equations to solve. Each nested ABS doubles them
 _LARGEST_MULTIPLE = 4  # of one column beside another, as in sbp > 2 * dbp
 
 # A factor is a column's name, or the bytes of any other tree that is not arithmetic.
@@ -59,6 +79,7 @@ def constant_value(tree: Expression) -> float:
 class _Finder:
     def __init__(self) -> None:
         self.points: list[Point] = []
+        self._work = 0
         self._operands: dict[bytes, list[Sum]] = {}  # of each factor that is not a column
 
     def sum_of(self, tree: Expression) -> Sum:
@@ -66,6 +87,8 @@ class _Finder:
             return {frozenset({(fold(tree.column), 1.0)}): 1.0}
         if operator_of(tree) in (None, E.NULL):
             return {_ONE: _literal(tree)}
+        if tree.operator == E.QUOTIENT:
+            return self.sum_of(apply(E.FLOOR, apply(E.DIVIDE, *tree.operands)))
         operator, sums = tree.operator, [self.sum_of(each) for each in tree.operands]
         first, *rest = sums
         if operator in _CASTS:
@@ -95,7 +118,14 @@ class _Finder:
         value -= total.get(_ONE, 0.0)
         terms = {product: times for product, times in total.items() if product}
         factors = [factor for product in terms for factor in product]
+        self._work += 1
+        if self._work > _MOST_WORK:
+            raise too_large()
         if not factors:
+            return
+        if len(terms) == 2 and (cases := self._cases(total)):
+            for case in cases:
+                self.solve(case, value + total.get(_ONE, 0.0), equals)
             return
         sizes = [abs(times) for times in terms.values()]
         value /= max(terms.values(), key=abs)
@@ -112,6 +142,19 @@ class _Finder:
         elif not (all(whole) and all(self._is_flag(factor) for factor, _ in factors)):
             self.points.append(Point(columns, UNKNOWN))
 
+    def _cases(self, total: Sum) -> list[Sum]:
+        """What it can come to if a term is a choice, as in hb < ifelse(male, 13, 12)."""
+        for product, times in total.items():
+            for factor, exponent in product if len(product) == 1 else ():
+                if isinstance(factor, bytes) and exponent == 1:
+                    choose = _CHOICES.get(Expression.FromString(factor).operator)
+                    if choose:
+                        rest = _added(total, {product: times}, -1)
+                        return [
+                            _added(rest, each, times) for each in choose(self._operands[factor])
+                        ]
+        return []
+
     def _solve_factor(self, factor: str | bytes, value: float, equals: bool) -> None:
         if isinstance(factor, str):
             self.points.append(Point((factor,), value, "equals" if equals else "divides"))
@@ -120,7 +163,7 @@ class _Finder:
         match tree.operator:
             case E.ADD | E.NULLIF:
                 self.solve(sums[0], value, equals)
-            case E.ROUND | E.FLOOR | E.CEIL:
+            case operator if operator in _STEPS:
                 self.solve(sums[0], value)
             case E.ABS:
                 self.solve(sums[0], value, equals)
@@ -130,8 +173,8 @@ class _Finder:
             case E.LN | E.LOG:
                 base = math.e if tree.operator == E.LN else sums[0].get(_ONE, UNKNOWN)
                 self.solve(sums[-1], _raised(base, value), equals)
-            case E.COALESCE | E.CASE:
-                for result in sums if tree.operator == E.COALESCE else [*sums[1::2], sums[-1]]:
+            case operator if operator in _CHOICES:
+                for result in _CHOICES[operator](sums):
                     self.solve(result, value, equals)
             case E.EXP | E.POWER:
                 self.points.append(Point(self._columns(*sums), UNKNOWN))
@@ -139,12 +182,15 @@ class _Finder:
     def _note(self, tree: Expression, sums: list[Sum]) -> None:
         """The points that an operator has whatever is done with its result."""
         operator, (first, *rest) = tree.operator, sums
-        if operator in (*COMPARISONS, E.BETWEEN, E.IN, E.NULLIF):
+        if operator in (*COMPARISONS, *_EQUALITIES, E.BETWEEN):
             for other in rest:
                 self.solve(_added(first, other, -1), 0, operator in _EQUALITIES)
+        elif operator in (E.PMIN, E.PMAX):
+            for one, other in itertools.combinations(sums, 2):
+                self.solve(_added(one, other, -1), 0)
         elif operator == E.TO_BOOLEAN:
             self.solve(first, 0, equals=True)
-        elif operator in (E.REMAINDER, E.TO_TEXT, E.DAY, E.LIKE, E.ILIKE, E.SUBSTRING):
+        elif operator in _DIGITS:
             self.points += [Point((name,), UNKNOWN, "digits") for name in self._columns(*sums)]
         elif operator in (E.YEAR, E.MONTH) and first.get(_ONE):  # a shifted date's months
             self.points.append(Point(self._columns(first), UNKNOWN))
@@ -189,7 +235,7 @@ class _Finder:
     @staticmethod
     def _is_flag(factor: str | bytes) -> bool:
         """Whether it is a comparison or a calendar year, whose sums divide no column finely."""
-        flags = (*COMPARISONS, E.BETWEEN, E.IN, E.IS_NULL, E.AND, E.OR, E.NOT, E.YEAR)
+        flags = (*TESTS, E.YEAR)
         return isinstance(factor, bytes) and Expression.FromString(factor).operator in flags
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from fedglm.common.crypto.signing import sha256
-from fedglm.common.expressions.tree import COMPARISONS, E, apply, columns_of
+from fedglm.common.expressions.tree import E, apply, columns_of
 from fedglm.common.model.terms import label, predictors, side_variables
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import fold
@@ -18,6 +18,7 @@ from fedglm.protos.model_pb2 import Model, Variable
 from fedglm.site_agent.disclosure.column_facts import ColumnFacts
 from fedglm.site_agent.disclosure.constants import (
     EPOCH,
+    TESTS,
     Point,
     constant_value,
     cut_points,
@@ -27,7 +28,6 @@ from fedglm.site_agent.disclosure.finding import Finding
 from fedglm.site_agent.rows.reading import StudyTable
 
 _ANY_DIGITS = 15  # a rule of this many digits allows every constant
-_BOUNDED = {*COMPARISONS, E.BETWEEN, E.IN, E.LIKE, E.ILIKE, E.IS_NULL, E.AND, E.OR, E.NOT}
 
 
 def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> list[Finding]:
@@ -86,7 +86,7 @@ def _measures(tree: Expression) -> list[str]:
     """The columns whose values reach the result, and are not just compared."""
     if tree.HasField("column"):
         return [fold(tree.column)]
-    if tree.operator in (*_BOUNDED, E.YEAR, E.MONTH):
+    if tree.operator in (*TESTS, E.YEAR, E.MONTH):
         return []
     return [name for operand in tree.operands for name in _measures(operand)]
 
@@ -125,7 +125,7 @@ def _degrees(tree: Expression) -> Counter[str]:
     """How fast the tree can grow with each column, or with its reciprocal."""
     if tree.HasField("column"):
         return Counter([fold(tree.column)])
-    if tree.operator in _BOUNDED:
+    if tree.operator in TESTS:
         return Counter()
     total = Counter[str]()
     for degrees in map(_degrees, tree.operands):

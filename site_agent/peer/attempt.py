@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.causes import Cause
 from fedglm.common.disclosure.publishing import publish
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
@@ -45,9 +46,6 @@ from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
 from fedglm.site_agent.tasks.horizontal.steps import CompleteCases, cluster_for
 
-# However little of the allowance is left, an attempt may give the Hessian at the minimum again.
-_MOST_REPEATS = 4
-
 
 async def attempt(
     run: Run, meeting: Meeting, links: Mapping[str, Gate], permit: Permit, progress: Progress
@@ -57,6 +55,7 @@ async def attempt(
         hellos = meeting.hellos(run)
         rules = strictest_rules(hellos)
     permit.introduce(masks=None)
+    run.take_route(meeting.route)
     network = Network(run.name, meeting.graph, links, run.request.max_bytes)
     for site, tally in (
         await network.gather(Release.TRAFFIC, Tally(sent=run.sent.traffic))
@@ -72,7 +71,7 @@ async def attempt(
         answers, terms = await _prepare(run, permit, network, table, hellos, cluster)
         loaded = time.perf_counter()
         sums = _Sums(run, network, table, answers)
-        given = max(card.hessians for card in meeting.cards.values())
+        given = meeting.hessians_spent
         result = await _fit(
             sums, Pool(sums, answers.shard.setup.layout, rules, False), given, progress
         )
@@ -134,7 +133,7 @@ class _Sums:
 
 
 async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitResult:
-    """`given` is the most Hessians that any site gave in earlier attempts."""
+    """`given` is the most Hessians that any site gave over other links than the present ones."""
     network, request = sums.network, Fit()
     request.CopyFrom(sums.run.request)
     request.max_rounds = request.max_rounds or patience(network.graph) + SearchPlan.max_rounds
@@ -147,13 +146,9 @@ async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitRe
             f"The budget of {request.max_bytes:,} bytes ran out before the first round. "
             "Raise --max-bytes.",
         ) from None
-    if given >= pool.hessians + _MOST_REPEATS:
-        raise FedglmError(
-            "policy",
-            "The fit was interrupted so often that it has used up the exact Hessians that the "
-            "disclosure rules allow. Find what is breaking the links before you run it again.",
-        )
-    pool.hessians -= min(given, fit.spare_hessians)
+    if given > max(fit.spare_hessians, 0):
+        raise FedglmError.of(Cause.ALLOWANCE_SPENT)
+    pool.hessians -= given
 
     columns = np.flatnonzero(fit.estimation.estimable)
     local = await asyncio.to_thread(LocalUpdate, sums.answers.shard, columns, start[columns])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedglm.common.causes import Cause
-from fedglm.common.crypto.signing import sign, verify
+from fedglm.common.crypto.signing import sha256, sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Hello
@@ -32,6 +32,7 @@ class Meeting:
         own = Card(
             hello=signed, neighbours=neighbours, linked=links, run=run.id, hessians=run.hessians
         )
+        own.route, own.on_route = run.route, run.hessians_on_route
         cards, fresh = {run.name: own}, {run.name: own.SerializeToString()}
         heard: dict[str, dict[str, bytes]] = {other: {} for other in links}
         steps, graph = 0, _whole_graph(cards)
@@ -47,6 +48,16 @@ class Meeting:
             cards |= {site: decoded(card, Card) for site, card in fresh.items()}
             steps, graph = steps + 1, graph or _whole_graph(cards)
         return cls(cards, graph)
+
+    @property
+    def route(self) -> str:
+        return sha256(repr(self.graph.neighbours).encode()).hex()[:32]
+
+    @property
+    def hessians_spent(self) -> int:
+        """Over the same links a fit repeats itself bit for bit, so those Hessians cost nothing."""
+        route = self.route
+        return max(c.hessians - c.on_route * (c.route == route) for c in self.cards.values())
 
     def absent(self, run: Run) -> list[str]:
         """The missing sites that those here can name as neighbours. Others may lie behind them."""

@@ -28,9 +28,11 @@ from fedglm.site_agent.peer.network import TrafficCount, decoded
 
 
 class _Saved(msgspec.Struct, kw_only=True):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     run: str = ""
-    hessians: int = 0
+    hessians: int = 0  # given in any attempt
+    route: str = ""  # a digest of the latest attempt's links
+    matrices: set[str] = set()  # digests of the Hessians given over those links
     conclusion: bytes = b""  # kept until every site is known to have it
     concluded_at: float = 0.0
 
@@ -62,17 +64,33 @@ class Run:
         return self._saved.hessians
 
     @property
+    def route(self) -> str:
+        return self._saved.route
+
+    @property
+    def hessians_on_route(self) -> int:
+        return len(self._saved.matrices)
+
+    def take_route(self, route: str) -> None:
+        if route != self._saved.route:
+            self._saved.route, self._saved.matrices = route, set()
+            self._save()
+
+    @property
     def earlier_conclusion(self) -> Conclusion | None:
         return decoded(self._saved.conclusion, Conclusion) if self._saved.conclusion else None
 
     def permit(self) -> Permit:
         """For one attempt."""
-        return Permit(Setting.PEERS, self._note_sent, (), self._check_policy, self._count_hessian)
+        return Permit(Setting.PEERS, self._note_sent, (), self._check_policy, self._count_matrix)
 
-    def _count_hessian(self, kind: Release) -> None:
-        if kind != Release.CROSS_PRODUCTS:  # which are the same in every attempt
+    def _count_matrix(self, digest: str) -> int:
+        """The cross-products are the same in every attempt, and count once."""
+        if digest != Release.CROSS_PRODUCTS and digest not in self._saved.matrices:
+            self._saved.matrices.add(digest)
             self._saved.hessians += 1
             self._save()
+        return 1 + self._saved.hessians
 
     def _note_sent(self, kind: Release, size: int, to: str) -> None:
         self._audit.record("sent", False, **self._ids, label=kind, bytes=size, to=to)
@@ -85,8 +103,7 @@ class Run:
             now: Study | None = load_study(self.context.directory, before.name)
         except FedglmError:
             now = None
-        unused = {"analysts": before.analysts, "release": before.release}
-        if now is None or msgspec.structs.replace(now, **unused) != before:
+        if now is None or not now.has_terms_of(before):
             raise FedglmError.of(Cause.WITHDRAWN, site=self.name)
 
     def conclude(self, conclusion: Conclusion, own_error: FedglmError | None = None) -> None:
@@ -129,8 +146,8 @@ class Run:
             return _Saved()
         try:
             fields = msgspec.json.decode(read_bytes(self._path), type=dict)
-            check_version(fields.get("version"), 1, self._path)
-            saved = msgspec.convert(fields, _Saved)
+            check_version(fields.get("version"), 2, self._path)
+            saved = msgspec.convert(fields | {"version": 2}, _Saved)
         except msgspec.DecodeError:
             raise FedglmError("bad_settings", f"{self._path} is damaged. Remove it.") from None
         # Nobody waits longer than the timeout, so after it the command means a new fit.

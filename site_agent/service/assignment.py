@@ -15,6 +15,7 @@ from fedglm.common.service.daemon import as_failure
 from fedglm.common.service.transport import ATTEMPT_KEY
 from fedglm.protos.site_pb2 import Assignment
 from fedglm.site_agent.control.approval import Approval, approve, describe_request
+from fedglm.site_agent.control.matrices import Matrices
 from fedglm.site_agent.gate import ControlGate, Gate, Permit, known_names
 from fedglm.site_agent.service.pinning import pin_columns
 from fedglm.site_agent.service.site import Site
@@ -94,7 +95,10 @@ class Attempt:
         study = approval.study = await asyncio.to_thread(pin_columns, self._site, approval.study)
         self._known = known_names(approval.job, study)
         setting = Setting.ROWS if study.id_column is None else Setting.LINKED
-        permit = Permit(setting, self._note_sent, study.release, approval.check_still_holds)
+        matrices = Matrices(self._site.directory, approval.job.id)
+        permit = Permit(
+            setting, self._note_sent, study.release, approval.check_still_holds, matrices.count
+        )
         gate = Gate.over(call, COORDINATOR, lost, permit)
         await dispatch.run(approval.job, gate, self._site.context(study))
         await gate.release(Release.FINISHED)
@@ -123,6 +127,8 @@ class Attempt:
         try:
             fields = _failure_fields(error) if error else {}
             self._site.audit.record("failed" if error else "done", True, **self._ids, **fields)
+            if not error:
+                Matrices(self._site.directory, str(self._ids["job"])).forget()
         except FedglmError as unwritten:
             log.error("%s", unwritten.message)
 
