@@ -26,7 +26,8 @@ ROW = pl.int_range(pl.len())
 
 @pytest.mark.parametrize("cause", Cause)
 def test_the_recipient_writes_the_same_sentence(cause):
-    error = FedglmError.of(cause, "age", "sex", site="north", private="Smith")
+    site = None if cause.reason == "held" else "north"  # nobody learns which site holds a job
+    error = FedglmError.of(cause, "age", "sex", site=site, private="Smith")
     failure = leaving(error, ["age", "sex", "north"])
     assert not failure.message
     heard = FedglmError.from_failure(failure)
@@ -134,3 +135,7 @@ def test_a_peers_own_fault_reaches_the_others_without_its_text(tmp_path):
     ends = Neighbours(tmp_path, tables).fit("y ~ age")
     assert {(end.reason, end.site) for end in ends.values()} == {("bad_data", "b")}
     assert [site for site, end in sorted(ends.items()) if "is empty" in end.message] == ["b"]
+
+
+def test_a_hold_leaves_without_the_name_of_its_site():
+    assert not leaving(FedglmError.of(Cause.PAUSED, site="north"), ["north"]).site
