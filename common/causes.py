@@ -119,6 +119,10 @@ class Cause(Enum):
         ask the site's operator to check its values."""
     OUT_OF_RANGE = "bad_data", """Some values of {all} are outside the range that the model allows,
         such as a negative count or weight. Change the model, or ask the site's operator."""
+    EMPTY_INTERVAL = "bad_data", """In some rows the start time is not before the stop time. Ask
+        the site's operator to correct them, or leave them out with --where."""
+    NEGATIVE_TIME = "bad_data", """Some survival times are negative. Ask the site's operator to
+        correct them, or leave them out with --where."""
     EXTREME = "too_large", """The column {0!r} has a value too far from its others to compute with.
         If that is a code for missing, the site's operator should declare it so. Otherwise centre
         it, or take its log()."""

@@ -220,6 +220,10 @@ class Model(_message.Message):
     FIRTH_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
     WHERE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    STRATA_FIELD_NUMBER: _builtins.int
+    RANDOM_FIELD_NUMBER: _builtins.int
     intercept: _builtins.bool
     family: _builtins.str
     l2: _builtins.float
@@ -248,6 +252,22 @@ class Model(_message.Message):
     def where(self) -> _expression_pb2.Expression:
         """the cohort: only rows for which this is true"""
 
+    @_builtins.property
+    def time(self) -> Global___Variable:
+        """Surv(start, time, outcome), whose family is "cox". It has no intercept."""
+
+    @_builtins.property
+    def start(self) -> Global___Variable:
+        """unset if everyone is at risk from the outset"""
+
+    @_builtins.property
+    def strata(self) -> _containers.RepeatedCompositeFieldContainer[Global___Variable]:
+        """factors, and site()"""
+
+    @_builtins.property
+    def random(self) -> Global___Variable:
+        """a column or site(): rows that share it share an intercept"""
+
     def __init__(
         self,
         *,
@@ -265,10 +285,14 @@ class Model(_message.Message):
         firth: _builtins.bool = ...,
         cluster: Global___Variable | None = ...,
         where: _expression_pb2.Expression | None = ...,
+        time: Global___Variable | None = ...,
+        start: Global___Variable | None = ...,
+        strata: _abc.Iterable[Global___Variable] | None = ...,
+        random: Global___Variable | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome", "where", b"where"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome", "random", b"random", "start", b"start", "time", b"time", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "terms", b"terms", "weights", b"weights", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "random", b"random", "start", b"start", "strata", b"strata", "terms", b"terms", "time", b"time", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

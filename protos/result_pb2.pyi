@@ -88,6 +88,8 @@ class FitResult(_message.Message):
     THETA_FIELD_NUMBER: _builtins.int
     THETA_STD_ERROR_FIELD_NUMBER: _builtins.int
     CLUSTERS_FIELD_NUMBER: _builtins.int
+    RANDOM_STD_DEV_FIELD_NUMBER: _builtins.int
+    PROPORTIONAL_HAZARDS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     partition: _builtins.str
     """"horizontal" or "vertical" """
@@ -123,6 +125,8 @@ class FitResult(_message.Message):
     theta_std_error: _builtins.float
     clusters: _builtins.int
     """over all sites"""
+    random_std_dev: _builtins.float
+    """of a random intercept"""
     @_builtins.property
     def layout(self) -> _model_pb2.Layout:
         """its model carries the penalty that was used"""
@@ -150,6 +154,10 @@ class FitResult(_message.Message):
     @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
         """what real sites would have held it for, if the rules hold nothing"""
+
+    @_builtins.property
+    def proportional_hazards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoreTest]:
+        """Cox: each term, and last "GLOBAL" for them all"""
 
     def __init__(
         self,
@@ -187,10 +195,12 @@ class FitResult(_message.Message):
         theta: _builtins.float | None = ...,
         theta_std_error: _builtins.float | None = ...,
         clusters: _builtins.int | None = ...,
+        random_std_dev: _builtins.float | None = ...,
+        proportional_hazards: _abc.Iterable[Global___ScoreTest] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "random_std_dev", b"random_std_dev", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
@@ -208,6 +218,8 @@ class FitResult(_message.Message):
     _WhichOneofArgType__incomplete: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete"]  # noqa: Y015
     _WhichOneofReturnType__null_deviance: _TypeAlias = _typing.Literal["null_deviance"]  # noqa: Y015
     _WhichOneofArgType__null_deviance: _TypeAlias = _typing.Literal["_null_deviance", b"_null_deviance"]  # noqa: Y015
+    _WhichOneofReturnType__random_std_dev: _TypeAlias = _typing.Literal["random_std_dev"]  # noqa: Y015
+    _WhichOneofArgType__random_std_dev: _TypeAlias = _typing.Literal["_random_std_dev", b"_random_std_dev"]  # noqa: Y015
     _WhichOneofReturnType__theta: _TypeAlias = _typing.Literal["theta"]  # noqa: Y015
     _WhichOneofArgType__theta: _TypeAlias = _typing.Literal["_theta", b"_theta"]  # noqa: Y015
     _WhichOneofReturnType__theta_std_error: _TypeAlias = _typing.Literal["theta_std_error"]  # noqa: Y015
@@ -228,6 +240,8 @@ class FitResult(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__incomplete) -> _WhichOneofReturnType__incomplete | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__null_deviance) -> _WhichOneofReturnType__null_deviance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__random_std_dev) -> _WhichOneofReturnType__random_std_dev | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__theta) -> _WhichOneofReturnType__theta | None: ...
     @_typing.overload
@@ -263,6 +277,32 @@ class Coefficient(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__estimate) -> _WhichOneofReturnType__estimate | None: ...
 
 Global___Coefficient: _TypeAlias = Coefficient  # noqa: Y015
+
+@_typing.final
+class ScoreTest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    STATISTIC_FIELD_NUMBER: _builtins.int
+    DF_FIELD_NUMBER: _builtins.int
+    term: _builtins.str
+    statistic: _builtins.float
+    """chi-squared"""
+    df: _builtins.int
+    def __init__(
+        self,
+        *,
+        term: _builtins.str = ...,
+        statistic: _builtins.float = ...,
+        df: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["df", b"df", "statistic", b"statistic", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreTest: _TypeAlias = ScoreTest  # noqa: Y015
 
 @_typing.final
 class Round(_message.Message):

@@ -31,12 +31,14 @@ class Robust(Covariance):
 class Clustered(Robust):
     """As R's sandwich::vcovCL gives for a glm: HC0, times G / (G - 1) for G clusters."""
 
+    small_sample = True  # whether that factor applies
+
     async def meat(self, pool: Pool, beta: Floats, extra: Floats) -> Floats | None:
         (sums,) = await pool.ask(ClusterSandwich(beta, extra))
         self.clusters = clusters = round(sums.clusters)
         if clusters < 2:
             raise FedglmError("bad_data", "All rows are in one cluster. Choose another --cluster.")
-        return sums.matrix * clusters / (clusters - 1)
+        return sums.matrix * (clusters / (clusters - 1) if self.small_sample else 1.0)
 
 
 def covariance_of(request: Fit) -> Covariance:

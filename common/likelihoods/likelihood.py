@@ -40,6 +40,7 @@ class Statistics(NamedTuple):
     extra_curvature: float = 0  # the second derivative in the extra parameter
     at_edge: float = 0  # 1 if some mean is at the edge of its range, and never how many are
     null_at_edge: float = 0
+    clusters: float = 0  # only with a random intercept
     incomplete: float = 0  # rows left out for a missing value
     rows_digest: float = 0
 
@@ -49,6 +50,7 @@ class Likelihood(ABC):
 
     family: Family  # whose null model is the start, and whose link gives predictions
     extras = 0  # how many parameters it has besides the coefficients
+    regroups = False  # whether `arranged` gathers the site's rows, as they depend on each other
 
     def arranged(self, chunks: Chunks[Rows]) -> Chunks[Rows]:
         """A site's rows, regrouped once so that sums over separate chunks add up."""

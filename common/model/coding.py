@@ -38,7 +38,8 @@ def coded_terms(layout: Layout) -> list[CodedTerm]:
     """A factor drops its reference level when an earlier term stands for the rest of its term."""
     terms: list[CodedTerm] = []
     earlier: dict[str, set[int]] = defaultdict(set)  # the terms in which each variable stands
-    absorbs_intercept = not layout.model.intercept  # true until the first factor has done so
+    # True until the first factor has done so. A baseline hazard stands for an intercept.
+    absorbs_intercept = not (layout.model.intercept or layout.model.HasField("time"))
     for term in layout.model.terms:
         labels = {label(variable) for variable in term.variables}
         coded = []
@@ -74,6 +75,10 @@ def term_columns(term: CodedTerm) -> list[str]:
     """The first variable's levels change fastest."""
     combinations = itertools.product(*(coded.names for coded in reversed(term)))
     return [":".join(reversed(names)) for names in combinations]
+
+
+def term_name(term: CodedTerm) -> str:
+    return ":".join(label(coded.variable) for coded in term)
 
 
 def column_names(layout: Layout) -> list[str]:

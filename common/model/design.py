@@ -15,7 +15,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
 from fedglm.common.model.families import family_named
-from fedglm.common.model.terms import label
+from fedglm.common.model.terms import grouping, label
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import level_text, listed
 from fedglm.common.tables.lots import SAMPLE_LOTS
@@ -36,6 +36,14 @@ class Rows:
     lots: NDArray[np.uint16]
     codes: dict[str, Codes]  # each factor's level numbers, by label
     clusters: Words | None = None  # a hash of each row's cluster, which never leaves the site
+    time: Floats | None = None  # of a Cox model, whose `y` says if that time ends in the event
+    start: Floats | None = None
+
+    @property
+    def measures(self) -> list[Floats]:
+        """The values of the model's `measures`, in their order."""
+        every = self.y, self.offset, self.weights, self.time, self.start
+        return [values for values in every if values is not None]
 
     def within(self, subset: Subset) -> Flags | None:
         """None stands for every row."""
@@ -54,14 +62,14 @@ class Rows:
         if flags is None:
             return self
         index = np.flatnonzero(flags)
-        y, offset, weights = (
+        y, offset, weights, time, start = (
             None if values is None else values[index]
-            for values in (self.y, self.offset, self.weights)
+            for values in (self.y, self.offset, self.weights, self.time, self.start)
         )
         codes = {name: own[index] for name, own in self.codes.items()}
         clusters = None if self.clusters is None else self.clusters[index]
         x = self.x.take(index, axis=1)
-        return Rows(x, y, offset, weights, self.lots[index], codes, clusters)
+        return Rows(x, y, offset, weights, self.lots[index], codes, clusters, time, start)
 
 
 @dataclass(frozen=True)
@@ -120,11 +128,12 @@ class Design:
             )
         if weights is not None and np.any(weights < 0):
             raise term_of(Variable(column=model.weights)).bad_data("Weights cannot be negative")
-        clusters = self._clusters(records) if model.HasField("cluster") and self.sides else None
-        return Rows(x, y, side(model.offset), weights, records.lots, codes, clusters)
+        groups = grouping(model) if y is not None else None
+        clusters = None if groups is None else self._clusters(groups, records)
+        offset, time, start = map(side, (model.offset, model.time, model.start))
+        return Rows(x, y, offset, weights, records.lots, codes, clusters, time, start)
 
-    def _clusters(self, records: Records) -> Words:
-        cluster = self.layout.model.cluster
+    def _clusters(self, cluster: Variable, records: Records) -> Words:
         if cluster.transform == Variable.SITE:
             return np.zeros(len(records.positions), np.uint64)
         ids = records.frame[cluster.column]

@@ -301,8 +301,21 @@ class Gaussian(Family):
         return rows * (math.log(2 * math.pi * deviance / rows) + 1) + aic_sum + 2
 
 
+class Hazard(Poisson):
+    """The status of a Cox model. Its "mean" is a hazard, relative to the baseline's."""
+
+    name = "cox"
+    outcomes = "two values, for censoring and the event"
+    links: ClassVar[dict[str, str | None]] = {"log": "hazard ratio"}
+    binary = True
+
+    def accepts(self, y: Floats) -> bool:
+        return bool(np.all((y == 0) | (y == 1)))
+
+
 FAMILIES: dict[str, Family] = {
-    each.name: each for each in (Binomial(), Poisson(), Gaussian(), Gamma(), NegativeBinomial())
+    each.name: each
+    for each in (Binomial(), Poisson(), Gaussian(), Gamma(), NegativeBinomial(), Hazard())
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
+from fedglm.common.model.dependence import check_model
 from fedglm.common.model.families import family_of
 from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
@@ -22,10 +23,31 @@ def predictors(model: Model) -> dict[str, Variable]:
 
 
 def side_variables(model: Model) -> list[Variable]:
-    """The variables that have no coefficient: the outcome, then any offset and weights."""
+    """The variables that have no coefficient: the `measures`, and then any strata."""
+    return [*measures(model), *strata_columns(model)]
+
+
+def measures(model: Model) -> list[Variable]:
+    """The outcome, then any offset, weights and times."""
     offset = [model.offset] if model.HasField("offset") else []
     weights = [Variable(column=model.weights)] if model.weights else []
-    return [model.outcome, *offset, *weights]
+    return [model.outcome, *offset, *weights, *times(model)]
+
+
+def times(model: Model) -> list[Variable]:
+    return [getattr(model, name) for name in ("time", "start") if model.HasField(name)]
+
+
+def strata_columns(model: Model) -> list[Variable]:
+    """Without site(), which every Cox model has."""
+    return [each for each in model.strata if each.transform != Variable.SITE]
+
+
+def grouping(model: Model) -> Variable | None:
+    """What says which rows belong together, for a random intercept or for robust errors."""
+    if model.HasField("random"):
+        return model.random
+    return model.cluster if model.HasField("cluster") else None
 
 
 def used_columns(model: Model) -> list[str]:
@@ -36,7 +58,7 @@ def fitted_columns(model: Model) -> list[str]:
     """Without those that only the cohort reads."""
     variables = [*side_variables(model), *predictors(model).values()]
     names = [name for each in variables for name in term_of(each).sources]
-    cluster = [model.cluster.column] if model.cluster.column else []
+    cluster = [each.column for each in (model.cluster, model.random) if each.column]
     return list(dict.fromkeys([*names, *cluster, *model.complete]))
 
 
@@ -59,7 +81,10 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     for node in column_nodes(expanded.where):
         node.column = spellings.of(node.column)
 
-    aside = {variable.column for variable in [*side_variables(expanded), expanded.cluster]}
+    aside = {
+        variable.column
+        for variable in [*side_variables(expanded), expanded.cluster, expanded.random]
+    }
     dot = [name for name in map(spellings.of, columns) if name not in aside]
     terms = _ordered_terms(expanded, dot)
     del expanded.terms[:]
@@ -72,6 +97,10 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     for variable in predictors(expanded).values():
         if expanded.outcome.column in term_of(variable).sources:
             raise _bad(f"The outcome {variable.column!r} cannot also be a predictor.", variable)
+        if model.HasField("time") and label(expanded.time) in term_of(variable).sources:
+            raise _bad("The survival time cannot also be a predictor.", variable)
+    if not terms and model.HasField("time"):
+        raise FedglmError("bad_formula", "A Cox model needs a term besides its strata.")
     if not terms and not model.intercept:
         raise FedglmError("bad_formula", "The model has no terms. Add one, or the intercept.")
     return expanded
@@ -98,8 +127,10 @@ def _written_variables(model: Model) -> Iterator[Variable]:
     yield model.outcome
     if model.HasField("offset"):
         yield model.offset
-    if model.HasField("cluster"):
-        yield model.cluster
+    if (groups := grouping(model)) is not None:
+        yield groups
+    yield from times(model)
+    yield from model.strata
     for term in model.terms:
         yield from term.variables
 
@@ -151,8 +182,10 @@ def _check(model: Model) -> None:
             "unsupported",
             "Firth's correction is for the binomial family with the logit link. Leave one out.",
         )
-    cluster = Variable.PLAIN if model.cluster.column else Variable.SITE
-    if model.HasField("cluster") and model.cluster.transform != cluster:
+    groups = grouping(model)
+    if groups is not None and groups.transform != (
+        Variable.PLAIN if groups.column else Variable.SITE
+    ):
         raise FedglmError("bad_formula", "Clusters are given by a column, or by site().")
     if model.HasField("where"):
         check_shape(model.where)
@@ -162,6 +195,7 @@ def _check(model: Model) -> None:
         cuts = [-math.inf, *variable.cuts, math.inf]
         if variable.transform not in TERMS or not all(a < b for a, b in itertools.pairwise(cuts)):
             raise _bad("This term is not well formed.", variable)
+    check_model(model)
     outcome, offset = term_of(model.outcome), term_of(model.offset)
     if not outcome.reads or outcome.gives == ("numbers" if family.binary else "levels"):
         raise _bad(f"A {family.name} outcome must hold {family.outcomes}.", model.outcome)

@@ -23,7 +23,14 @@ from fedglm.common.model.levels import (
     shared_labels,
     sorted_levels,
 )
-from fedglm.common.model.terms import label, predictors, side_variables, used_columns
+from fedglm.common.model.terms import (
+    label,
+    measures,
+    predictors,
+    side_variables,
+    strata_columns,
+    used_columns,
+)
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names, fold, listed, loosely
 from fedglm.common.protocol.rules import Rules
@@ -86,9 +93,10 @@ def agree_layout(
         if labels := shared_labels(variable.column, reports(label(variable))):
             layout.labels[variable.column].by_code.update(labels)
     binary = family_named(model.family).binary
-    for variable in side_variables(model)[binary:]:
+    for variable in measures(model)[binary:]:
         _require_same_labels(variable.column, reports(label(variable)))
-    for name, variable in predictors(model).items():
+    strata = {label(each): each for each in strata_columns(model)}
+    for name, variable in (strata | predictors(model)).items():
         levels = _levels(variable, reports(name), sites)
         if levels is not None:
             layout.levels[name].names[:] = _reference_first(variable, levels, reports(name), rules)
@@ -192,6 +200,8 @@ def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
         return [*classes, wanted]
     if classes == ["0"] and rules.min_group > 1:
         classes.append("1")
+    if model.HasField("time"):
+        classes = _statuses(model, classes)
     if len(classes) < 2:
         raise _too_few_levels(outcome, rules, "A binomial outcome needs two")
     if len(classes) > 2:
@@ -202,6 +212,24 @@ def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
         )
     event = _find_level(wanted, classes, outcome) if model.HasField("event") else classes[1]
     return sorted(classes, key=lambda level: level == event)
+
+
+def _statuses(model: Model, classes: list[str]) -> list[str]:
+    """As in R's Surv, 0/1, 1/2 and FALSE/TRUE need no --event, and nobody need be censored."""
+    said, name = [level.lower() for level in classes], label(model.outcome)
+    if said in (["1"], ["true"]):
+        return ["0" if said == ["1"] else "false", *classes]
+    if len(classes) == 1 and model.HasField("event"):
+        return [f"not {classes[0]}", *classes]
+    is_usual = said in (["0", "1"], ["1", "2"], ["false", "true"])
+    if len(classes) > 2 or (len(classes) == 2 and not is_usual and not model.HasField("event")):
+        raise FedglmError(
+            "bad_data",
+            f"The status {name!r} has the values {listed(classes)}. All sites must code it alike: "
+            "as 0/1, 1/2 or FALSE/TRUE, or as two other values of which --event names one. For "
+            "one of several causes, merge the rest in C().",
+        )
+    return classes
 
 
 def _find_level(wanted: str, levels: list[str], variable: Variable) -> str:

@@ -69,7 +69,7 @@ class Census:
             if group
         }
         self.columns = [name for term in terms for name in term_columns(term)]
-        self.columns += [label(each) for each in sides]
+        self.columns += [label(each) for each in sides if each not in layout.model.strata]
         self.size = HEAD + sum(map(math.prod, self.groups.values())) + len(self.columns)
 
     def judge(self, counts: Floats, pooled: bool, subset: Subset) -> int:

@@ -28,7 +28,8 @@ def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[
     for name in columns_for_values(trimmed):
         if column := ids.get(every.find(name) or ""):
             raise left_out(name, sites[column.identifies[0]])
-    return expand(trimmed, [*names, *(n for n in ids if fold(n) == fold(model.cluster.column))])
+    groups = fold(model.cluster.column), fold(model.random.column)
+    return expand(trimmed, [*names, *(name for name in ids if fold(name) in groups)])
 
 
 def columns_for_values(model: Model) -> list[str]:
@@ -36,6 +37,7 @@ def columns_for_values(model: Model) -> list[str]:
     rest = Model()
     rest.CopyFrom(model)
     rest.ClearField("cluster")
+    rest.ClearField("random")
     return used_columns(rest)
 
 

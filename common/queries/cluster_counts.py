@@ -29,7 +29,7 @@ def count_clusters(rows: Chunks[Rows], census: Census, subset: Subset) -> tuple[
 
 
 def _columns(rows: Rows) -> list[Floats]:
-    return [*rows.x[1:], *(s for s in (rows.y, rows.offset, rows.weights) if s is not None)]
+    return [*rows.x[1:], *rows.measures]
 
 
 def _chosen(rows: Rows, subset: Subset) -> Integers:

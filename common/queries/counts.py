@@ -128,8 +128,7 @@ def _count(census: Census, likelihood: Likelihood, rows: Rows, flags: Flags | No
         return counts.astype(np.float64)
 
     tallies = tally_columns(rows.x[1:], flags, census.cap)
-    for side in (rows.y, rows.offset, rows.weights):
-        if side is not None:
-            tallies += tally_columns(side[None], flags, census.cap)
+    for side in rows.measures:
+        tallies += tally_columns(side[None], flags, census.cap)
     groups = [cells(group, shape) for group, shape in census.groups.items()]
     return _Counts(np.concatenate([sums, *groups]), tallies)

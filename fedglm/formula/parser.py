@@ -1,7 +1,7 @@
 """From a formula's text to the typed model that sites get. Nothing is ever evaluated.
 
 formula  = variable "~" sum
-sum      = ["+" | "-"] product {("+" | "-") product}     at the top also 0, 1 and offset(...)
+sum      = ["+" | "-"] product {("+" | "-") product}  at the top also 0, 1, offset() and strata()
 product  = together {("*" | "/") together}
 together = power {":" power}
 power    = atom ["^" number]
@@ -17,6 +17,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import columns_of, invalid
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.names import level_text
+from fedglm.formula.special import read_special, read_survival, written_outcome, written_specials
 from fedglm.formula.tokens import SURROGATE, Token, Tokens
 from fedglm.formula.variables import read_power, read_variable, written
 from fedglm.protos.expression_pb2 import Expression
@@ -73,6 +74,8 @@ def parse_model(
         raise FedglmError("bad_settings", "An option is not valid Unicode. Use a UTF-8 terminal.")
     model = _Parser(formula).parse()
     model.family, model.l2, model.l1 = family, l2, l1
+    if model.HasField("time"):
+        model.family, model.intercept = "cox" if family == "binomial" else family, False
     model.link, model.firth = link or "", firth
     if cluster is not None:
         if re.fullmatch(r"\s*site\s*\(\s*\)\s*", cluster):
@@ -111,12 +114,13 @@ def parse_cohort(where: str) -> Expression:
 
 def write_formula(model: Model) -> str:
     """Text that parses back to the same terms."""
-    parts = [] if model.intercept else ["+ 0"]
+    parts = [] if model.intercept or model.HasField("time") else ["+ 0"]
     for term in model.terms:
         parts.append(("- " if term.removed else "+ ") + ":".join(map(written, term.variables)))
     if model.HasField("offset"):
         parts.append(f"+ offset({written(model.offset)})")
-    return f"{written(model.outcome)} ~ {' '.join(parts).removeprefix('+ ') or 1}"
+    parts += [f"+ {special}" for special in written_specials(model)]
+    return f"{written_outcome(model)} ~ {' '.join(parts).removeprefix('+ ') or 1}"
 
 
 class _Parser:
@@ -134,7 +138,10 @@ class _Parser:
         tokens = self.tokens
         if tokens.peek().kind in ("~", "end"):
             raise tokens.peek().error("A formula starts with the outcome, as in y ~ a + b.")
-        self.model.outcome.CopyFrom(self.column_variable("The outcome"))
+        if tokens.calls("Surv"):
+            read_survival(tokens, self.model)
+        else:
+            self.model.outcome.CopyFrom(self.column_variable("The outcome"))
         tokens.expect("'~' after the outcome, as in y ~ a + b", "~")
         sign = tokens.take("+", "-")
         while True:
@@ -158,7 +165,7 @@ class _Parser:
             tokens.take("(")
             self.model.offset.CopyFrom(self.column_variable("An offset"))
             tokens.expect("')' to close offset(", ")")
-        else:
+        elif removed or not read_special(tokens, self.model):
             terms = self.product()
             # The removals below would also cancel what earlier terms asked for.
             if terms.excepted and (removed or self.added & {_DOT, *terms.excepted}):

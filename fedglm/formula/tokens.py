@@ -15,7 +15,7 @@ _LETTER = r"(?:[\w.]|[^\x00-\xa0\s\xd7\u2010-\u201f\u2212])"
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
       | (?P<number>(?>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?!{_LETTER}))
-      | (?P<symbol>\*\*|[-+*/:^~=,()\[\]{{}}]|\.(?!{_LETTER}))
+      | (?P<symbol>\*\*|[-+*/:^~=,|()\[\]{{}}]|\.(?!{_LETTER}))
       | (?P<name>{_LETTER}+)
       | (?P<quoted>`[^`]*`)
       | (?P<text>'[^']*'|"[^"]*")""",
@@ -107,8 +107,6 @@ def _split(text: str) -> Iterator[Token]:
 def _stray(character: str) -> str:
     if character in "`'\"":
         return f"This {character} is never closed."
-    if character == "|":
-        return "Random effects are not supported. For an effect of each site, add site()."
     return (
         f"{character!r} has no meaning in a formula. Use plain quotes and signs, "
         "and put backticks around a column name that holds such a character."

@@ -103,6 +103,10 @@ def _column(tokens: Tokens) -> str:
 def _unknown_function(name: Token) -> Exception:
     if name.text == "offset":
         return name.error("offset() must be added on its own, as in y ~ x + offset(log(time)).")
+    if name.text in ("strata", "Surv"):
+        return name.error(
+            "Write these on their own, as in Surv(time, status) ~ x + strata(site())."
+        )
     by_lower_case = {function.lower(): function for function in _FUNCTIONS}
     near = difflib.get_close_matches(name.text[:40].lower(), by_lower_case, 1, 0.8)
     hint = f" Did you mean {by_lower_case[near[0]]}()?" if near else ""

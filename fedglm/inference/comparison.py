@@ -5,6 +5,7 @@ from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import fold
 from fedglm.display.text import joined
+from fedglm.formula.special import written_outcome
 from fedglm.formula.variables import written
 from fedglm.inference.estimates import rank
 from fedglm.inference.nesting import lacking, restrictions
@@ -17,20 +18,24 @@ _ROUNDING = 1e-5  # of a deviance, under the least exact method
 
 def compare(one: FitResult, other: FitResult) -> JointTest:
     """Whether the larger of two nested models fits better than chance would have it."""
-    smaller, larger = sorted((one, other), key=rank)
+    smaller, larger = sorted((one, other), key=lambda fit: (rank(fit), _has_random(fit)))
     _check_likelihoods(smaller, larger)
     _check_rows(smaller, larger)
     df = rank(larger) - rank(smaller)
     if outside := lacking(smaller, larger):
         raise _refusal(f"The models are not nested: the larger one lacks {joined(outside)}.")
+    if _has_random(smaller) != _has_random(larger):
+        return _boundary_test(smaller, larger)
     if df == 0:
         raise _refusal("The models have the same number of coefficients, so neither is the larger.")
     if smaller.layout.model.firth or larger.layout.model.firth:
         return _firth_test(smaller, larger)
+    if _has_random(larger) and larger.HasField("dispersion"):
+        return _wald_test(smaller, larger, "REML fits")  # whose criteria do not compare
     drop = smaller.deviance - larger.deviance
     if larger.layout.model.family == "negative_binomial":
         drop = smaller.aic - larger.aic + 2 * df  # each deviance is relative to its own theta
-    if drop < -_ROUNDING * smaller.deviance:
+    if drop < -_ROUNDING * abs(smaller.deviance):
         raise _refusal("The models are not nested: the larger one fits worse.")
     if larger.HasField("dispersion") and not larger.dispersion > 0:
         raise _refusal("The larger model fits exactly, which leaves no variance to test against.")
@@ -39,6 +44,21 @@ def compare(one: FitResult, other: FitResult) -> JointTest:
     return joint_test(
         larger, max(drop, 0.0) / (larger.dispersion or 1), df, larger.n - rank(larger), wald=False
     )
+
+
+def _has_random(fit: FitResult) -> bool:
+    return fit.layout.model.HasField("random")
+
+
+def _boundary_test(without: FitResult, with_it: FitResult) -> JointTest:
+    """Of a random intercept. A variance of 0 is on the boundary, which halves the p-value."""
+    if rank(without) != rank(with_it):
+        raise _refusal("Only one fit has a random intercept. Change that or the terms, not both.")
+    if with_it.HasField("dispersion") or without.robust or without.layout.model.firth:
+        raise _refusal("A random intercept is tested by likelihood: not REML, robust or Firth's.")
+    drop = max(without.aic - with_it.aic + 2, 0.0) if with_it.random_std_dev else 0.0
+    test = joint_test(with_it, drop, 1, with_it.n - rank(with_it), wald=False)
+    return test._replace(test="boundary", p_value=test.p_value / 2 if drop else 1.0)
 
 
 def _robust_test(smaller: FitResult, larger: FitResult) -> JointTest:
@@ -80,6 +100,9 @@ def _check_likelihoods(one: FitResult, other: FitResult) -> None:
             raise _refusal("The test does not hold under a penalty. Fit both models without one.")
         if not (fit.converged and fit.HasField("deviance")):
             raise _refusal("Both fits must have converged, and have a deviance.")
+    groups = {fold(written(f.layout.model.random)) for f in (one, other) if _has_random(f)}
+    if len(groups) > 1:
+        raise _refusal("The fits differ in their random intercepts, so they are not nested.")
     theirs = likelihood(other.layout)
     for part, value in likelihood(one.layout).items():
         if value != theirs[part]:
@@ -92,7 +115,8 @@ def likelihood(layout: Layout) -> dict[str, object]:
     return {
         "family": model.family,
         "link": family_of(model).link.name,
-        "outcome": fold(written(model.outcome)),
+        "outcome": fold(written_outcome(model)),
+        "strata": {fold(written(each)) for each in model.strata},
         "event": layout.event,
         "offset": fold(written(model.offset)),
         "weights": fold(model.weights),

@@ -70,6 +70,8 @@ def _regress(
         spelt = {column: people[fold(column)] for column in profiles.by_input(terms)}
         columns = profiles.design_columns(layout, terms, spelt, count)
         matrix = np.column_stack([columns[name] for name in names])
+        if layout.model.HasField("time"):  # a baseline hazard absorbs any constant
+            matrix = matrix - matrix[0]
         lengths = np.where(matrix.any(axis=0), np.linalg.norm(matrix, axis=0), 1)
         return matrix / lengths, lengths
 

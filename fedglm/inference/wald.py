@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.model.coding import CodedTerm, coded_terms, term_columns
-from fedglm.common.model.terms import label
+from fedglm.common.model.coding import coded_terms, term_columns, term_name
 from fedglm.display.text import figure, p_value
 from fedglm.inference.estimates import has_covariance
 from fedglm.protos.result_pb2 import FitResult
@@ -14,14 +13,16 @@ from fedglm.protos.result_pb2 import FitResult
 _LEAST_EIGENVALUE = 1e-12  # of a correlation matrix. Below it, rounding decides the statistic
 _NAMES = {
     "chi2": "Likelihood-ratio test: chi-squared",
+    "boundary": "Likelihood-ratio test of the random intercept, p halved: chi-squared",
     "F": "F test: F",
+    "score": "Score test: chi-squared",
     "wald": "Wald test: chi-squared",
     "wald_F": "Wald test: F",
 }
 
 
 class JointTest(NamedTuple):
-    test: str  # "chi2" or "wald", or "F" or "wald_F" where the dispersion is estimated
+    test: str  # "chi2", "wald" or "boundary"; "F" or "wald_F" if the dispersion is estimated
     statistic: float
     p_value: float
     df: int
@@ -88,5 +89,9 @@ def term_tests(fit: FitResult) -> dict[str, JointTest | None]:
     return tests
 
 
-def term_name(term: CodedTerm) -> str:
-    return ":".join(label(coded.variable) for coded in term)
+def proportionality_tests(fit: FitResult) -> dict[str, JointTest]:
+    """A Cox model's score tests of proportional hazards: each term's, and last "GLOBAL"."""
+    return {
+        each.term: joint_test(fit, each.statistic, each.df, 0, wald=False)._replace(test="score")
+        for each in fit.proportional_hazards
+    }

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fedglm.common.model.coding import coded_terms, term_columns
+from fedglm.common.model.coding import coded_terms, term_columns, term_name
 from fedglm.display.text import Grid
 from fedglm.inference.estimates import Contrast, Effect, estimates, ratio_name
-from fedglm.inference.wald import term_name, term_tests
+from fedglm.inference.wald import term_tests
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import labels, summary
 

@@ -13,7 +13,16 @@ from fedglm.inference.comparison import likelihood
 from fedglm.inference.contrasts import Curve, default_curves, held
 from fedglm.inference.estimates import Contrast, Estimate, estimates, ratio_name
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import charts, disclosure, effect_charts, labels, manuscript, summary, terms
+from fedglm.report import (
+    charts,
+    dependence,
+    disclosure,
+    effect_charts,
+    labels,
+    manuscript,
+    summary,
+    terms,
+)
 from fedglm.report.document import Exhibit, document
 
 MOST_FOREST_ROWS = 40
@@ -105,7 +114,11 @@ class Report:
     def _details(self) -> list[Exhibit]:
         fit = self._fit
         exact = _exact(Estimate._fields, estimates(fit))
-        grids = {"Linking": summary.linkage(fit), "Penalties tried": summary.tuning(fit)}
+        grids = {
+            "Proportional hazards": dependence.proportionality(fit),
+            "Linking": summary.linkage(fit),
+            "Penalties tried": summary.tuning(fit),
+        }
         if definition := definition_in(fit.terms):
             grids["Columns, as the study defines them"] = terms.column_grid(
                 definition, used_columns(fit.layout.model)

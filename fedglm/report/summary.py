@@ -10,8 +10,10 @@ from fedglm.display import text
 from fedglm.display.markup import paragraphs, table, tag
 from fedglm.display.text import Grid, counted, decimals, figure
 from fedglm.formula.parser import write_formula
+from fedglm.formula.special import written_outcome
 from fedglm.inference.estimates import Effect, aliased, estimates, optional, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
+from fedglm.report import dependence
 from fedglm.report.terms import term_notes
 
 LONGEST_SHOWN_FORMULA = 400
@@ -27,6 +29,7 @@ def as_text(fit: FitResult) -> str:
         "\n".join(map(_wrap, heading)),
         coefficients(fit),
         "   ".join(f"{name} {value}" for name, value in figures(fit)),
+        dependence.proportionality(fit),
         linkage(fit),
         tuning(fit),
         "\n".join(map(_wrap, [*notes(fit), effort(fit)])),
@@ -44,7 +47,11 @@ def as_html(fit: FitResult) -> str:
         tag("p", origin(fit)),
         table(coefficients(fit)),
         tag("p", ", ".join(f"{name} {value}" for name, value in figures(fit))),
-        *(table(grid) for grid in (linkage(fit), tuning(fit)) if grid),
+        *(
+            table(grid)
+            for grid in (dependence.proportionality(fit), linkage(fit), tuning(fit))
+            if grid
+        ),
         paragraphs([*notes(fit), effort(fit)]),
         class_="tex2jax_ignore mathjax_ignore",  # or a notebook reads $...$ in a name as TeX
     )
@@ -63,7 +70,8 @@ def title(fit: FitResult) -> str:
     usual = model.link in ("", FAMILIES[model.family].link.name)
     link = "" if usual else f", with the {model.link} link"
     family = model.family.replace("_", " ").capitalize()
-    return f"{family} regression of {label(model.outcome)}{event}{link}"
+    outcome = written_outcome(model) if model.HasField("time") else label(model.outcome)
+    return f"{family} regression of {outcome}{event}{link}"
 
 
 def formula(fit: FitResult) -> str:
@@ -127,16 +135,22 @@ def figures(fit: FitResult) -> list[tuple[str, str]]:
     events = optional(fit, "events")
     shown = [
         ("Weighted events" if fit.layout.model.weights else "Events", _amount(events)),
-        ("Deviance", decimals(optional(fit, "deviance"))),
-        ("Null deviance", decimals(optional(fit, "null_deviance"))),
-        ("AIC", decimals(optional(fit, "aic"))),
-        ("Dispersion", figure(optional(fit, "dispersion"))),
+        *(dependence.figures(fit) or _deviances(fit)),
         ("Theta", figure(optional(fit, "theta"))),
         ("Std. error of theta", figure(optional(fit, "theta_std_error"))),
         ("AUC", figure(optional(fit.validation, "auc"), 3)),
         ("Brier score", figure(optional(fit.validation, "brier"), 3)),
     ]
     return [(name, value) for name, value in shown if value]
+
+
+def _deviances(fit: FitResult) -> list[tuple[str, str]]:
+    return [
+        ("Deviance", decimals(optional(fit, "deviance"))),
+        ("Null deviance", decimals(optional(fit, "null_deviance"))),
+        ("AIC", decimals(optional(fit, "aic"))),
+        ("Dispersion", figure(optional(fit, "dispersion"))),
+    ]
 
 
 def linkage(fit: FitResult) -> Grid | None:
@@ -192,7 +206,8 @@ def notes(fit: FitResult) -> list[str]:
             "Theta is infinite, at the edge of its domain: the counts vary no more than Poisson's, "
             "and these are the Poisson estimates."
         )
-    if fit.clusters:
+    said += dependence.notes(fit)
+    if fit.clusters and fit.robust:
         clusters = f"{counted(fit.clusters, 'cluster')} by {label(model.cluster)}"
         few = " With so few, they tend to be too small." if fit.clusters < _FEW_CLUSTERS else ""
         said.append(f"Standard errors are robust (sandwich), for {clusters}.{few}")

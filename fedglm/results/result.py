@@ -21,7 +21,8 @@ from fedglm.display.text import Text
 from fedglm.formula.parser import write_formula
 from fedglm.inference import estimates as inference
 from fedglm.inference.estimates import Contrast, Estimate, finite, optional
-from fedglm.inference.wald import JointTest, sampling, term_tests
+from fedglm.inference.heterogeneity import intraclass_correlation, median_ratio
+from fedglm.inference.wald import JointTest, proportionality_tests, sampling, term_tests
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import summary
 from fedglm.report.terms import as_dict, term_fields
@@ -50,6 +51,9 @@ class Result:
         self.link = family_of(fit.layout.model).link.name
         self.theta: float | None = optional(fit, "theta")
         self.clusters: int | None = optional(fit, "clusters")
+        self.random_std_dev: float | None = optional(fit, "random_std_dev")
+        self.intraclass_correlation = intraclass_correlation(fit)
+        self.median_ratio = median_ratio(fit)  # of odds or rates, between two clusters
         self.event = fit.layout.event if fit.layout.HasField("event") else None
         self.l2 = fit.layout.model.l2
         self.l1 = fit.layout.model.l1
@@ -105,7 +109,7 @@ class Result:
     def llf(self) -> float | None:
         """The log-likelihood. As in R, the AIC counts a dispersion or theta as a parameter."""
         parameters = inference.rank(self.fit) + self.fit.HasField("dispersion")
-        parameters += self.family == "negative_binomial"
+        parameters += (self.family == "negative_binomial") + self.fit.HasField("random_std_dev")
         return None if self.aic is None else parameters - self.aic / 2
 
     @property
@@ -178,6 +182,10 @@ class Result:
     def term_tests(self) -> dict[str, JointTest | None]:
         """For each term, the Wald test that all its coefficients are zero, if there is one."""
         return term_tests(self.fit)
+
+    def proportional_hazards(self) -> dict[str, JointTest]:
+        """A Cox model's tests for a trend with time: each term's, and last "GLOBAL"."""
+        return proportionality_tests(self.fit)
 
     def contrast(self, values: Profile, versus: Profile, at: Profile | None = None) -> Contrast:
         """People with `values` against people with `versus`. `at` holds columns that interact."""
@@ -268,6 +276,13 @@ class Result:
             "aic": self.aic,
             "df_resid": self.df_resid,
             "dispersion": self.scale,
+            "random_std_dev": self.random_std_dev,
+            "intraclass_correlation": self.intraclass_correlation,
+            "median_ratio": self.median_ratio,
+            "proportional_hazards": [
+                {"term": term, "statistic": test.statistic, "df": test.df, "p_value": test.p_value}
+                for term, test in self.proportional_hazards().items()
+            ],
             **_fields(fit, "theta", "theta_std_error"),
             "auc": self.auc,
             "brier": self.brier,

@@ -15,8 +15,10 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
+from fedglm.common.model.terms import grouping, side_variables
 from fedglm.common.releases import Release, Setting, Stage
 from fedglm.protos.job_pb2 import Fit, Job
+from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.peer_pb2 import Conclusion
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.context import Context
@@ -168,7 +170,6 @@ def job_digest(study: str, request: Fit) -> bytes:
     ranks = {place: rank for rank, place in enumerate(sorted({v.position for v in variables}))}
     for variable in variables:
         variable.position = ranks[variable.position]
-    model.outcome.position = 0
-    if model.HasField("offset"):
-        model.offset.position = 0
+    for variable in [*side_variables(model), *model.strata, grouping(model) or Variable()]:
+        variable.position = 0
     return sha256(job.SerializeToString(deterministic=True))

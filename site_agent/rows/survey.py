@@ -13,7 +13,7 @@ from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
 from fedglm.common.model.declared import level_pairs
 from fedglm.common.model.families import family_named
-from fedglm.common.model.terms import label, predictors, used_columns
+from fedglm.common.model.terms import label, measures, predictors, used_columns
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import as_number
 from fedglm.common.protocol.rules import Rules
@@ -166,7 +166,7 @@ def _may_be_text(variable: Variable, model: Model) -> bool:
         return False
     if variable == model.outcome:
         return family_named(model.family).binary
-    return variable not in (model.offset, Variable(column=model.weights))
+    return variable not in measures(model)
 
 
 def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
