@@ -46,8 +46,8 @@ class Watch:
 def watch(monkeypatch):
     watching, admit = Watch(), Permit.admit
 
-    def counting(permit, kind, recipient):
-        admit(permit, kind, recipient)
+    def counting(permit, kind, *message):
+        admit(permit, kind, *message)
         watching.admitted[kind.value] += 1
 
     monkeypatch.setattr(Permit, "admit", counting)

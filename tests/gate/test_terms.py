@@ -9,6 +9,7 @@ from fedglm.common.crypto.masks import STANDARD, WIDE, PairMasks
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
 from fedglm.common.releases import Protection, Release, Setting, Stage
+from fedglm.site_agent.control.matrices import Matrices
 from fedglm.site_agent.gate import Gate, Permit
 
 VALUES = np.array([1.5, -2.0, 40.0])
@@ -82,11 +83,22 @@ def test_matrices_stop_at_the_allowance(kind):
 
 def test_kinds_of_matrix_share_an_allowance_and_neighbours_do_not():
     charged = []
-    site = Site(Setting.PEERS, matrices=1, on_cost=charged.append)
+    site = Site(Setting.PEERS, matrices=1, count_matrix=lambda d: charged.append(d) or 1)
     site.release(Release.HESSIAN, to="b")
     site.release(Release.HESSIAN, to="c")
     assert site.refusal(Release.SANDWICH, to="b").reason == "policy"
-    assert charged == [Release.HESSIAN]
+    assert len(charged) == 1
+
+
+def test_a_new_attempt_may_repeat_a_matrix_and_has_no_new_allowance(tmp_path):
+    def attempt():
+        return Site(Setting.ROWS, matrices=2, count_matrix=Matrices(tmp_path, "job").count)
+
+    for _ in range(3):
+        site = attempt()
+        site.release(Release.CROSS_PRODUCTS, VALUES)
+        site.release(Release.HESSIAN, 2 * VALUES)
+    assert "used up" in attempt().refusal(Release.HESSIAN, value=3 * VALUES).message
 
 
 def test_nothing_leaves_once_the_approval_is_withdrawn():
