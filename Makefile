@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export OPENBLAS_NUM_THREADS ?= 1
 
@@ -23,9 +24,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-protos: .venv/.installed-dev
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --mypy_out=quiet:. fedglm/protos/*.proto
-	$(BIN)/python -m grpc_tools.protoc -I. --grpc_python_out=. --mypy_grpc_out=quiet:. \
+protos: .venv/.installed-dev .venv/protoc/.installed
+	$(PROTOC) --python_out=. --mypy_out=quiet:. fedglm/protos/*.proto
+	$(PROTOC) --grpc_python_out=. --mypy_grpc_out=quiet:. \
 		$$(grep -l '^service ' fedglm/protos/*.proto)
 
 bench: .venv/.installed-dev
@@ -41,3 +42,10 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# Generated code refuses a grpcio or protobuf older than its generator's, so the generator is as old
+# as their floors. It has its own environment, or it would hold the tests to that protobuf too.
+.venv/protoc/.installed: Makefile | $(BIN)/python
+	$(PYTHON) -m venv .venv/protoc
+	.venv/protoc/bin/python -m pip install --quiet grpcio-tools==1.66.2
+	touch $@

@@ -6,7 +6,7 @@ import warnings
 from fedglm.protos import analyst_pb2 as fedglm_dot_protos_dot_analyst__pb2
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in fedglm/protos/analyst_pb2_grpc.py depends on'
+        + f' but the generated code in fedglm/protos/analyst_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class AnalystsStub:
+class AnalystsStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -67,7 +67,7 @@ class AnalystsStub:
                 _registered_method=True)
 
 
-class AnalystsServicer:
+class AnalystsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Submit(self, request, context):
@@ -151,7 +151,7 @@ def add_AnalystsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Analysts:
+class Analysts(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

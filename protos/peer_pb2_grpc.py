@@ -5,7 +5,7 @@ import warnings
 
 from fedglm.protos import frame_pb2 as fedglm_dot_protos_dot_frame__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in fedglm/protos/peer_pb2_grpc.py depends on'
+        + f' but the generated code in fedglm/protos/peer_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class PeersStub:
+class PeersStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -41,7 +41,7 @@ class PeersStub:
                 _registered_method=True)
 
 
-class PeersServicer:
+class PeersServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Talk(self, request_iterator, context):
@@ -67,7 +67,7 @@ def add_PeersServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Peers:
+class Peers(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

@@ -6,7 +6,7 @@ import warnings
 from fedglm.protos import frame_pb2 as fedglm_dot_protos_dot_frame__pb2
 from fedglm.protos import site_pb2 as fedglm_dot_protos_dot_site__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.66.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in fedglm/protos/site_pb2_grpc.py depends on'
+        + f' but the generated code in fedglm/protos/site_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class SitesStub:
+class SitesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -52,7 +52,7 @@ class SitesStub:
                 _registered_method=True)
 
 
-class SitesServicer:
+class SitesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Attend(self, request_iterator, context):
@@ -102,7 +102,7 @@ def add_SitesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Sites:
+class Sites(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
