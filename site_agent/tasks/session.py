@@ -12,7 +12,6 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.signing import derive, sha256, sign, unverified, verify
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import listed
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
@@ -88,11 +87,7 @@ def check_hellos(signed: Sequence[Signed], own: Hello, pins: Mapping[str, str]) 
     """A job runs on the whole study, so that nobody can isolate a site by leaving it out."""
     roster = [unverified(each, Hello).site for each in signed]
     if roster != sorted(pins):
-        raise FedglmError(
-            "policy",
-            f"It approved this study for the sites {listed(sorted(pins))}, and the job has "
-            f"{listed(roster)}. Every site must share the study with the same --sites.",
-        ).leaving_as(Cause.OTHER_SITES, *sorted(pins))
+        raise FedglmError.of(Cause.OTHER_SITES, *sorted(pins))
     hellos = [verify(each, Hello, site, pins) for each, site in zip(signed, roster, strict=True)]
     if own not in hellos or any(each.job_digest != own.job_digest for each in hellos):
         raise FedglmError.of(Cause.OTHER_JOB)
