@@ -24,9 +24,7 @@ def pin_columns(site: Site, study: Study) -> Study:
     with policy.changing(site.directory):
         now = policy.load_study(site.directory, study.name)
         if not replace(now, columns=None, identifiers=study.identifiers).has_terms_of(study):
-            raise FedglmError(
-                "policy", "Its operator has just changed its approval. Try again."
-            ).leaving_as(Cause.WITHDRAWN)
+            raise FedglmError.of(Cause.WITHDRAWN)
         if now.columns is None:  # or another job was first
             now = replace(
                 now, version=policy.VERSION, columns=found.columns, identifiers=found.identifiers
