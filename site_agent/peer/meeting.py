@@ -41,7 +41,7 @@ class Meeting:
                 news = {site: card for site, card in fresh.items() if site not in heard[other]}
                 await gate.release(Release.HELLO, Bundle(by_site=news))
             for other, gate in links.items():
-                heard[other] = dict((await gate.receive("hello", Bundle)).by_site)
+                heard[other] = dict((await gate.receive(Release.HELLO, Bundle)).by_site)
             fresh = {
                 s: card for each in heard.values() for s, card in each.items() if s not in cards
             }
