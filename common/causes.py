@@ -115,6 +115,12 @@ class Cause(Enum):
     UNLISTED_LEVEL = "bad_data", RARE_LEVEL[1]
     OTHER_CODES = "bad_data", """The codes of {0!r} here do not match the labels that it has
         elsewhere. Have the site's operator label or recode them."""
+    WRONG_TYPE = "bad_formula", """An expression does not suit the type of {all} here. Check the
+        quotes and the types that `fedglm describe` shows, or convert a value."""
+    NO_LABEL = "bad_formula", """An expression compares {all} with something that is not one of its
+        labels here. Write a label as `fedglm describe` shows it, and not its code."""
+    TEXT_ORDER = "bad_formula", """An expression puts {all} in order, and here that is text. List
+        the levels that you mean, or convert it to a number or a date."""
     UNDEFINED = "bad_data", """{0} is undefined or beyond 1e30 in some rows. Change the model, or
         ask the site's operator to check its values."""
     OUT_OF_RANGE = "bad_data", """Some values of {all} are outside the range that the model allows,

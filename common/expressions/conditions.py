@@ -4,7 +4,8 @@ import re
 
 import polars as pl
 
-from fedglm.common.expressions.tree import E, Operator, invalid, operator_of
+from fedglm.common.causes import Cause
+from fedglm.common.expressions.tree import E, Operator, columns_of, invalid, operator_of
 from fedglm.common.expressions.values import DTYPES, Type, Value, shared_type
 from fedglm.common.names import listed
 
@@ -55,7 +56,9 @@ def equality(operator: Operator, left: Value, right: Value) -> pl.Expr:
 
 def truth(value: Value) -> pl.Expr:
     if value.type not in ("boolean", "null"):
-        raise invalid(f"{value.shown} is not true or false. Compare it with a value, as in x = 1.")
+        raise invalid(
+            f"{value.shown} is not true or false. Compare it with a value, as in x = 1."
+        ).leaving_as(Cause.WRONG_TYPE, *columns_of(value.tree))
     return value.of("boolean")
 
 
@@ -83,7 +86,7 @@ def _compared_as(values: list[Value], with_null: bool = False) -> Type:
                     raise invalid(
                         f"{labelled.shown} has no label {value.shown}.",
                         private=f"Its labels are {listed(labels, 30)}.",
-                    )
+                    ).leaving_as(Cause.NO_LABEL, *columns_of(labelled.tree))
     return "boolean" if kind == "null" else kind
 
 
@@ -99,12 +102,12 @@ def _ordered(operator: Operator, left: Value, right: Value) -> pl.Expr:
                 raise invalid(
                     f"The levels of {value.shown} are not in the order of the alphabet. "
                     "List those that you mean with IN."
-                )
+                ).leaving_as(Cause.TEXT_ORDER, *columns_of(value.tree))
         if not any(_WORD.match(value.tree.text) for value in (left, right)):
             raise invalid(
                 f"{left.shown} and {right.shown} are text, in which '9' comes after '10'. "
                 "To order numbers or dates, correct the column or convert it with CAST."
-            )
+            ).leaving_as(Cause.TEXT_ORDER, *columns_of(left.tree), *columns_of(right.tree))
     return _ORDERINGS[operator](*sides)
 
 

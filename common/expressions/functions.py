@@ -12,7 +12,8 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 
-from fedglm.common.expressions.tree import E, Operator, invalid, moment
+from fedglm.common.causes import Cause
+from fedglm.common.expressions.tree import E, Operator, columns_of, invalid, moment
 from fedglm.common.expressions.values import MOMENT, TRUTHS, Type, Value
 from fedglm.protos.expression_pb2 import Expression
 
@@ -119,7 +120,9 @@ def _cast(tree: Expression, value: Value) -> Value:
             if tree.operator == E.TO_DATE:
                 return Value(tree, cells.cast(pl.Date).cast(MOMENT), "date")
             return Value(tree, cells.cast(MOMENT), "timestamp")
-    raise invalid(f"{value.shown} cannot be cast to that type.")
+    raise invalid(f"{value.shown} cannot be cast to that type.").leaving_as(
+        Cause.WRONG_TYPE, *columns_of(value.tree)
+    )
 
 
 def _finite(numbers: pl.Expr) -> pl.Expr:

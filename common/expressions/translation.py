@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from fedglm.common.causes import Cause
 from fedglm.common.expressions import values
 from fedglm.common.expressions.conditions import condition, equality, truth
 from fedglm.common.expressions.functions import function
@@ -85,7 +86,7 @@ class _Translator:
                 raise invalid(
                     f"As text, {name!r} is compared by its labels, not by their codes.",
                     private=f"Its labels are {listed(labels.values(), 30)}.",
-                )
+                ).leaving_as(Cause.NO_LABEL, name)
 
     def _column(self, tree: Expression) -> Value:
         name = self._names.find(tree.column)

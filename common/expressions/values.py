@@ -6,8 +6,9 @@ from typing import Literal
 
 import polars as pl
 
+from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
-from fedglm.common.expressions.tree import invalid, is_constant, moment
+from fedglm.common.expressions.tree import columns_of, invalid, is_constant, moment
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.tables.table import Coding, Table
 from fedglm.protos.expression_pb2 import Expression
@@ -89,7 +90,7 @@ class Value:
         return invalid(
             f"{self.shown} is {_WORDS[self.type]}, where {_WORDS[wanted]} is needed. Check the "
             "quotes and the column's type, or convert it with CAST."
-        )
+        ).leaving_as(Cause.WRONG_TYPE, *columns_of(self.tree))
 
 
 def column(tree: Expression, table: Table, name: str, dtype: pl.DataType) -> Value:

@@ -85,6 +85,18 @@ def test_a_columns_fault_names_it(tmp_path, formula, column, cause, name):
     assert (failure.cause, list(failure.names)) == (cause.name, [name])
 
 
+@pytest.mark.parametrize(
+    ("where", "cause"), [("g > 3", Cause.WRONG_TYPE), ("g < '9'", Cause.TEXT_ORDER)]
+)
+def test_a_cohorts_fault_names_its_column(tmp_path, where, cause):
+    sites = contexts(tmp_path, [table(0).with_columns(g=pl.format("a{}", ROW % 2))] * 2)
+    job = Job(fit=build_fit("y ~ x", where=where))
+    with pytest.raises(FedglmError) as caught:
+        run_job(job, sites)
+    failure = leaving(caught.value, known_names(job, sites["site0"].study))
+    assert (failure.cause, list(failure.names)) == (cause.name, ["g"])
+
+
 def test_over_grpc_the_text_stays_at_the_site_and_its_owner_sees_it(tmp_path):
     path = tmp_path / "north.csv"
     table(0).write_csv(path)
