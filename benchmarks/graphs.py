@@ -42,7 +42,7 @@ def decentralised(plan: Plan) -> Iterator[Row]:
     """Rounds do not vary between runs, so each side runs once."""
     tables = [pl.read_parquet(file).to_numpy() for file in STUDY.files()]
     for topology in ["ring"] if plan.quick else ["ring", "star", "complete"]:
-        peers = Peers(STUDY.files(), topology)
+        peers = Peers(STUDY.files(), topology, approve=True)
         try:
             with product.failures(), peers:
                 rounds, sent, error = whole = _fit(peers)

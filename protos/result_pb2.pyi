@@ -524,6 +524,7 @@ class Description(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     CLASHES_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
     rows: _builtins.int
@@ -535,6 +536,10 @@ class Description(_message.Message):
     @_builtins.property
     def clashes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """as in FitResult"""
+
+    @_builtins.property
     def terms(self) -> _study_pb2.StudyTerms: ...
     def __init__(
         self,
@@ -544,11 +549,12 @@ class Description(_message.Message):
         rows: _builtins.int | None = ...,
         columns: _abc.Iterable[Global___ColumnSummary] | None = ...,
         clashes: _abc.Iterable[_builtins.str] | None = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
         terms: _study_pb2.StudyTerms | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "partition", b"partition", "rows", b"rows", "sites", b"sites", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "held", b"held", "partition", b"partition", "rows", b"rows", "sites", b"sites", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015

@@ -136,6 +136,20 @@ def cause(concern: Concern) -> str:
     return f"{words(concern).cause}{terms}."
 
 
+def as_fields(held: Iterable[Concern]) -> list[dict[str, object]]:
+    """The `held` of a result's JSON."""
+    return [
+        {"kind": kind_name(each), "terms": list(each.terms), "message": cause(each)}
+        for each in merged(held)
+    ]
+
+
+def as_notes(held: Iterable[Concern]) -> list[str]:
+    """For a job that ran only because its sites hold none."""
+    causes = [cause(each) for each in merged(held)]
+    return causes and ["Real sites would hold this job until a data steward approved it.", *causes]
+
+
 def _advice(concern: Concern) -> str:
     if concern.complete:
         columns = ",".join(concern.complete)

@@ -3,7 +3,7 @@
 import math
 import textwrap
 
-from fedglm.common.disclosure.concerns import cause, merged
+from fedglm.common.disclosure.concerns import as_notes
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import label
 from fedglm.display import text
@@ -216,10 +216,7 @@ def notes(fit: FitResult) -> list[str]:
     said += term_notes(fit.terms)
     if fit.precision:
         said.append(f"For privacy, figures are rounded to {fit.precision:.1g} standard errors.")
-    if fit.held:
-        said.append("Real sites would hold this job until a data steward approved it.")
-        said += map(cause, merged(fit.held))
-    return said
+    return [*said, *as_notes(fit.held)]
 
 
 def _amount(value: float | None) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from fedglm.common.disclosure.concerns import as_fields, as_notes
 from fedglm.display import text
 from fedglm.display.text import Grid, Text
 from fedglm.inference.estimates import optional
@@ -24,6 +25,7 @@ class Description:
         self.sites = list(message.sites)
         self.rows: int | None = optional(message, "rows")
         self.clashes = list(message.clashes)
+        self.held = as_fields(message.held)
         self._terms = term_fields(message.terms)
         self.flags: list[dict[str, Any]] = self._terms["flags"]
 
@@ -39,7 +41,12 @@ class Description:
             }
             for column in self.message.columns
         ]
-        study = {"partition": self.partition, "sites": self.sites, "rows": self.rows}
+        study = {
+            "partition": self.partition,
+            "sites": self.sites,
+            "rows": self.rows,
+            "held": self.held,
+        }
         return {**study, "columns": columns, "clashes": self.clashes, **self._terms}
 
     def to_frame(self) -> pd.DataFrame:
@@ -71,7 +78,7 @@ class Description:
     def _notes(self) -> list[str]:
         withheld = "A blank figure does not apply, or is withheld by the disclosure rules."
         clashes = [f"Clash: {clash}" for clash in self.clashes]
-        return [*term_notes(self.message.terms), *clashes, withheld]
+        return [*term_notes(self.message.terms), *clashes, *as_notes(self.message.held), withheld]
 
     def _grid(self) -> Grid:
         rows = [

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from fedglm.common.disclosure.concerns import cause, kind_name, merged
+from fedglm.common.disclosure.concerns import as_fields
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.families import FAMILIES, family_of
@@ -69,10 +69,7 @@ class Result:
         self.auc: float | None = optional(fit.validation, "auc")
         self.brier: float | None = optional(fit.validation, "brier")
         self.precision = finite(fit.precision) or None  # the rounding, in standard errors
-        self.held = [
-            {"kind": kind_name(each), "terms": list(each.terms), "message": cause(each)}
-            for each in merged(fit.held)
-        ]
+        self.held = as_fields(fit.held)
         self.aliased = inference.aliased(fit)
 
     @cached_property

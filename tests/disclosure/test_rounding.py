@@ -25,7 +25,7 @@ def coefficients(result):
 
 def real_numbers(message, path=""):
     for field, value in message.ListFields():
-        for each in value if field.is_repeated else [value]:
+        for each in [value] if isinstance(value, str | bytes | int | float | Message) else value:
             if isinstance(each, Message) and field.name not in ("layout", "seconds"):
                 yield from real_numbers(each, f"{path}{field.name}.")
             elif isinstance(each, float):
