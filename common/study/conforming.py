@@ -123,6 +123,15 @@ def conform(
     return Conformed(table, made, wide)
 
 
+def checked_table(
+    raw: Table, definition: Definition, mapping: SiteMapping | None, mark: Mark | None = None
+) -> Table:
+    """With a fault for each column that does not fit in some row, whatever the cohort."""
+    conformed, every = conform(raw, definition, mapping, mark), pl.lit(True)
+    misfits = conformed.misfits(dict.fromkeys(conformed.made, (every, every)))
+    return replace(conformed.table, faults=conformed.table.faults | misfits)
+
+
 def _recipes(definition: Definition, mapping: SiteMapping | None) -> Iterator[tuple[str, Recipe]]:
     recipes = {fold(name): each for name, each in mapping.columns.items()} if mapping else {}
     return ((name, recipes.get(fold(name), Recipe())) for name in definition.columns)

@@ -35,6 +35,6 @@ share() {
     study=$1
     shift
     [ ! -e "/state/studies/$study.toml" ] || return 0
-    patiently fedglm share "$study" "/data/$study.csv" --yes "$@"
+    patiently fedglm share "$study" "/data/$study.csv" --definition /data/study.toml --yes "$@"
     echo "Shared the study '$study'."
 }

@@ -40,6 +40,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("data", metavar="DATA", help="a table with the model's predictors")
     parser.add_argument("--id", metavar="COLUMN", help="label rows with this, not their number")
     parser.add_argument("--site", metavar="NAME", help="whose effect to use for a site() term")
+    parser.add_argument("--mapping", metavar="FILE", help="how DATA meets the model's definition")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="default: standard output")
     options.add_reading(parser)
 
@@ -117,7 +118,9 @@ def predict(args: argparse.Namespace) -> None:
 
     refuse_overwriting([args.model, args.data], args.out)
     model = load(args.model)
-    frame = predictions(model.fit, options.source(args.data, args), args.id, args.site)
+    frame = predictions(
+        model.fit, options.source(args.data, args), args.id, args.site, args.mapping
+    )
     content = io.BytesIO()
     write_csv(frame, content)
     if args.out:

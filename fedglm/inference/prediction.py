@@ -15,6 +15,9 @@ from fedglm.common.model.families import family_of
 from fedglm.common.model.scoring import linear_predictor
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import Names, fold
+from fedglm.common.study.conforming import checked_table, exact_columns
+from fedglm.common.study.files import MappingLike, load_mapping
+from fedglm.common.study.terms import definition_in
 from fedglm.common.tables.frames import TableLike, as_source
 from fedglm.common.tables.readers import read_table
 from fedglm.common.tables.source import Source
@@ -24,7 +27,11 @@ from fedglm.protos.result_pb2 import FitResult
 
 
 def predictions(
-    fit: FitResult, data: TableLike, id_column: str | None = None, site: str | None = None
+    fit: FitResult,
+    data: TableLike,
+    id_column: str | None = None,
+    site: str | None = None,
+    mapping: MappingLike | None = None,
 ) -> pl.DataFrame:
     """Each row's id or number, `linear_predictor` and `prediction`, in the table's order."""
     # A frame takes a file's way in, so that it is typed exactly as the sites' tables were.
@@ -36,6 +43,12 @@ def predictions(
         if id_column and fold(id_column) in map(fold, used_columns(fit.layout.model)):
             # The model needs that column typed, not as exact text.
             table = read(source)
+        definition = definition_in(fit.terms)
+        own = None if mapping is None else load_mapping(mapping, definition)
+        if definition is not None:
+            if exact := exact_columns(definition, own, None):
+                table = read(source, exact)
+            table = checked_table(table, definition, own, source.decimal)
         # An aliased term reads as 0, as in R.
         estimates = {coefficient.term: coefficient.estimate for coefficient in fit.coefficients}
         linear = linear_predictor(table, fit.layout, estimates, site)

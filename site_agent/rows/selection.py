@@ -32,6 +32,10 @@ def select(raw: Table, study: Study) -> Selection:
     if study.definition is None:
         keep = _all_of(_own_filter(study.where, raw))
         return Selection(raw, keep, _count(raw, keep))
+    if (link := study.definition.column(study.id_column or "")) and link.type != "id":
+        raise FedglmError(
+            "bad_settings", f"The definition must give {study.id_column!r} the type id, for --id."
+        )
     conformed = conform(raw, study.definition, study.mapping, study.data.decimal)
     table = conformed.table
     own = _own_filter(study.where, table)

@@ -116,6 +116,7 @@ def test_a_site_has_only_its_own_tables_keys_and_invitation(demo):
         assert set(files.split()) == {
             "/data/linked.csv",
             "/data/patients.csv",
+            "/data/study.toml",
             "/invitation/invitation.toml",
         }
         assert f'name = "{site}"' in demo[site].exec("cat", "/invitation/invitation.toml")
