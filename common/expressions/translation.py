@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from fedglm.common.causes import Cause
+from fedglm.common.errors import FedglmError
 from fedglm.common.expressions import values
 from fedglm.common.expressions.conditions import condition, equality, truth
 from fedglm.common.expressions.functions import function
@@ -53,7 +54,11 @@ class _Translator:
         if is_constant(tree):
             return values.constant(tree)
         before = len(self.read)
-        result = self._operation(tree, [self.value(operand) for operand in tree.operands])
+        try:
+            result = self._operation(tree, [self.value(operand) for operand in tree.operands])
+        except FedglmError as error:  # a constant's fault is named by the columns beside it
+            error.names = error.names or tuple(dict.fromkeys(self.read[before:]))
+            raise
         if tree.operator in (E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN):
             self._check_no_codes(tree, self.read[before:])
         if len(self.read) == before:  # polars repeats it for each row only if told that it is one
