@@ -4,7 +4,7 @@ PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-slow test-compose lint protos bench
+.PHONY: demo test test-slow test-compose lint protos docs bench
 
 demo: .venv/.installed
 	$(BIN)/fedglm demo
@@ -28,6 +28,9 @@ protos: .venv/.installed-dev .venv/protoc/.installed
 	$(PROTOC) --python_out=. --mypy_out=quiet:. fedglm/protos/*.proto
 	$(PROTOC) --grpc_python_out=. --mypy_grpc_out=quiet:. \
 		$$(grep -l '^service ' fedglm/protos/*.proto)
+
+docs: .venv/.installed
+	$(BIN)/python docs/write_releases.py
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks
