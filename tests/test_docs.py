@@ -1,0 +1,55 @@
+"""The docs and the comments say what is so of the tree."""
+
+import re
+import runpy
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+FOLDERS = ["benchmarks", "common", "coordinator", "docs", "fedglm", "protos", "site_agent", "tests"]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
+# A source file or a folder, from the root. Placeholders such as NAME.py are in capitals.
+PATH = re.compile(
+    rf"(?<![\w/.:$-])(?:{'|'.join(FOLDERS)})/[a-z_/]*(?:\.(?:py|md|proto)\b|(?<=/)(?![\w*{{]))"
+)
+MODULE = re.compile(r"`([a-z_/]+\.(?:py|proto))`")
+
+
+def sources():
+    found = {path.resolve() for folder in FOLDERS for path in (ROOT / folder).rglob("*.p*")}
+    return sorted(p for p in found if p.suffix in (".py", ".proto") and "_pb2" not in p.name)
+
+
+def test_the_page_of_releases_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs" / "write_releases.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "Run `make docs`."
+
+
+def test_every_path_that_is_named_exists():
+    missing = [
+        f"{file.relative_to(ROOT)}: {path}"
+        for file in [*PAGES, *sources()]
+        for path in PATH.findall(file.read_text("utf-8"))
+        if not (ROOT / path).exists()
+    ]
+    assert missing == []
+
+
+def test_every_module_that_a_page_names_exists():
+    paths = [path.as_posix() for path in sources()]
+    missing = [
+        f"{page.name}: {name}"
+        for page in PAGES
+        for name in MODULE.findall(page.read_text("utf-8"))
+        if not any(path.endswith(f"/{name}") for path in paths)
+    ]
+    assert missing == []
+
+
+def test_every_link_between_pages_leads_somewhere():
+    missing = [
+        f"{page.name}: {target}"
+        for page in PAGES
+        for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+        if not (page.parent / target).exists()
+    ]
+    assert missing == []
