@@ -52,7 +52,9 @@ _STEERING = Terms(ANY, APPROVED, NONE)
 _SUM = Terms(SUMS, CLEARED, MASKED)
 _MATRIX = Terms(SUMS, CLEARED, MASKED, cost=1)
 _LINKED_SUM = Terms(LINKED, CLEARED, MASKED)
+_BEFORE_VERDICT = Terms(LINKED, INTRODUCED, MASKED)
 _UNDER_GRAM = Terms(LINKED, INTRODUCED, PER_PERSON, grant="gram")
+_FOR_SCORES = Terms(LINKED, INTRODUCED, MASKED, "scores")
 _AMONG_PEERS = Terms(PEERS, CONNECTED, NONE)
 
 
@@ -68,15 +70,15 @@ class Release(StrEnum):
         return release
 
     # fmt: off
-    OFFER = "offer", Terms(ANY, CONNECTED, NONE), "The names of studies and of their members"
+    OFFER = "offer", Terms(ANY, CONNECTED, NONE), "Studies, their members and definitions"
     FAILURE = "failure", Terms(ANY, CONNECTED, NONE), "The cause of a failure, from a fixed list"
     DECISION = "decision", Terms(ROWS | LINKED, CONNECTED, NONE), "Whether a held job may run"
-    HELLO = "hello", _STEERING, "The site's public keys, rules and grants"
+    HELLO = "hello", _STEERING, "Its keys, rules, grants and definition, and if it filters rows"
     COLUMN_NAMES = "column_names", _STEERING, "The names of the allowed columns"
     READY = "ready", _STEERING, "That a step is finished"
     DONE = "done", _STEERING, "That a step is finished"
     FINISHED = "attempt finished", _STEERING, "That a step is finished"
-    LEVELS = "levels", Terms(ANY, INTRODUCED, NONE), "Column types, and levels that are common here"
+    LEVELS = "levels", Terms(ANY, INTRODUCED, NONE), "Column types, common levels, coarse profiles"
 
     # Sums over the site's rows. common/queries/ has how each is taken.
     COUNTS = "counts", Terms(ANY, INTRODUCED, MASKED, wide=True), "Counts for the disclosure rules"
@@ -100,27 +102,34 @@ class Release(StrEnum):
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"
     GROUP_KEY = "group_key", Terms(LINKED, INTRODUCED, PADDED), "A key for the other sites"
     TOKENS = "tokens", Terms(LINKED, INTRODUCED, KEYED), "A keyed token in place of each id"
-    DIGESTS = "digests", Terms(LINKED, INTRODUCED, KEYED), "A digest of any column held twice"
-    ROWS_DIGEST = "rows_digest", Terms(LINKED, INTRODUCED, MASKED), "A digest of the rows used"
+    ANY_GAP = "any_gap", _BEFORE_VERDICT, "Whether any linked row is left out"
+    DIGESTS = "digests", _BEFORE_VERDICT, "A keyed digest of any column held twice"
+    ROWS_DIGEST = "rows_digest", _BEFORE_VERDICT, "A digest of the rows used"
 
     # The method `sealed`.
     FOLD_SIZES = "fold_sizes", Terms(LINKED, INTRODUCED, NONE), "The size of each fold"
     SEALED_FOLDS = "sealed_folds", Terms(LINKED, INTRODUCED, PADDED), "Folds, for the other sites"
     VERDICT = "verdict", Terms(LINKED, INTRODUCED, NONE), "How many Hessians its rules allow"
-    COLUMN_MOMENTS = "column_moments", Terms(LINKED, CLEARED, NONE), "Each column's mean and SD"
-    SEALED_FACTOR = "sealed_factor", Terms(LINKED, CLEARED, NONE), "Its columns' correlations"
-    SEALED_PADDED = "sealed_padded", Terms(LINKED, CLEARED, PADDED), "Secret shares of the rows"
+    SEALED_COLUMNS = "sealed_columns", Terms(LINKED, INTRODUCED, NONE), "Which columns are yes/no"
+    SEALED_PADDED = "sealed_padded", Terms(LINKED, INTRODUCED, PADDED), "Secret shares of the rows"
+    SEALED_TESTS = "sealed_tests", _BEFORE_VERDICT, "Whether any group is too small"
+    SEALED_WEIGHTS = "sealed_weights", _BEFORE_VERDICT, "Sums of the weights, for the rules"
+    COLUMN_MOMENTS = "column_moments", Terms(LINKED, CLEARED, NONE), "Rough sizes of its columns"
+    SEALED_FACTOR = "sealed_factor", Terms(LINKED, CLEARED, NONE), "Blurred means and covariances"
     SEALED_BOUND = "sealed_bound", _LINKED_SUM, "A coarse bound on the largest score"
     SEALED_SUMS = "sealed_sums", _LINKED_SUM, "Shares of sums over all linked rows"
     SEALED_HESSIAN = "sealed_hessian", _LINKED_SUM._replace(cost=1), "Shares of the Hessian"
+    SEALED_SANDWICH = "sealed_sandwich", _LINKED_SUM._replace(cost=1), "Shares of squared scores"
 
     # Only under a grant, since these tell of each person.
     GRAM_FACTOR = "gram_factor", _UNDER_GRAM, "A rotation of its columns, which can be undone"
     OUTCOME = "outcome", _UNDER_GRAM, "The outcome"
     OFFSET = "offset", _UNDER_GRAM, "The offset"
-    FOLDS = "folds", _UNDER_GRAM, "Cross-validation folds"
+    KEPT = "kept", _UNDER_GRAM, "Which rows are complete and in the cohort"
     COEFFICIENTS = "coefficients", _UNDER_GRAM._replace(protection=NONE), "Its own coefficients"
-    SCORES = "scores", Terms(LINKED, INTRODUCED, MASKED, "scores"), "Its part of everyone's score"
+    SCORE_SHAPE = "score_shape", _FOR_SCORES._replace(protection=NONE), "How many terms join sites"
+    SCORED = "scored", _FOR_SCORES, "How many people have a score"
+    SCORES = "scores", _FOR_SCORES, "Its part of everyone's score"
 
     # Among peers.
     GREETING = "greeting", _AMONG_PEERS, "Proof of the site's key"

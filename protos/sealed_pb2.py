@@ -22,17 +22,28 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from fedglm.protos import attempt_pb2 as fedglm_dot_protos_dot_attempt__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64glm/protos/sealed.proto\x12\tfedglm.v1\"\x8d\x01\n\x0bSealedQuery\x12)\n\x04want\x18\x01 \x01(\x0e\x32\x1b.fedglm.v1.SealedQuery.Want\x12\x14\n\x0c\x63oefficients\x18\x02 \x03(\x01\x12\x10\n\x08held_out\x18\x03 \x01(\x08\"+\n\x04Want\x12\x08\n\x04LOSS\x10\x00\x12\x0c\n\x08GRADIENT\x10\x01\x12\x0b\n\x07HESSIAN\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x66\x65\x64glm/protos/sealed.proto\x12\tfedglm.v1\x1a\x1b\x66\x65\x64glm/protos/attempt.proto\"n\n\rSealedColumns\x12\r\n\x05\x66lags\x18\x01 \x01(\r\x12\r\n\x05sides\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65sign\x18\x03 \x01(\r\x12\x1e\n\x05marks\x18\x04 \x03(\x0b\x32\x0f.fedglm.v1.Mark\x12\x0f\n\x07\x65\x61rlier\x18\x05 \x01(\r\"5\n\nSealedPlan\x12\'\n\x05sites\x18\x01 \x03(\x0b\x32\x18.fedglm.v1.SealedColumns\"\xa1\x01\n\x04Mark\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\r\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.fedglm.v1.Mark.Kind\x12\x0c\n\x04term\x18\x03 \x01(\t\x12\x12\n\x05level\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x0e\n\x06listed\x18\x05 \x01(\x08\")\n\x04Kind\x12\n\n\x06YES_NO\x10\x00\x12\x08\n\x04\x43\x45LL\x10\x01\x12\x0b\n\x07UNUSUAL\x10\x02\x42\x08\n\x06_level\"\xe4\x01\n\x0bSealedQuery\x12)\n\x04want\x18\x01 \x01(\x0e\x32\x1b.fedglm.v1.SealedQuery.Want\x12\x14\n\x0c\x63oefficients\x18\x02 \x03(\x01\x12\x13\n\x0bof_products\x18\x04 \x03(\x01\x12\x1f\n\x04rows\x18\x05 \x01(\x0b\x32\x11.fedglm.v1.Subset\x12\x0e\n\x06\x64igits\x18\x06 \x01(\r\x12\r\n\x05quick\x18\x07 \x01(\x08\"9\n\x04Want\x12\x08\n\x04LOSS\x10\x00\x12\x0c\n\x08GRADIENT\x10\x01\x12\x0b\n\x07HESSIAN\x10\x02\x12\x0c\n\x08SANDWICH\x10\x03J\x04\x08\x03\x10\x04\";\n\x0bSealedRange\x12\r\n\x05\x62ound\x18\x01 \x01(\r\x12\x0c\n\x04\x63lip\x18\x02 \x01(\r\x12\x0f\n\x07largest\x18\x03 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedglm.protos.sealed_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SEALEDQUERY']._serialized_start=42
-  _globals['_SEALEDQUERY']._serialized_end=183
-  _globals['_SEALEDQUERY_WANT']._serialized_start=140
-  _globals['_SEALEDQUERY_WANT']._serialized_end=183
+  _globals['_SEALEDCOLUMNS']._serialized_start=70
+  _globals['_SEALEDCOLUMNS']._serialized_end=180
+  _globals['_SEALEDPLAN']._serialized_start=182
+  _globals['_SEALEDPLAN']._serialized_end=235
+  _globals['_MARK']._serialized_start=238
+  _globals['_MARK']._serialized_end=399
+  _globals['_MARK_KIND']._serialized_start=348
+  _globals['_MARK_KIND']._serialized_end=389
+  _globals['_SEALEDQUERY']._serialized_start=402
+  _globals['_SEALEDQUERY']._serialized_end=630
+  _globals['_SEALEDQUERY_WANT']._serialized_start=567
+  _globals['_SEALEDQUERY_WANT']._serialized_end=624
+  _globals['_SEALEDRANGE']._serialized_start=632
+  _globals['_SEALEDRANGE']._serialized_end=691
 # @@protoc_insertion_point(module_scope)

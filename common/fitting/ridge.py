@@ -10,6 +10,8 @@ from fedglm.common.fitting.objective import Objective
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
 
+_ROUNDING = 1e-8  # a column's part in an alias that is only noise, which a penalty could magnify
+
 
 async def solve_ridge(
     objective: Objective, start: Start, estimation: Estimation, penalty: Penalty, plan: SearchPlan
@@ -43,5 +45,6 @@ def _without_aliases(gram: Floats, weights: Floats, orthonormal: Floats) -> Floa
     """
     kept, identity = orthonormal.any(axis=1), np.eye(len(gram))
     aliases = identity[:, ~kept] - orthonormal @ (orthonormal.T @ gram[:, ~kept])
+    aliases[np.abs(aliases) < _ROUNDING] = 0.0
     pull = aliases.T * weights
     return identity[:, kept] - aliases @ np.linalg.solve(pull @ aliases, pull[:, kept])

@@ -1,14 +1,14 @@
 """A fitted model's linear predictor for the rows of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.coding import INTERCEPT, coded_terms, term_columns
-from fedglm.common.model.design import Design
+from fedglm.common.model.coding import INTERCEPT, CodedTerm, coded_terms, term_columns
+from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
 from fedglm.common.tables.records import Records, read_records
@@ -20,13 +20,22 @@ class Scorer:
     """The terms of a layout that have estimates. An aliased column counts as zero."""
 
     def __init__(
-        self, layout: Layout, estimates: Mapping[str, float], site: str, offset: bool
+        self,
+        layout: Layout,
+        estimates: Mapping[str, float],
+        site: str,
+        offset: bool,
+        extra: Sequence[CodedTerm] = (),
     ) -> None:
+        """The design has `width` columns for the predictor, and then those of the `extra` terms."""
         terms = [t for t in coded_terms(layout) if not estimates.keys().isdisjoint(term_columns(t))]
         sides = [layout.model.offset] if offset and layout.model.HasField("offset") else []
-        self._design = Design(layout, terms, sides, site)
+        self.width = 1 + sum(len(term_columns(term)) for term in terms)
+        terms += extra
+        self.design = Design(layout, terms, sides, site)
         intercept = estimates.get(INTERCEPT, 0.0) if layout.model.intercept else 0.0
-        slopes = [estimates.get(name, 0.0) for name in self._design.names]
+        slopes = [estimates.get(name, 0.0) for name in self.design.names[: self.width - 1]]
+        slopes += [0.0] * (1 + len(self.design.names) - self.width)
         self._coefficients = np.nan_to_num(np.array([intercept, *slopes], np.float64))
         variables = [*sides, *(coded.variable for term in terms for coded in term)]
         read = [term_of(each) for each in variables]
@@ -37,10 +46,16 @@ class Scorer:
     def __call__(self, records: Records) -> Floats:
         if not len(records.positions):
             return np.empty(0)
+        self.check(records)
+        return self.predictor(self.design.rows(records))
+
+    def predictor(self, rows: Rows) -> Floats:
+        return rows.predictor(self._coefficients)
+
+    def check(self, records: Records) -> None:
         for name in self._numbers:
             if not records.frame[name].dtype.is_numeric():
                 raise FedglmError.of(Cause.TEXT, name)
-        return self._design.rows(records).predictor(self._coefficients)
 
 
 def linear_predictor(

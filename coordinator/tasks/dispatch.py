@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.ownership import check_vertical
+from fedglm.common.model.ownership import BETWEEN_OWNERS
 from fedglm.common.protocol.handshake import check_request, choose_method
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
@@ -14,7 +14,7 @@ from fedglm.coordinator.tasks.describe import describe
 from fedglm.coordinator.tasks.score import score
 from fedglm.coordinator.tasks.session import Reserve, Session
 from fedglm.protos.job_pb2 import Job
-from fedglm.protos.result_pb2 import FitResult, Outcome
+from fedglm.protos.result_pb2 import FitResult, Outcome, SiteRows
 
 
 async def _unlimited(size: int) -> None:
@@ -49,13 +49,12 @@ async def _fit(session: Session) -> FitResult:
     check_request(request, model, governing(method, session.rules))
     if request.max_bytes:
         raise FedglmError("unsupported", "A budget of bytes applies only to the method 'peer'.")
-    if session.vertical:
-        check_vertical(request)
     result: FitResult = await method_module(__package__, method, session.vertical).run(
         session, model
     )
 
     result.job_id, result.study, result.method = job.id, job.study, method
+    result.terms.CopyFrom(session.terms)
     result.partition = "vertical" if session.vertical else "horizontal"
     result.seconds.load, result.seconds.link = session.seconds.load, session.seconds.link
     await session.sites.each(lambda name, link: link.send("result", _share_of(name, result)))
@@ -70,6 +69,8 @@ def _share_of(site: str, result: FitResult) -> FitResult:
         layout=result.layout,
         converged=result.converged,
         n=result.n,
-        coefficients=[each for each in result.coefficients if each.site in ("", site)],
-        sites=result.sites,
+        coefficients=[
+            each for each in result.coefficients if {"", site} & {*each.site.split(BETWEEN_OWNERS)}
+        ],
+        sites=[each if each.site == site else SiteRows(site=each.site) for each in result.sites],
     )

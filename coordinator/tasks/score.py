@@ -2,11 +2,18 @@
 
 import numpy as np
 
+from fedglm.common.crypto.shares.blocks import blocks
+from fedglm.common.crypto.shares.parties import Dealer
+from fedglm.common.crypto.shares.scores import deal_scores, score_words
 from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.names import listed
 from fedglm.common.protocol.link import Link
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.linking import link_records
+from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.linking import link_records, no_overlap
+from fedglm.coordinator.tasks.vertical.sharing import Sharing
 from fedglm.protos.result_pb2 import Scored
 
 
@@ -19,13 +26,36 @@ async def score(session: Session) -> Scored:
     if recipient not in sites.names:
         raise FedglmError("not_found", f"The recipient must be one of {listed(sites.names)}.")
     await session.start_sites()
-    people = (await link_records(session))[0].matched
-    total = np.zeros(people, np.uint64)
+    people = (await link_records(session)).people
+    sharing = Sharing(list(sites.links.values()))
+    await sharing.send_seeds()
+    kept = await Kept.share(sharing, people)
+    await kept.check_usable()
+    await _deal(session, kept)
+    if not (scored := int((await kept.sums(Release.SCORED, 1))[0])):
+        raise no_overlap()
+    total = np.zeros((1 if kept.mask is None else 2, people), np.uint64)
 
     async def add(name: str, link: Link) -> None:
         if name != recipient:  # without whose masks the total is noise
-            np.add(total, await link.receive_array("scores", np.uint64, people), out=total)
+            np.add(total, await link.receive_array("scores", np.uint64, *total.shape), out=total)
 
     await sites.each(add)
     await sites.links[recipient].send("scores", total)
-    return Scored(recipient=recipient, n=people, file=f"scores/{session.job.id}.csv")
+    return Scored(recipient=recipient, n=scored, file=f"scores/{session.job.id}.csv")
+
+
+async def _deal(session: Session, kept: Kept) -> None:
+    shapes = await session.sites.each(
+        lambda _, link: link.receive_array("score_shape", np.int64, 2)
+    )
+    (products, depth), *others = {tuple(shape.tolist()) for shape in shapes.values()}
+    if others or not (0 <= products <= MOST_COLUMNS and 0 <= depth <= len(shapes)):
+        raise FedglmError("protocol", "The sites' shares are not of the same model.")
+
+    def deal(dealer: Dealer, rows: slice) -> None:
+        keep = None if kept.mask is None else kept.mask[:, rows]
+        deal_scores(dealer, products, depth, rows.stop - rows.start, keep)
+
+    await kept.sharing.run([slice(0)], lambda dealer, _: dealer.open(products))
+    await kept.sharing.run(blocks(slice(0, kept.linked), score_words(products, depth)), deal)

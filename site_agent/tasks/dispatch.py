@@ -2,7 +2,6 @@
 
 import asyncio
 
-from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.handshake import (
     check_request,
     choose_method,
@@ -41,8 +40,6 @@ async def _fit(session: Session) -> None:
     model = await asyncio.to_thread(
         expand_offered, request.model, session.plan.columns, session.sites
     )
-    if model.HasField("where") and is_vertical(session.hellos):
-        raise FedglmError("unsupported", "A linked study takes no --where. Leave it out.")
     method = choose_method(request, model, session.hellos)
     check_request(request, model, governing(method, session.rules))
     await method_module(__package__, method, is_vertical(session.hellos)).run(session, model)

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import NO_RULES
 from fedglm.coordinator.tasks.sealed import fit as sealed
-from fedglm.coordinator.tasks.sealed.rows import SealedRows
+from fedglm.coordinator.tasks.sealed.losses import LogisticLoss
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.job_pb2 import Tuning
 
@@ -154,13 +154,13 @@ def with_group_of_five(rows, seed, events):
 
 
 def hessians_opened(monkeypatch):
-    opened, evaluate = [], SealedRows.evaluate
+    opened, evaluate = [], LogisticLoss._from_rows
 
     def counted(rows, beta, hessian):
-        opened.extend([rows.count] * hessian)
+        opened.extend([rows.moments.rows] * hessian)
         return evaluate(rows, beta, hessian)
 
-    monkeypatch.setattr(SealedRows, "evaluate", counted)
+    monkeypatch.setattr(LogisticLoss, "_from_rows", counted)
     return opened
 
 

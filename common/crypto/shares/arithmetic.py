@@ -1,12 +1,10 @@
-"""Fixed-point numbers, truncation and products."""
+"""Fixed-point numbers, truncation, and products row by row."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Words
-from fedglm.common.crypto.shares.blocks import tiles
+from fedglm.common.arrays import Flags, Floats, Integers, Words
 from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 
 _SHIFT = np.uint64(1 << 62)  # makes a value in the range of `truncate` positive
@@ -53,33 +51,51 @@ def deal_truncate(dealer: Dealer, bits: int | Words, *shape: int) -> None:
 class Masked:
     """Columns ready to be multiplied: `opened`, which all sites know, plus the dealer's mask.
 
-    `share` is this site's share of the columns `own`; its share of the others is zero.
+    `mask` is this site's share of the masks of the columns `own`; its share of the others is zero.
     Of each column, one site `counts` the opened part as belonging to its own share.
     """
 
     opened: Words
-    share: Words
-    own: slice
-    counts: bool
+    mask: Words
+    own: Integers  # rising
+    counts: Flags
+
+    @classmethod
+    def shared(cls, opened: Words, mask: Words, first: bool) -> "Masked":
+        return cls(opened, mask, np.arange(len(opened)), np.full(len(opened), first))
 
     @property
-    def mask(self) -> Words:
-        return self.share - self.opened[self.own] if self.counts else self.share
+    def share(self) -> Words:
+        """Of the columns `own`."""
+        share: Words = self.opened[self.own]
+        share[~self.counts] = 0
+        share += self.mask
+        return share
 
     def rows(self, rows: slice) -> "Masked":
-        return Masked(self.opened[:, rows], self.share[:, rows], self.own, self.counts)
+        return Masked(self.opened[:, rows], self.mask[:, rows], self.own, self.counts)
 
-    def column(self, index: int) -> "Masked":
-        """One column of what `mask_shared` gave."""
-        one = slice(index, index + 1)
-        return Masked(self.opened[one], self.share[one], slice(None), self.counts)
+    def columns(self, start: int, stop: int | None = None) -> "Masked":
+        stop = len(self.opened) if stop is None else stop
+        mine = slice(*np.searchsorted(self.own, [start, stop]))
+        return Masked(
+            self.opened[start:stop], self.mask[mine], self.own[mine] - start, self.counts[mine]
+        )
+
+    def store(self, other: "Masked") -> None:
+        self.opened[:], self.mask[:] = other.opened, other.mask
+
+
+def blank(columns: int, rows: int, first: bool) -> Masked:
+    """Room for what `mask_shared` gives, block by block."""
+    opened, mask = np.empty((2, columns, rows), np.uint64)
+    return Masked.shared(opened, mask, first)
 
 
 def mask_shared(holder: Holder, share: Words) -> Steps[Masked]:
     """Mask shared columns. Any range. 1 round, 2m words an element."""
     mask = holder.random(*share.shape)
-    opened = yield from holder.open(share - mask)
-    return Masked(opened, mask + opened if holder.first else mask, slice(None), holder.first)
+    return Masked.shared((yield from holder.open(share - mask)), mask, holder.first)
 
 
 def deal_mask_shared(dealer: Dealer, columns: int, rows: int) -> Words:
@@ -87,36 +103,8 @@ def deal_mask_shared(dealer: Dealer, columns: int, rows: int) -> Words:
     return dealer.random(columns, rows)
 
 
-def mask_owned(holder: Holder, columns: Words, own: slice, width: int) -> Steps[Masked]:
-    """Mask `width` columns, of which this site holds `own`. Any range. Costs as `mask_shared`."""
-    share = np.zeros((width, columns.shape[1]), np.uint64)
-    share[own] = columns - holder.random(*columns.shape)
-    return Masked((yield from holder.open(share)), columns, own, True)
-
-
-def deal_mask_owned(dealer: Dealer, widths: Sequence[int], rows: int) -> Words:
-    dealer.open(sum(widths), rows)
-    return dealer.random_by_owner(widths, rows)
-
-
-def inner_products(left: Masked, right: Masked) -> Words:
-    """Shares of each left column times each right column, summed over rows. No rounds, no bytes.
-
-    Range: the true sum over all blocks must be under 2^63 in size; partial sums may wrap.
-    """
-    share = np.zeros((len(left.opened), len(right.opened)), np.uint64)
-    share[left.own] = _dot(left.share, right.opened)
-    share[:, right.own] += _dot(left.opened, right.mask)
-    return share
-
-
-def deal_inner_products(left_mask: Words, right_mask: Words) -> Words:
-    """The dealer deals nothing here, but holds one more share of the result."""
-    return _dot(left_mask, right_mask)
-
-
 def scale_rows(holder: Holder, factor: Masked, columns: Masked) -> Words:
-    """Shares of every column times the one column `factor`, row by row.
+    """Shares of `columns` times `factor`, cell by cell. `factor` is shared, and may be one column.
 
     Range: each product under 2^63 in size. No rounds, 1 word an element.
     """
@@ -130,9 +118,23 @@ def deal_scale_rows(dealer: Dealer, factor_mask: Words, columns_mask: Words) -> 
     dealer.deal(factor_mask * columns_mask)
 
 
-def _dot(left: Words, right: Words) -> Words:
-    """left @ right.T modulo 2^64. On integers, einsum beats both matmul and BLAS on limbs."""
-    total = np.zeros((len(left), len(right)), np.uint64)
-    for tile in tiles(left.shape[1], len(right), least=256):
-        total += np.einsum("ir,jr->ij", left[:, tile], right[:, tile])
-    return total
+def multiply(holder: Holder, factors: Words, bits: int, result_bits: int) -> Steps[Words]:
+    """Shares of the product along the first axis of d shared fixed-point factors.
+
+    Range: every partial product under 2^(62 - 2 bits) in size.
+    2(d - 1) rounds, (6m + 3)(d - 1) words an element.
+    """
+    product: Words = factors[0]
+    for left, factor in zip(range(len(factors) - 2, -1, -1), factors[1:], strict=True):
+        both = yield from mask_shared(holder, np.concatenate([product, factor]))
+        product = scale_rows(holder, both.columns(0, len(factor)), both.columns(len(factor)))
+        product = yield from truncate(holder, product, bits if left else 2 * bits - result_bits)
+    return product
+
+
+def deal_multiply(
+    dealer: Dealer, depth: int, columns: int, rows: int, bits: int, result_bits: int
+) -> None:
+    for left in range(depth - 2, -1, -1):
+        deal_scale_rows(dealer, *np.split(deal_mask_shared(dealer, 2 * columns, rows), 2))
+        deal_truncate(dealer, bits if left else 2 * bits - result_bits, columns, rows)

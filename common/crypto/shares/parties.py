@@ -1,7 +1,7 @@
 """The two roles in one block of rows: a site that holds shares, and the dealer of random values."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,8 +13,8 @@ from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.errors import FedglmError
 
 T = TypeVar("T")
-# A site's side of an operation yields what it sends, and is resumed with the total of all sites.
-Steps = Generator[Words, Words, T]
+# A site's side of an operation yields what it sends and the size of the reply that resumes it.
+Steps = Generator[tuple[Words, int], Words, T]
 
 SEED_BYTES = 32
 
@@ -38,6 +38,7 @@ class Holder:
     """A site. `block` never repeats in an attempt, so no mask or pad is used twice."""
 
     def __init__(self, seat: Seat, block: int, delivery: Words | None) -> None:
+        self.index, self.sites = seat.index, seat.sites
         self.first = seat.index == 0  # the one site that adds public constants to its share
         self._seat = seat
         self._block = block
@@ -59,21 +60,52 @@ class Holder:
         share, self._delivery = self._delivery[:size], self._delivery[size:]
         return share.reshape(shape)
 
+    def common(self, *shape: int) -> Words:
+        """Uniform words that every site knows, and the dealer does not."""
+        return self._pad(self.sites, shape)
+
     def open(self, share: Words) -> Steps[Words]:
-        """Show a value to the sites and not to the dealer. 1 round, 2m words an element.
+        """Show a value to the sites and not to the dealer. 1 round, 2m words an element."""
+        message, pad = self._padded(share)
+        del share  # many blocks wait here at once
+        total = yield message, message.size
+        return np.subtract(total.reshape(pad.shape), pad, out=pad)
+
+    def publish(self, own: Words, widths: Sequence[int]) -> Steps[Words]:
+        """Show each site's columns to the other sites, in seat order. 1 round, m words a cell."""
+        pad = self.common(sum(widths), own.shape[1])
+        start = sum(widths[: self.index])
+        message = own + pad[start : start + len(own)]
+        others = (yield message, pad.size - own.size).reshape(len(pad) - len(own), own.shape[1])
+        opened: Words = np.concatenate([others[:start], message, others[start:]])
+        opened -= pad
+        return opened
+
+    def hand_over(self, share: Words, spared: int = 0) -> Steps[Words]:
+        """Give the dealer a value plus a pad, and return the pad. 1 round, m words an element.
+
+        The last site keeps back its last `spared` columns, whose pad then it alone knows.
+        """
+        message, pad = self._padded(share)
+        if spared and self.index == self.sites - 1:
+            pad[-spared:] -= message[-spared:]
+            message = message[:-spared]
+        yield message, 0
+        return pad
+
+    def _padded(self, share: Words) -> tuple[Words, Words]:
+        """This site's message, and the pad on the total of all the sites' messages.
 
         Site k adds pad k and takes away pad k+1. The messages are then independent and uniform,
         and their total carries pad 0 alone, so the work does not grow with the number of sites.
         """
-        index = self._seat.index
-        mine = {0, index, index + 1} - {self._seat.sites}
+        index = self.index
+        mine = {0, index, index + 1} - {self.sites}
         pads = {number: self._pad(number, share.shape) for number in mine}
         message = share + pads[index]
         if index + 1 in pads:
             message -= pads[index + 1]
-        remaining = pads[0]
-        del share, pads  # many blocks wait here at once
-        return np.subtract((yield message), remaining, out=remaining)
+        return message, pads[0]
 
     def _pad(self, number: int, shape: tuple[int, ...]) -> Words:
         if number not in self._pads:
@@ -81,12 +113,22 @@ class Holder:
         return self._pads[number].words(*shape)
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """One round, as the dealer sees it: the size of each site's message, and how to answer them."""
+
+    sizes: Sequence[int]
+    answer: Callable[[list[Words]], list[Words]]
+
+
 class Dealer:
     """The coordinator. What it deals depends on shapes and seeds, and never on a site's message."""
 
     def __init__(self, seeds: Sequence[bytes], block: int) -> None:
-        self.recipient = recipient(block, len(seeds))
-        self.openings: list[tuple[int, ...]] = []  # the shapes that it will be asked to add up
+        self.sites = len(seeds)
+        self.recipient = recipient(block, self.sites)
+        self.exchanges: list[Exchange] = []
+        self._shares: list[Words] = []
         self._streams = [_stream(seed, f"shares {block}") for seed in seeds]
         self._parts: list[Words] = [np.empty(0, np.uint64)]
 
@@ -109,11 +151,48 @@ class Dealer:
         self._parts.append(value.reshape(-1))
 
     def open(self, *shape: int) -> None:
-        self.openings.append(shape)
+        sizes = [math.prod(shape)] * self.sites
+        self.exchanges.append(Exchange(sizes, lambda parts: [_total(parts)] * len(parts)))
+
+    def publish(self, widths: Sequence[int], rows: int) -> None:
+        def others(parts: list[Words]) -> list[Words]:
+            return [
+                np.concatenate([*parts[:k], own[:0], *parts[k + 1 :]])
+                for k, own in enumerate(parts)
+            ]
+
+        self.exchanges.append(Exchange([width * rows for width in widths], others))
+
+    def take_over(
+        self, columns: int, rows: int, share_of: Callable[[Words], Words], spared: int = 0
+    ) -> None:
+        """Will `add` what `share_of` makes of the padded value."""
+
+        def use(parts: list[Words]) -> list[Words]:
+            self.add(share_of(_total(parts).reshape(columns, rows)))
+            return [np.empty(0, np.uint64)] * len(parts)
+
+        sizes = [columns * rows] * (self.sites - 1) + [(columns - spared) * rows]
+        self.exchanges.append(Exchange(sizes, use))
+
+    def add(self, share: Words) -> None:
+        """The next part of the dealer's own share of the block's result."""
+        self._shares.append(share)
+
+    def share(self) -> Words:
+        return np.concatenate(self._shares or [np.zeros(1, np.uint64)], axis=None)
 
     def delivery(self) -> Words:
-        """The recipient's shares of everything dealt."""
-        return np.concatenate(self._parts)
+        """The recipient's shares of everything dealt. It is given out once."""
+        parts, self._parts = self._parts, []
+        return np.concatenate(parts)
+
+
+def _total(parts: list[Words]) -> Words:
+    total = parts[0]
+    for part in parts[1:]:
+        total[: len(part)] += part
+    return total
 
 
 def _stream(key: bytes, purpose: str) -> RandomStream:

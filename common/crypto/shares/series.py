@@ -14,8 +14,9 @@ from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 
 SERIES_BITS = 61
 LARGEST_BOUND = 16_384
-TOLERANCE = 1e-8
-_MARGIN = 20  # half a period beyond the bound: the next period intrudes by e^-20
+SIZES = 2.0 ** np.arange(25)  # that a site may give as a bound. The last stands for any greater
+DIGITS = 8  # to which a full series is right
+SATURATED = 20  # past this, the sigmoid is 0 or 1 to that many digits
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,10 @@ def sum_series(holder: Holder, angle: Words, series: Sequence[Series]) -> Steps[
     return sums
 
 
-def deal_sum_series(dealer: Dealer, terms: int, rows: int) -> None:
-    mask = dealer.random(rows)
+def deal_sum_series(dealer: Dealer, terms: int, angle: Words) -> None:
+    """`angle` is the dealer's own share of it."""
+    rows = len(angle)
+    mask = dealer.random(rows) + angle
     dealer.open(rows)
     of_mask = np.empty((2, terms, rows), np.uint64)
     for tile in tiles(rows, 2 * terms):
@@ -79,9 +82,16 @@ def _harmonics(angle: Words, terms: int) -> Floats:
     return np.stack([powers.real, powers.imag])
 
 
-def power_of_two_above(size: float) -> int:
-    """Any size that is far past LARGEST_BOUND gives the same answer."""
-    return 1 << math.ceil(math.log2(min(2 * LARGEST_BOUND, max(size, 1))))
+def power_of_two_above(size: float) -> float:
+    return 2.0 ** math.ceil(math.log2(size)) if size > 0 else 1.0
+
+
+def to_angle(turns: Floats) -> Words:
+    """A site's part of a sum is its share of an angle, and the ring's wrap is a full turn.
+
+    So only the total need be in range.
+    """
+    return to_words((turns - np.rint(turns)) * 2.0**63) * np.uint64(2)
 
 
 @dataclass(frozen=True)
@@ -89,22 +99,20 @@ class Sigmoid:
     """The logistic function and its relatives for |eta| <= bound, as series within [-1, 1]."""
 
     bound: int
+    digits: int = DIGITS
 
     @property
-    def period(self) -> int:
-        return 2 * (self.bound + _MARGIN)
+    def tolerance(self) -> float:
+        return 10.0**-self.digits
+
+    @property
+    def period(self) -> float:
+        """The next period then intrudes by less than the tolerance."""
+        return 2 * (self.bound + SATURATED * self.digits / DIGITS)
 
     @property
     def terms(self) -> int:
-        return math.ceil(self.period * math.log(1 / TOLERANCE) / (4 * math.pi**2))
-
-    def angle(self, eta: Floats) -> Words:
-        """A site's part of eta is its share of the angle, and the ring's wrap is the period.
-
-        So only the total need be within the bound.
-        """
-        turns = eta / self.period
-        return to_words((turns - np.rint(turns)) * 2.0**63) * np.uint64(2)
+        return math.ceil(self.period * math.log(1 / self.tolerance) / (4 * math.pi**2))
 
     @property
     def probability(self) -> Series:
@@ -125,9 +133,9 @@ class Sigmoid:
     def loss_scale(self) -> float:
         return float(np.sum(self._amplitudes / self._frequencies))
 
-    def log_cosh(self, total: float, rows: int) -> float:
+    def log_cosh(self, total: float, weight: float) -> float:
         """The sum over rows of softplus(eta) - eta/2, from that of the `loss` series."""
-        return rows * math.log(2) + self.loss_scale * (rows - total)
+        return weight * math.log(2) + self.loss_scale * (weight - total)
 
     @cached_property
     def _frequencies(self) -> Floats:

@@ -14,7 +14,7 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.protocol.handshake import penalties_of
 from fedglm.common.protocol.link import Link
-from fedglm.common.protocol.rules import Rules, governing
+from fedglm.common.protocol.rules import Rules
 from fedglm.coordinator.tasks.gram.dual import Dual, DualPoint
 from fedglm.coordinator.tasks.gram.kernel import FactoredKernel, aggregate
 from fedglm.coordinator.tasks.session import Session
@@ -29,7 +29,7 @@ async def run(session: Session, model: Model) -> FitResult:
         raise FedglmError(
             "unsupported", "gram needs a ridge penalty. Give --l2, or use --method sealed."
         )
-    linked = await prepare(session, model, governing("gram", session.rules), MOST_GRAM_COLUMNS)
+    linked = await prepare(session, model, "gram", MOST_GRAM_COLUMNS)
     session.progress("aggregating the Gram matrix")
     dual, folds = await _aggregate(session, linked)
     result = FitResult(layout=linked.layout, converged=True, n=linked.rows)
@@ -81,8 +81,9 @@ async def _aggregate(session: Session, linked: LinkedDesign) -> tuple[Dual, Floa
 
     async def receive(name: str, link: Link) -> Floats:
         if name == owners.outcome:
-            for label in ("outcome", "folds")[: 1 + session.job.fit.HasField("tuning")]:
-                vectors[label] = (await link.receive_array(label, np.uint8, people)).astype(float)
+            vectors["outcome"] = (await link.receive_array("outcome", np.uint8, people)).astype(
+                float
+            )
         if name == owners.offset:
             vectors["offset"] = await link.receive_array("offset", np.float64, people)
         return await link.receive_array("gram_factor", np.float64, ranks[name], people)
@@ -94,7 +95,8 @@ async def _aggregate(session: Session, linked: LinkedDesign) -> tuple[Dual, Floa
         )
     kernel = await asyncio.to_thread(aggregate, factors, people)
     dual = Dual(kernel, vectors["outcome"], vectors["offset"], model.l2, model.intercept)
-    return dual, vectors.get("folds")
+    folds = np.repeat(np.arange(len(linked.folds)), [f.stop - f.start for f in linked.folds])
+    return dual, folds.astype(float) if session.job.fit.HasField("tuning") else None
 
 
 async def _tuned(session: Session, dual: Dual, folds: Floats, result: FitResult) -> Dual:

@@ -1,4 +1,4 @@
-"""A start for a logistic fit that needs no pass over the rows.
+"""Starts for a logistic fit. The usual one needs no pass over the rows.
 
 A linear predictor is a sum of many columns, so it is often close to normal. If it were exactly
 so, the loss would follow from the moments alone, and that loss is what is minimised here.
@@ -10,16 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from fedglm.common.arrays import Floats
+from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Start
-from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.fitting.objective import Evaluation, Noise, Objective
 from fedglm.common.fitting.ridge import solve_ridge
 from fedglm.common.fitting.solver import SearchPlan
 from fedglm.common.model.families import FAMILIES
 
 _NODES, _WEIGHTS = hermegauss(96)
 _WEIGHTS /= _WEIGHTS.sum()
+_FAR_OUT = 100.0  # a linear predictor at which a row is cut off
 _WIDEST_SPREAD = 4.0  # beyond it the classes hardly overlap, and the tails decide the fit
 
 
@@ -28,10 +29,10 @@ async def first_guess(estimation: Estimation, slope: Floats, null_model: Start) 
     model, moments = estimation.layout.model, estimation.moments
     if not model.intercept or model.HasField("offset"):
         return None
-    loss = NormalLoss(moments.rows, moments.rows * moments.gram, slope)
+    loss = NormalLoss(moments.weight, moments.weight * moments.gram, slope)
     plan = SearchPlan(moments.rows, moments.weight, 1e-3, max_rounds=8, hessians=8, patience=0)
     try:
-        if estimation.penalised:
+        if model.l2 and not model.l1:
             beta = (await solve_ridge(loss, null_model, estimation, estimation.penalty, plan)).beta
         else:
             beta = (await estimation.approach(loss, null_model, plan)).beta
@@ -45,11 +46,30 @@ async def first_guess(estimation: Estimation, slope: Floats, null_model: Start) 
     return Start(beta, curvature)
 
 
+async def past_extremes(
+    estimation: Estimation, loss: Objective, slope: Floats, null_model: Start, lopsided: Flags
+) -> Start | None:
+    """A start at which the one extreme row of each `lopsided` column is predicted perfectly.
+
+    Newton's method would creep there, moving that row's predictor by 1 in each pass. None if the
+    other rows pull the other way, since the row then stays in play.
+    """
+    basis, columns = estimation.basis, np.flatnonzero(lopsided[: len(slope)] & estimation.estimable)
+    beta = null_model.beta.copy()
+    beta[columns] = -np.sign(slope[columns]) * _FAR_OUT / math.sqrt(estimation.moments.rows)
+    there = await loss.evaluate(beta, hessian=True)
+    assert there.hessian is not None
+    step = np.linalg.lstsq(basis.T @ there.hessian @ basis, there.gradient @ basis, rcond=1e-9)[0]
+    target = beta - basis @ step
+    stays_out = np.all(target[columns] / beta[columns] > 1)
+    return Start(target, there.hessian) if stays_out else None
+
+
 @dataclass(frozen=True)
 class NormalLoss:
     """The first column is the intercept, and the others are centred."""
 
-    rows: int
+    rows: float  # or their weight
     gram: Floats
     slope: Floats
     noise = Noise(1e-9, 1e-9, 1e-9)

@@ -1,227 +1,156 @@
 """sealed: the solver runs on sums over secret-shared rows, and nobody sees another's rows."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from fedglm.common.arrays import Floats
+from fedglm.common.crypto.shares.arithmetic import to_floats
+from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.errors import FedglmError
-from fedglm.common.fitting.aliasing import is_clear
-from fedglm.common.fitting.estimation import Estimation, Moments, Start
-from fedglm.common.fitting.objective import Evaluation, Noise, Remembered
-from fedglm.common.fitting.ridge import solve_ridge
-from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.second_opinion import is_nearly_flat, is_on_plateau
-from fedglm.common.fitting.solver import Solution
+from fedglm.common.fitting.estimation import Estimation, Start
+from fedglm.common.fitting.objective import Remembered
 from fedglm.common.fitting.tuning import cross_validate
+from fedglm.common.likelihoods.choice import likelihood_of
+from fedglm.common.likelihoods.likelihood import NO_EXTRA, Statistics
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS
-from fedglm.common.model.families import FAMILIES
-from fedglm.coordinator.tasks.sealed.first_guess import first_guess
-from fedglm.coordinator.tasks.sealed.passes import Sharing
-from fedglm.coordinator.tasks.sealed.rows import OutOfRange, SealedRows
+from fedglm.common.model.terms import is_penalised
+from fedglm.common.protocol.linked_rules import Marks
+from fedglm.common.releases import Release
+from fedglm.coordinator.tasks.sealed.losses import GaussianLoss, LogisticLoss, SealedLoss
+from fedglm.coordinator.tasks.sealed.moments import Standardised, Words, without_empty_levels
+from fedglm.coordinator.tasks.sealed.rows import SealedRows
+from fedglm.coordinator.tasks.sealed.rules import Cleared, clear
+from fedglm.coordinator.tasks.sealed.search import solve_checked, solve_penalised
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.steps import LinkedDesign, clear, prepare
+from fedglm.coordinator.tasks.vertical.steps import LinkedDesign, prepare
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult
-
-_CHEAP_HESSIAN = 1e6  # cells, below which a Hessian costs less than the round trips that it saves
-_FLAT = 1e-3  # share of the greatest curvature, under which an extreme value may be the cause
-_PLATEAU = 1e-6  # and under which the series' error hides where a ridge fit has its minimum
-_MOST_ROUNDING = 1e-4  # of what a column adds to the earlier ones
+from fedglm.protos.sealed_pb2 import SealedColumns, SealedPlan
 
 
 async def run(session: Session, model: Model) -> FitResult:
-    linked = await prepare(session, model, session.rules, MOST_COLUMNS)
-    fit = _Fit(session, linked)
-    fold_sizes = await _pass_folds_on(session, linked)
-    hessians = await clear(session)
-    await fit.begin()
-    model, candidates = linked.layout.model, list[Candidate]()
-    if fold_sizes:
-        held_out = _Folds(fit, fold_sizes).held_out
-        model, candidates = await cross_validate(
-            model, session.job.fit.tuning, linked.rows, held_out, session.progress
-        )
-        del held_out  # and the last fold's masks with it
-
+    request = session.job.fit
+    linked = await prepare(session, model, "sealed", MOST_COLUMNS)
     session.progress("masking the columns")
-    rows = await fit.mask(Subset(), linked.rows)
-    if not model.l2:
-        await fit.decorrelate(rows)
-    estimation = fit.estimation(rows, model)
-    if not model.l2 and rows.rounding(estimation.basis) > _MOST_ROUNDING:
-        await _rule_out_extremes(session)
+    fit = await _Fit.open(session, linked)
+    if request.robust and fit.cleared.hessians < 3:
         raise FedglmError(
-            "too_large",
-            "Some columns repeat others so nearly that sealed has too few digits to tell them "
-            "apart. Drop or centre one of them, or add a ridge penalty with --l2.",
+            "policy",
+            "Robust errors open one more matrix than the disclosure rules allow for the "
+            "smallest group. Merge rare levels, or do without --robust.",
         )
-    try:
-        solution, null_loss = await _solve(estimation, rows, hessians)
-    except FedglmError as error:
-        if error.reason == "not_converged":
-            await _rule_out_extremes(session)
-        raise
-    if solution.unbounded is not None:
-        await _rule_out_extremes(session)
-        raise estimation.separation_error(estimation.columns_of(solution.unbounded))
-    if is_nearly_flat(estimation, solution, _FLAT) or not is_clear(rows.gram):
-        await _rule_out_extremes(session)
-    if model.l2 and is_on_plateau(estimation, solution, _PLATEAU):
-        raise FedglmError(
-            "separation",
-            "The outcome is predicted perfectly in some rows, and the penalty is too weak for "
-            "sealed to find the estimates. Raise --l2, or put large columns in larger units.",
+    model, candidates = fit.layout.model, list[Candidate]()
+    if request.HasField("tuning"):
+        weight, held_out = fit.columns.moments(Subset()).weight, _Folds(fit).held_out
+        model, candidates = await cross_validate(
+            model, request.tuning, weight, held_out, session.progress
         )
-    result = estimation.report(solution)
-    result.null_deviance = 2 * null_loss
-    result.seconds.fit = session.lap()
+    if not is_penalised(model):
+        await fit.columns.decorrelate()
+    loss = fit.loss(Subset())
+    estimation, hessians = fit.estimation(loss, model), fit.cleared.hessians - request.robust
+    solution, null_loss = await solve_checked(session, estimation, loss, fit.columns, hessians)
 
-    if not estimation.penalised:
-        result.aic = result.deviance + 2 * int(estimation.estimable.sum())
+    moments, likelihood = loss.moments, likelihood_of(estimation.layout)
+    sums = Statistics(solution.loss, null_loss, 2 * solution.loss, pearson=2 * solution.loss)
+    if isinstance(loss, LogisticLoss):
+        sums = sums._replace(squared_error=await loss.brier(solution.beta) * moments.weight)
+    else:
+        scaled_by = moments.rows * math.log(fit.columns.words.weight_scale)
+        sums = sums._replace(aic_sum=-fit.cleared.log_weights - scaled_by)
+    freedom = moments.rows - int(estimation.estimable.sum())
+    dispersion = None if estimation.penalised else likelihood.dispersion(sums, freedom)
+    meat = await loss.meat(solution.beta) if request.robust else None
+    result = estimation.report(solution, meat, dispersion)
+    likelihood.summarise(result, sums, moments.weight, NO_EXTRA)
+    if estimation.family.binary:
+        result.events = round(moments.outcome_mean * moments.weight, 3)
+        if model.weights:  # R's needs each row's weight and outcome together
+            result.ClearField("aic")
     result.tuning.extend(candidates)
-    result.validation.brier = await rows.brier(solution.beta)
+    result.seconds.fit = session.lap()
     return linked.describe(result)
 
 
-async def _rule_out_extremes(session: Session) -> None:
-    """In rounded columns, an extreme value looks like separation or an alias. Only its site can
-    tell, and it then fails the fit.
-    """
-    await session.sites.broadcast("look_for_extremes")
-    await session.sites.wait_for("ready")
-
-
+@dataclass(frozen=True)
 class _Fit:
     """What every set of rows in one attempt has in common."""
 
-    def __init__(self, session: Session, linked: LinkedDesign) -> None:
-        self._session, self.linked = session, linked
-        self._places = dict(linked.places)
-        if linked.layout.model.intercept:
-            keeper = linked.owners.outcome
-            self._places[keeper] = np.insert(self._places[keeper], 0, 0)
-        width = sum(map(len, self._places.values()))
-        if width * linked.rows > MOST_GRAM_CELLS:
-            raise FedglmError(
-                "too_large",
-                f"sealed takes {MOST_GRAM_CELLS:,} cells, people times columns. Use fewer terms.",
-            )
-        self._sharing = Sharing(list(session.sites.links.values()))
-        self._scaling = Scaling(np.zeros(width), np.ones(width))
-        self._means = np.zeros(2)  # of the outcome and of the offset
+    session: Session
+    layout: Layout
+    rows: SealedRows
+    columns: Standardised
+    cleared: Cleared
 
-    async def begin(self) -> None:
-        await self._sharing.send_seeds()
-        for name, link in self._session.sites.links.items():
-            own = self._places[name]
-            values = await link.receive_array("column_moments", np.float64, 2, len(own) + 1)
-            self._scaling.centre[own], self._scaling.scale[own] = values[:, :-1]
-            self._means += values[:, -1]
+    @classmethod
+    async def open(cls, session: Session, linked: LinkedDesign) -> Self:
+        """Masks the columns, applies the rules, and opens the columns' products."""
+        sites, model = session.sites, linked.layout.model
+        plan = SealedPlan(sites=(await sites.gather("sealed_columns", SealedColumns)).values())
+        products = linked.owners.products(linked.layout)
+        _check_plan(plan, 2 * len(products), linked.rows)
+        await sites.broadcast("sealed_plan", plan)
+        at = Arrangement(plan.sites, [len(each.factors) for each in products])
+        marks = Marks.of(plan.sites, at, sites.names.index(linked.owners.outcome), products)
+        leaders = [sites.names.index(min(each.factors)) for each in products]
+        rows = SealedRows(linked.kept, at, linked.folds, leaders, model.family == "binomial")
+        by_fold = await rows.mask()
+        counts = rows.scales.counts(by_fold)
+        cleared = await clear(session, linked, marks, counts, plan.sites[0].earlier)
 
-    async def mask(self, subset: Subset, count: int) -> SealedRows:
-        await self._session.sites.broadcast("sealed_rows", subset)
-        held_out = subset.kind == Subset.FOLD and not subset.complement
-        return await SealedRows(self._sharing, list(self._places.values()), count, held_out).mask()
+        words = await Words.receive(session, linked, at, marks, products)
+        rows.peaks = words.peaks
+        share = await rows.weigh() if model.weights else at.numeric(by_fold)
+        sums = to_floats(await linked.kept.sharing.reveal(Release.SEALED_SUMS, share))
+        layout, places = without_empty_levels(linked.layout, marks, cleared.sizes.sum(axis=0))
+        if not cleared.sizes[:, 0].all():
+            raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
+        columns = Standardised(words.of_columns(places), sums, cleared.sizes[:, 0], model.intercept)
+        return cls(session, layout, rows, columns, cleared)
 
-    async def decorrelate(self, rows: SealedRows) -> None:
-        self._scaling = replace(self._scaling, mix=await rows.decorrelate(self._scaling.lengths))
+    def loss(self, subset: Subset) -> SealedLoss:
+        kind = LogisticLoss if self.layout.model.family == "binomial" else GaussianLoss
+        return kind(self.rows, self.columns, subset)
 
-    def estimation(self, rows: SealedRows, model: Model) -> Estimation:
-        layout, request = Layout(), self._session.job.fit
-        layout.CopyFrom(self.linked.layout)
+    def estimation(self, loss: SealedLoss, model: Model) -> Estimation:
+        layout, request = Layout(), self.session.job.fit
+        layout.CopyFrom(self.layout)
         layout.model.CopyFrom(model)
-        count, (outcome_mean, offset_mean) = rows.count, self._means
-        moments = Moments(
-            count, count, self._scaling, rows.gram / count, outcome_mean, offset_mean=offset_mean
-        )
-        # Each round is dear, and this leaves even a lone row's predictor within 3e-4 of its final
+        # Each pass is dear, and this leaves even a lone row's predictor within 3e-4 of its final
         # value when the last Hessian is taken. An exact Newton step follows, unless penalised.
-        tolerance = 0.0 if model.l2 else min(1e-6, 3e-4 / math.sqrt(count))
+        dear = isinstance(loss, LogisticLoss) and not is_penalised(model)
+        tolerance = min(1e-6, 3e-4 / math.sqrt(loss.moments.rows)) if dear else 0.0
         return Estimation(
             layout,
-            moments,
-            self._session.progress,
+            loss.moments,
+            self.session.progress,
             request.max_rounds,
             max(request.tolerance, tolerance),
-            rows.alias_tolerance,
+            self.columns.alias_tolerance,
         )
 
 
-class _Loss:
-    """Answers from the moments alone while every row has the same linear predictor."""
-
-    def __init__(self, rows: SealedRows, model: Model) -> None:
-        self._rows, self._model = rows, model
-        self.best = math.inf, np.zeros(len(rows.gram))  # the least loss so far, and where
-
-    @property
-    def noise(self) -> Noise:
-        return self._rows.noise
-
-    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
-        rows, intercept = self._rows, int(self._model.intercept)
-        if self._model.HasField("offset") or np.any(np.abs(beta[intercept:]) > 1e-13):
-            point = await rows.evaluate(beta, hessian)
-        else:
-            eta = intercept * float(beta[0])
-            mean = float(FAMILIES["binomial"].mean(np.array(eta)))
-            point = Evaluation(
-                rows.count * float(np.logaddexp(eta / 2, -eta / 2)) + float(rows.slope @ beta),
-                rows.slope + (mean - 0.5) * rows.gram[0],
-                mean * (1 - mean) * rows.gram if hessian else None,
-            )
-        if point.loss < self.best[0]:
-            self.best = point.loss, beta
-        return point
-
-
-async def _solve(estimation: Estimation, rows: SealedRows, hessians: int) -> tuple[Solution, float]:
-    """Returns the null model's loss too."""
-    watched = _Loss(rows, estimation.layout.model)
-    loss = Remembered(watched)
-    cells = estimation.moments.rows * len(estimation.moments.gram)
-    patience = 0.25 if cells < _CHEAP_HESSIAN else 0.9
-    start = await estimation.null_model(loss)
-    null_loss = (await loss.evaluate(start.beta, hessian=False)).loss
-    guess = await first_guess(estimation, rows.slope, start)
-    if guess and (await loss.evaluate(guess.beta, hessian=False)).loss < null_loss:
-        start = guess
-    if estimation.penalised:
-        settings = replace(estimation.settings, hessians=hessians, patience=patience)
-        return await solve_ridge(loss, start, estimation, estimation.penalty, settings), null_loss
-    try:
-        return await estimation.solve(loss, start, hessians, patience), null_loss
-    except OutOfRange:
-        # A narrow gap between the classes takes coefficients past the range before it is proved.
-        least, beta = watched.best
-        if least > 0.05 * null_loss:
-            raise
-        raise estimation.separation_error(estimation.columns_of(beta[:, None])) from None
-
-
-async def _pass_folds_on(session: Session, linked: LinkedDesign) -> list[int]:
-    """The sites hide who is in which fold, and tell only the sizes."""
-    if not session.job.fit.HasField("tuning"):
-        return []
-    source = session.sites.links[linked.owners.outcome]
-    sizes = await source.receive_array("fold_sizes", np.int64, session.job.fit.tuning.folds)
-    if sizes.sum() != linked.rows or sizes.min() < 0:
-        raise source.malformed("its folds do not cover the linked rows")
-    if not sizes.all():
-        raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
-    hidden = await source.receive_array("sealed_folds", np.uint8, linked.rows)
-    await session.sites.broadcast("sealed_folds", hidden)
-    return list(map(int, sizes))
+def _check_plan(plan: SealedPlan, shared: int, rows: int) -> None:
+    widths = [each.flags + each.sides + each.design for each in plan.sites]
+    if (sum(widths) + shared) * rows > MOST_GRAM_CELLS or sum(widths) + shared > 3 * MOST_COLUMNS:
+        raise FedglmError(
+            "too_large",
+            f"sealed takes {MOST_GRAM_CELLS:,} cells, people times columns. Use fewer terms.",
+        )
+    columns = [np.array([mark.column for mark in each.marks]) for each in plan.sites]
+    fits = all(np.all(own < width) for own, width in zip(columns, widths, strict=True))
+    if not fits or len({each.earlier for each in plan.sites}) > 1:
+        raise FedglmError("protocol", "The sites' accounts of their columns do not fit together.")
 
 
 class _Folds:
     """Fits outside a fold by quasi-Newton steps alone, so that no fold's Hessian is opened."""
 
-    def __init__(self, fit: _Fit, sizes: list[int]) -> None:
-        self._fit, self._sizes = fit, sizes
+    def __init__(self, fit: _Fit) -> None:
+        self._fit = fit
         self._fold = -1
         self._start: Start
 
@@ -229,17 +158,16 @@ class _Folds:
         if fold != self._fold:
             await self._move_to(fold, model)
         penalty = self._estimation.moments.scaling.penalty(model)
-        settings = replace(self._estimation.settings, tolerance=1e-5, on_round=lambda *_: None)
-        solution = await solve_ridge(self._loss, self._start, self._estimation, penalty, settings)
+        plan = replace(self._estimation.settings, tolerance=1e-5, on_round=lambda *_: None)
+        solution = await solve_penalised(self._loss, self._start, self._estimation, penalty, plan)
         self._start = Start(solution.beta, solution.curvature)
-        return 2 * await self._inside.loss(solution.beta), self._sizes[fold]
+        return 2 * await self._inside.loss(solution.beta), self._inside.moments.weight
 
     async def _move_to(self, fold: int, model: Model) -> None:
-        fit, size, self._fold = self._fit, self._sizes[fold], fold
-        subset = Subset(kind=Subset.FOLD, fold=fold, folds=len(self._sizes))
-        self._inside: SealedRows = await fit.mask(subset, size)
-        subset.complement = True
-        outside = await fit.mask(subset, fit.linked.rows - size)
+        fit, self._fold = self._fit, fold
+        folds = len(fit.cleared.sizes)
+        self._inside: SealedLoss = fit.loss(Subset(kind=Subset.FOLD, fold=fold, folds=folds))
+        outside = fit.loss(Subset(kind=Subset.FOLD, fold=fold, folds=folds, complement=True))
         self._estimation: Estimation = fit.estimation(outside, model)
-        self._loss: Remembered = Remembered(_Loss(outside, model))
+        self._loss: Remembered = Remembered(outside)
         self._start = await self._estimation.null_model(self._loss)

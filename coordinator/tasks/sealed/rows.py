@@ -1,155 +1,134 @@
-"""The logistic loss of rows that the coordinator cannot see, as an objective for the solver."""
+"""Masked rows, which the coordinator cannot see, and the passes over them that it can ask for."""
 
-import math
+import functools
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Integers, packed_size, unpack
-from fedglm.common.crypto.shares.arithmetic import to_floats
-from fedglm.common.crypto.shares.logistic import FirstPass, Scales, Sums
+from fedglm.common.arrays import Floats, Words
+from fedglm.common.crypto.shares.arithmetic import deal_mask_shared, deal_scale_rows, to_floats
+from fedglm.common.crypto.shares.blocks import blocks
+from fedglm.common.crypto.shares.columns import Arrangement, Masking, Scales, deal_cross_products
+from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.crypto.shares.series import (
     LARGEST_BOUND,
-    TOLERANCE,
-    Sigmoid,
+    SATURATED,
+    SIZES,
     power_of_two_above,
-    series_rounding,
+    to_angle,
+)
+from fedglm.common.crypto.shares.sums import (
+    can_drop_bits,
+    deal_weighted_products,
 )
 from fedglm.common.errors import FedglmError
-from fedglm.common.fitting.aliasing import decorrelate
-from fedglm.common.fitting.objective import Evaluation, Noise
+from fedglm.common.protocol.sealed_queries import blocks_of, pass_for, release_of
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.sealed.passes import Sharing
-from fedglm.protos.sealed_pb2 import SealedQuery
+from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
+
+
+class OutOfRange(FedglmError):
+    """A point whose linear predictor is past the range of the series."""
 
 
 class SealedRows:
-    """`places` says where each site's columns stand among the coefficients."""
+    """`leaders` are the seats of the sites that are told the coefficient of each product."""
 
     def __init__(
-        self, sharing: Sharing, places: Sequence[Integers], count: int, held_out: bool = False
+        self,
+        kept: Kept,
+        arrangement: Arrangement,
+        folds: Sequence[slice],
+        leaders: Sequence[int],
+        logistic: bool,
     ) -> None:
-        width = sum(map(len, places))
-        self.count = count
-        self.gram = np.zeros((width, width))
-        # The loss is a series in eta plus (1/2 - y)'eta, which is slope'beta plus a constant.
-        self.slope, self._constant = np.zeros(width), 0.0
-        self._sharing = sharing
-        self._places = places
-        self._held_out = held_out
-        self._scales = Scales(count)
-        self._mask = np.empty((width, count), np.uint64)
-        self._factor = np.zeros((width, width))  # from the masked words to the model's columns
-        self._word_products = np.zeros((width, width))
-        self._mix: Floats | None = None  # from the standardised columns to the model's
-        self._offset_bound = 0
-        self._sigmoid = Sigmoid(0)
-        self._latest = np.full(width, np.nan), math.nan  # a point, and its Brier score
+        self._kept, self._sharing, self._arrangement = kept, kept.sharing, arrangement
+        self._folds, self._leaders, self._logistic = folds, np.array(leaders), logistic
+        self.scales = Scales(kept.linked)
+        self.weighted, self.design_width = False, arrangement.width - arrangement.first_design
+        self.peaks = np.zeros(arrangement.products)  # bounds on the products, as words
+        self._masks = np.empty((arrangement.width, kept.linked), np.uint64)
+        self._weight = kept.mask
 
-    async def mask(self) -> Self:
-        """Opens the moments of the columns."""
-        sharing, start = self._sharing, 0
-        for link, own in zip(sharing.links, self._places, strict=True):
-            factor = await link.receive_array("sealed_factor", np.float64, packed_size(len(own)))
-            self._factor[own, start : start + len(own)] = np.tril(unpack(factor))
-            start += len(own)
-        self._factor /= self._scales.unit
-        self._offset_bound = int((await sharing.add_up("sealed_bound", 1))[0])
-        moments = FirstPass([len(own) for own in self._places])
-        sums = await sharing.run(
-            moments.blocks(self.count),
-            moments.rounds,
-            lambda dealer, rows: moments.deal(dealer, self._mask[:, rows]),
+    async def mask(self) -> Words:
+        """Returns shares of the products of every two columns over the kept rows of each fold."""
+        masks, keep, at = self._masks, self._kept.mask, self._arrangement
+        masking = Masking(at, self.scales)
+
+        def products(dealer: Dealer, rows: slice) -> None:
+            of_keep = None if keep is None else keep[:, rows]
+            deal_cross_products(dealer, masks[:, rows], of_keep, at.spared)
+
+        await self._sharing.run(
+            blocks(slice(0, self.scales.rows), masking.words_per_row),
+            lambda dealer, rows: masking.deal(dealer, masks[:, rows]),
         )
-        gram, of_columns, of_offset = np.split(to_floats(sums), [-1 - len(self._mask), -1])
-        self._word_products = unpack(gram)
-        self.gram = self._factor @ self._word_products @ self._factor.T
-        self.slope = self._factor @ of_columns / 2
-        self._constant = float(of_offset[0]) / self._scales.offset_unit / 2
-        return self
+        return np.array(
+            [await self._sharing.run(blocks(fold, 3 * at.width), products) for fold in self._folds]
+        )
 
-    async def decorrelate(self, lengths: Floats) -> Floats | None:
-        """Drops aliases, and returns any mix of the columns that the fit must use from now on.
+    async def weigh(self) -> Words:
+        """Returns what `mask` did, but weighted and without the flags."""
+        keep, masks = self._kept.mask, self._masks[self._arrangement.first_side :]
+        weight = np.empty((1, self.scales.rows), np.uint64)
+        self._weight, self.weighted = weight, True
 
-        Each site decorrelated its columns before it rounded them, so this needs no further pass.
-        """
-        factor, unit = self._factor, self._scales.unit
+        def deal(dealer: Dealer, rows: slice) -> None:
+            mask = deal_mask_shared(dealer, *weight[:, rows].shape)
+            if keep is not None:
+                deal_scale_rows(dealer, keep[:, rows], mask)
+                mask = deal_mask_shared(dealer, *mask.shape)
+            weight[:, rows] = mask
+            deal_weighted_products(dealer, masks[:, rows], mask)
 
-        async def products(mix: Floats) -> Floats:
-            return (mix.T @ factor) @ self._word_products @ (factor.T @ mix) / self.count
+        size = 4 * len(masks)
+        return np.array([await self._sharing.run(blocks(fold, size), deal) for fold in self._folds])
 
-        def blur(direction: Floats) -> float:
-            return self.alias_tolerance * float(np.sum((direction @ factor * unit) ** 2))
+    @functools.cached_property
+    def allows_quick_hessian(self) -> bool:
+        return not (self.weighted or self._arrangement.products) and can_drop_bits(self._masks)
 
-        found = await decorrelate(self.gram / self.count, lengths, products, blur)
-        self.gram, self._mix = found.gram * self.count, found.mix
-        if found.mix is not None:
-            self._factor, self.slope = found.mix.T @ factor, self.slope @ found.mix
-        return found.mix
-
-    def rounding(self, basis: Floats) -> float:
-        """The greatest error that words leave in a row of one of these combinations of columns."""
-        return float(np.linalg.norm(basis.T @ self._factor, axis=1).max()) / 2
-
-    @property
-    def noise(self) -> Noise:
-        """At the last point. Rounding is unbiased, so it averages out over the rows."""
-        series = series_rounding(self._sigmoid.terms)
-        loss = TOLERANCE + series * self._sigmoid.loss_scale * (1 + 8 / math.sqrt(self.count))
-        of_a_row = math.hypot(series, 2.0**-self._scales.residual_bits / 2)
-        gradient = of_a_row * (2 + math.sqrt(len(self._mask))) / math.sqrt(self.count)
-        return Noise(loss, gradient, curvature=10 * TOLERANCE + gradient)
-
-    @property
-    def alias_tolerance(self) -> float:
-        """Well above the share of its variance that rounding to words leaves to an exact alias."""
-        return max(1e-13, 4 / self._scales.unit**2)
-
-    async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
-        want = SealedQuery.HESSIAN if hessian else SealedQuery.GRADIENT
-        loss, sums = await self._ask(want, beta)
-        squares, of_columns, triangle = np.split(sums, [1, 1 + len(beta)])
-        unit = 2**self._scales.residual_bits
-        brier = float(squares[0]) / unit**2 / self.count
-        self._latest = beta, brier
-        curvature = self._factor @ unpack(triangle) @ self._factor.T / 4 if hessian else None
-        return Evaluation(loss, self._factor @ of_columns / unit, curvature)
-
-    async def loss(self, beta: Floats) -> float:
-        return (await self._ask(SealedQuery.LOSS, beta))[0]
-
-    async def brier(self, beta: Floats) -> float:
-        """The solver's last step is too short to change it, so as a rule this costs nothing."""
-        step = beta - self._latest[0]
-        if not step @ self.gram @ step <= 1e-11 * self.count:
-            await self.evaluate(beta, hessian=False)
-        return self._latest[1]
-
-    async def _ask(self, want: SealedQuery.Want.ValueType, beta: Floats) -> tuple[float, Floats]:
-        sharing, unmixed = self._sharing, beta if self._mix is None else self._mix @ beta
-        for link, own in zip(sharing.links, self._places, strict=True):
-            query = SealedQuery(want=want, coefficients=unmixed[own], held_out=self._held_out)
+    async def ask(
+        self, query: SealedQuery, coefficients: Floats, length: float
+    ) -> tuple[Floats, SealedRange]:
+        """`coefficients` are those of the words of the sides and the design, and `length` is a
+        bound on the linear predictor of every row that counts."""
+        sharing, at = self._sharing, self._arrangement
+        of_products = coefficients[at.shared[at.products :] - at.first_side]
+        for seat, (link, own) in enumerate(zip(sharing.links, at.owned, strict=True)):
+            query.coefficients[:] = coefficients[own[own >= at.first_side] - at.first_side]
+            query.of_products[:] = np.where(self._leaders == seat, of_products, 0.0)
             await link.send("sealed_query", query)
-        self._sigmoid = Sigmoid(await self._agree_bound(beta))
-        sums = Sums(want, self._sigmoid, self._scales)
-        words = await sharing.run(
-            sums.blocks(len(beta)),
-            sums.rounds,
-            lambda dealer, rows: sums.deal(dealer, self._mask[:, rows]),
-            Release.SEALED_HESSIAN if want == SealedQuery.HESSIAN else Release.SEALED_SUMS,
-        )
-        totals = to_floats(words)
-        even = self._sigmoid.log_cosh(totals[0] / 2**self._scales.loss_bits, self.count)
-        return even + float(self.slope @ beta) + self._constant, totals[1:]
+        limits = await self._agree_range(float(np.abs(of_products) @ self.peaks), length)
 
-    async def _agree_bound(self, beta: Floats) -> int:
-        """A bound on every row's |eta|. Beyond it the series would repeat, and be wrong."""
-        of_parts = int((await self._sharing.add_up("sealed_bound", 1))[0])
+        step, period = pass_for(query, limits, at, self.scales, self._logistic, self.weighted)
+        design = self._masks[at.first_design :]
+        as_angles = to_angle(of_products / period)
+
+        def deal(dealer: Dealer, rows: slice) -> None:
+            weight = None if self._weight is None else self._weight[:, rows]
+            step.deal(dealer, design[:, rows], weight, as_angles @ design[: at.products, rows])
+
+        chosen = blocks_of(query.rows, self._folds, step.words_per_row(len(design)))
+        share = await sharing.run(chosen, deal)
+        kind = release_of(query)
+        return to_floats(await sharing.reveal(kind, share)), limits
+
+    async def _agree_range(self, of_products: float, length: float) -> SealedRange:
+        """A bound on |eta|. Beyond it the series would repeat, and be wrong."""
+        blank = np.zeros(len(SIZES), np.uint64)
+        sites_by_size = await self._sharing.reveal(Release.SEALED_BOUND, blank)
+        if sites_by_size.sum() != len(self._sharing.links) or sites_by_size.max() > 1 << 32:
+            raise FedglmError("protocol", "The sites' bounds on their scores do not add up.")
+        *others, largest = np.repeat(SIZES, sites_by_size.view(np.int64))
+        rest = sum(others) + (power_of_two_above(max(of_products, 1)) if of_products else 0)
+        # Where one site's part is far past all the others, it alone settles a row's probability.
+        clip = rest + SATURATED if self._logistic and rest + SATURATED < largest < SIZES[-1] else 0
+        bound = rest + (clip or largest)
         # Where sites' columns are collinear their parts cancel, and eta's length is far smaller.
-        rounding = 1e-14 * self.count * np.abs(beta).sum() ** 2
-        length = math.sqrt(beta @ self.gram @ beta + rounding)
-        bound = min(of_parts, power_of_two_above(length) + self._offset_bound)
+        if (of_whole := power_of_two_above(max(length, 1))) < bound:
+            bound, clip = of_whole, 0
         if bound > LARGEST_BOUND:
             raise OutOfRange(
                 "too_large",
@@ -157,10 +136,7 @@ class SealedRows:
                 "method can compute with. Look for a column with an extreme value, and correct "
                 "it or take its log(). A larger ridge penalty, --l2, may also do.",
             )
+        limits = SealedRange(bound=int(bound), clip=int(clip), largest=largest if clip else 0)
         for link in self._sharing.links:
-            await link.send("sealed_bound", np.array([bound], np.uint64))
-        return bound
-
-
-class OutOfRange(FedglmError):
-    """A point whose linear predictor is past the range of the series."""
+            await link.send("sealed_range", limits)
+        return limits

@@ -2,13 +2,15 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedglm.common.arrays import Flags, Words
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
+from fedglm.common.study.absence import case_lists
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.result_pb2 import SiteRows
@@ -16,15 +18,50 @@ from fedglm.protos.result_pb2 import SiteRows
 _WRAPPED_KEY_BYTES = 48
 
 
-async def link_records(session: Session) -> list[SiteRows]:
+@dataclass(frozen=True)
+class Linked:
+    people: int
+    linkages: Mapping[str, Linkage]
+    case_lists: Sequence[str]  # sites that list only cases, and so do not narrow the people
+
+    def counts(self, used: int) -> list[SiteRows]:
+        """What became of each site's rows."""
+        return [
+            SiteRows(
+                site=name,
+                matched=used,
+                unmatched=None if name in self.case_lists else each.complete - used,
+                incomplete=each.incomplete,
+            )
+            for name, each in self.linkages.items()
+        ]
+
+
+def no_overlap() -> FedglmError:
+    return FedglmError(
+        "no_overlap",
+        "No id has a complete row at every site. Check that all sites use the same ids, "
+        "written the same way: ids are text, so 00123 is not 123.",
+    )
+
+
+async def link_records(session: Session) -> Linked:
     """Tells each site which of its tokens all sites hold. Token order becomes row order."""
     sites = session.sites
+    lists = case_lists(session.definition, session.plan.columns, sites.names)
+    if len(lists) == len(sites.names):
+        raise FedglmError(
+            "bad_settings",
+            "Every site has a column that declares `absent`, so none says who is in the study. "
+            "At least one site must list everyone.",
+        )
     linkages = await sites.gather("row_counts", Linkage)
     session.seconds.load += session.lap()
     session.progress("linking records")
     _check_spelling(linkages)
-    for name, linkage in linkages.items():
-        if not 0 < linkage.complete <= MOST_LINKED_ROWS:
+    sizes = {name: each.complete + each.incomplete for name, each in linkages.items()}
+    for name, size in sizes.items():
+        if not 0 < size <= MOST_LINKED_ROWS:
             raise sites.links[name].malformed("its number of rows is out of range")
 
     first, *others = sites.links.values()
@@ -33,27 +70,22 @@ async def link_records(session: Session) -> list[SiteRows]:
         await link.send("group_key", wrapped)
 
     tokens = await sites.each(
-        lambda name, link: link.receive_array("tokens", np.uint64, 2, linkages[name].complete)
+        lambda name, link: link.receive_array("tokens", np.uint64, 2, sizes[name])
     )
-    matches = await asyncio.to_thread(intersect, tokens)
-    matched = int(matches[sites.names[0]].sum())
+    full = {name: own for name, own in tokens.items() if name not in lists}
+    matches, anchor = await asyncio.to_thread(intersect, full), min(full)
+    matched = int(matches[anchor].sum())
     if not matched:
-        raise FedglmError(
-            "no_overlap",
-            "No id has a complete row at every site. Check that all sites use the same ids, "
-            "written the same way: ids are text, so 00123 is not 123.",
-        )
+        raise no_overlap()
+    places = {}
+    for name in lists:
+        found = intersect({anchor: tokens[anchor][:, matches[anchor]], name: tokens[name]})
+        matches[name], places[name] = found[name], np.append(matched, np.flatnonzero(found[anchor]))
     await sites.each(lambda name, link: link.send("matches", np.packbits(matches[name])))
+    for name, own in places.items():
+        await sites.links[name].send("places", own)
     session.seconds.link += session.lap()
-    return [
-        SiteRows(
-            site=name,
-            matched=matched,
-            unmatched=each.complete - matched,
-            incomplete=each.incomplete,
-        )
-        for name, each in linkages.items()
-    ]
+    return Linked(matched, linkages, lists)
 
 
 def intersect(tokens: Mapping[str, Words]) -> dict[str, Flags]:

@@ -6,81 +6,128 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedglm.common.arrays import Integers
+from fedglm.common.crypto.shares.blocks import consecutive
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import both_codings, label_clash, pairs
-from fedglm.common.model.coding import coded_terms, column_names, term_columns
-from fedglm.common.model.ownership import Owners
+from fedglm.common.model.coding import column_names
+from fedglm.common.model.ownership import BETWEEN_OWNERS, Owners, check_vertical
 from fedglm.common.protocol.agreement import agree_layout, holders
-from fedglm.common.protocol.rules import Rules
+from fedglm.common.protocol.rules import governing
+from fedglm.common.releases import Release
+from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.linking import link_records
-from fedglm.protos.attempt_pb2 import Digests, Survey, Verdict
+from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.linking import Linked, link_records, no_overlap
+from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Layout, Model
-from fedglm.protos.result_pb2 import FitResult, SiteRows
+from fedglm.protos.result_pb2 import FitResult
 
-_DIGEST = 32  # bytes
+Digests = dict[str, list[int]]  # by column: that of its values, and that of their labels
 
 
 @dataclass(frozen=True)
 class LinkedDesign:
     layout: Layout
     owners: Owners
-    rows: int
-    # Where each site's columns stand among the coefficients, which start with any intercept.
+    linked: Linked
+    kept: Kept
+    folds: list[slice]  # of the rows; one, without cross-validation
+    # Where each site's own columns stand among the coefficients, which start with any intercept.
     places: dict[str, Integers]
-    counts: list[SiteRows]
     rows_digest: bytes
+
+    @property
+    def rows(self) -> int:
+        """Under `sealed`, these include the rows that do not count."""
+        return self.kept.linked
 
     def describe(self, result: FitResult) -> FitResult:
         """Adds who holds each coefficient, and what became of each site's rows."""
-        if self.layout.model.intercept:
-            result.coefficients[0].site = self.owners.outcome
-        for site, places in self.places.items():
-            for place in places:
-                result.coefficients[place].site = site
-        result.sites.extend(self.counts)
+        owned = zip(result.coefficients, self.owners.of_columns(result.layout), strict=True)
+        for coefficient, sites in owned:
+            coefficient.site = BETWEEN_OWNERS.join(sites)
+        result.sites.extend(self.linked.counts(result.n))
         result.rows_digest = self.rows_digest
         return result
 
 
-async def prepare(session: Session, model: Model, rules: Rules, most_columns: int) -> LinkedDesign:
+async def prepare(session: Session, model: Model, method: str, most_columns: int) -> LinkedDesign:
     """Returns once every site holds its design matrix."""
-    sites = session.sites
-    owners = Owners.of(model, holders(model, session.plan.columns, sites.names))
+    sites, held = session.sites, holders(model, session.plan.columns, session.sites.names)
+    owners = Owners.of(model, held)
+    check_vertical(session.job.fit, model, owners, method)
     await session.start_sites()
-    counts = await link_records(session)
-    digests = await sites.gather("digests", Digests)
-    rows_digest = round((await sites.total("rows_digest", 1))[0]).to_bytes(8, "big")
+    linked = await link_records(session)
+    rows = await _open_kept(session, linked.people) if method == "gram" else linked.people
+    folds = [slice(0, rows)]
+    if session.job.fit.HasField("tuning"):
+        dealers = [s for s in (owners.outcome, *sites.names) if s not in linked.case_lists]
+        folds = await _pass_folds_on(session, dealers[0], rows)
+    sharing = Sharing(list(sites.links.values()))
+    await sharing.send_seeds()
+    kept = await Kept.share(sharing, rows)
+    digests = await _gather_digests(kept, held, sites.names)
+    rows_digest = (await kept.sums(Release.ROWS_DIGEST, 1)).astype(">u8").tobytes()
     surveys = await sites.gather("levels", Survey)
+    session.terms.flags.extend(flags_in(surveys))
     _check_agreement(digests, surveys, model)
-    layout = agree_layout(model, surveys, rules, most_columns)
-    await session.reserve_memory(len(column_names(layout)), counts[0].matched)
+    layout = agree_layout(model, surveys, governing(method, session.rules), most_columns)
+    await session.reserve_memory(len(column_names(layout)), rows)
     await sites.broadcast("layout", layout)
     await sites.wait_for("ready")
     session.seconds.load += session.lap()
 
-    widths = [len(term_columns(term)) for term in coded_terms(layout)]
-    owner_of = np.repeat([sites.names.index(owner) for owner in owners.terms], widths)
+    owned = owners.of_columns(layout)[model.intercept :]
     places = {
-        name: np.flatnonzero(owner_of == index) + model.intercept
-        for index, name in enumerate(sites.names)
+        name: np.flatnonzero([each == [name] for each in owned]) + model.intercept
+        for name in sites.names
     }
-    return LinkedDesign(layout, owners, counts[0].matched, places, counts, rows_digest)
+    return LinkedDesign(layout, owners, linked, kept, folds, places, rows_digest)
 
 
-async def clear(session: Session) -> int:
-    """Each site applies the rules to its linked rows. Returns how many Hessians all allow."""
-    verdicts = await session.sites.gather("verdict", Verdict)
-    hessians = min(verdict.hessians for verdict in verdicts.values())
-    await session.sites.announce(Verdict(hessians=hessians))
-    return hessians
+async def _open_kept(session: Session, people: int) -> int:
+    """Tells every site which rows count. Returns their number."""
+    own = await session.sites.each(
+        lambda _, link: link.receive_array(Release.KEPT, np.uint8, (people + 7) // 8)
+    )
+    kept = np.bitwise_and.reduce(list(own.values()))
+    if not kept.any():
+        raise no_overlap()
+    await session.sites.broadcast("kept", kept)
+    return int(np.unpackbits(kept, count=people).sum())
+
+
+async def _pass_folds_on(session: Session, dealer: str, rows: int) -> list[slice]:
+    """The sites hide who is in which fold, sort the rows by it, and tell only the sizes."""
+    await session.sites.each(lambda name, link: link.send("deals_folds", bytes([name == dealer])))
+    source = session.sites.links[dealer]
+    sizes = await source.receive_array("fold_sizes", np.int64, session.job.fit.tuning.folds)
+    if sizes.sum() != rows or sizes.min() < 0:
+        raise source.malformed("its folds do not cover the linked rows")
+    if not sizes.all():
+        raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
+    hidden = await source.receive_array("sealed_folds", np.uint8, rows)
+    await session.sites.broadcast("sealed_folds", hidden)
+    return consecutive(sizes)
+
+
+async def _gather_digests(
+    kept: Kept, held: Mapping[str, list[str]], names: list[str]
+) -> dict[str, Digests]:
+    copies = [(column, site) for column, sites in held.items() if len(sites) > 1 for site in sites]
+    sums = await kept.sums(Release.DIGESTS, 2 * len(copies))
+    digests: dict[str, Digests] = {name: {} for name in names}
+    for (column, site), forms in zip(copies, sums.reshape(-1, 2).tolist(), strict=True):
+        digests[site][column] = forms
+    return digests
 
 
 def _check_agreement(
     digests: Mapping[str, Digests], surveys: Mapping[str, Survey], model: Model
 ) -> None:
     for one, other in pairs(digests):
-        mine, theirs = digests[one].columns, digests[other].columns
+        mine, theirs = digests[one], digests[other]
         for column in sorted(set(mine) & set(theirs)):
             if _agree(mine[column], theirs[column]):
                 continue
@@ -97,8 +144,7 @@ def _check_agreement(
             )
 
 
-def _agree(mine: bytes, theirs: bytes) -> bool:
+def _agree(mine: list[int], theirs: list[int]) -> bool:
     """Labels decide where both sites have them. Bare values may match either codes or labels."""
-    if min(len(mine), len(theirs)) > _DIGEST:
-        return mine[_DIGEST:] == theirs[_DIGEST:]
-    return mine[:_DIGEST] == theirs[:_DIGEST] or mine[-_DIGEST:] == theirs[-_DIGEST:]
+    both_labelled = mine[0] != mine[1] and theirs[0] != theirs[1]
+    return mine[1] == theirs[1] or (mine[0] == theirs[0] and not both_labelled)

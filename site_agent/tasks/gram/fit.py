@@ -9,7 +9,6 @@ import itertools
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.session import Session
@@ -22,16 +21,12 @@ _MOST_EXTREME = 1e11  # past it, centring and rotating leave the other values to
 async def run(session: Session, model: Model) -> None:
     session.gate.permit.require_grant(Release.GRAM_FACTOR)  # before any token leaves
     gate = session.gate
-    linked = await prepare(session, model, governing("gram", session.rules))
+    linked = await prepare(session, model, "gram")
     rows, columns = linked.rows, linked.columns
     if extreme := await asyncio.to_thread(extreme_value, linked, "gram", _MOST_EXTREME):
         raise extreme
     if rows.y is not None:
         await gate.release(Release.OUTCOME, rows.y.astype(np.uint8))
-        if session.job.fit.HasField("tuning"):
-            await gate.release(
-                Release.FOLDS, (rows.lots % session.job.fit.tuning.folds).astype(np.uint8)
-            )
     if rows.offset is not None:
         await gate.release(Release.OFFSET, rows.offset)
 

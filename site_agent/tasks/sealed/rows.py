@@ -1,110 +1,134 @@
-"""A site's part of a set of linked rows whose sums the coordinator may ask for."""
+"""A site's part of the masked rows, whose sums the coordinator may ask for."""
 
 import asyncio
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Words, pack
-from fedglm.common.causes import Cause
-from fedglm.common.crypto.shares.arithmetic import Masked, to_floats, to_words
-from fedglm.common.crypto.shares.blocks import tiles
-from fedglm.common.crypto.shares.logistic import FirstPass, Scales, Sums
+from fedglm.common.arrays import Floats, Words
+from fedglm.common.crypto.shares.arithmetic import blank, mask_shared, scale_rows, to_words
+from fedglm.common.crypto.shares.blocks import blocks
+from fedglm.common.crypto.shares.columns import Arrangement, Masking, Scales, cross_products
 from fedglm.common.crypto.shares.parties import Holder, Steps
-from fedglm.common.crypto.shares.series import LARGEST_BOUND, Sigmoid, power_of_two_above
-from fedglm.common.errors import FedglmError
+from fedglm.common.crypto.shares.series import (
+    DIGITS,
+    LARGEST_BOUND,
+    SIZES,
+    power_of_two_above,
+    to_angle,
+)
+from fedglm.common.crypto.shares.sums import (
+    BITS,
+    Part,
+    weighted_products,
+)
+from fedglm.common.protocol.sealed_queries import blocks_of, pass_for, release_of
 from fedglm.common.releases import Release
-from fedglm.protos.sealed_pb2 import SealedQuery
-from fedglm.site_agent.tasks.sealed.passes import Sharing
+from fedglm.protos.attempt_pb2 import Subset
+from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
+from fedglm.site_agent.gate import out_of_turn
+from fedglm.site_agent.tasks.sealed.columns import Columns, Factors
+from fedglm.site_agent.tasks.vertical.keeping import Kept
 
 _HIDDEN_BOUND = 8  # shared among the sites: parts of eta this small are all reported alike
 
 
 class SealedRows:
-    """`outcome` and `offset` are given at one site each, and are None at the others."""
+    """`outcome` is given at its site alone, and only if the model is `logistic`."""
 
     def __init__(
         self,
-        sharing: Sharing,
-        widths: Sequence[int],
-        rows: int,
+        kept: Kept,
+        arrangement: Arrangement,
+        folds: Sequence[slice],
+        columns: Columns,
         outcome: Floats | None,
-        offset: Floats | None,
+        logistic: bool,
     ) -> None:
-        if offset is not None and not np.all(np.abs(offset) <= LARGEST_BOUND):
-            raise FedglmError(
-                "too_large",
-                f"The offset passes {LARGEST_BOUND:,} in size. It must be on the log-odds scale.",
-            ).leaving_as(Cause.HUGE_OFFSET)
-        self._sharing = sharing
-        self._widths = widths
-        self._scales = Scales(rows)
-        self._sign = to_words(np.zeros(rows) if outcome is None else 1 - 2 * outcome)
-        self._offset = np.zeros(rows) if offset is None else offset
-        start, width = sum(widths[: sharing.seat.index]), widths[sharing.seat.index]
-        opened, share = np.empty((sum(widths), rows), np.uint64), np.empty((width, rows), np.uint64)
-        self._design = Masked(opened, share, slice(start, start + width), counts=True)
-        self._factor = np.eye(width)
+        self._kept, self._sharing, self._arrangement = kept, kept.sharing, arrangement
+        self._folds, self._columns = folds, columns
+        self._outcome, self._logistic = outcome, logistic
+        self.scales = Scales(len(kept.own))
+        self._masked = arrangement.blank(kept.sharing.seat.index, len(kept.own))
+        self._weight, self._weighted = kept.bit, False
+        self.cut_off = np.zeros(len(kept.own), bool)  # in the latest pass
 
-    async def mask(self, columns: Floats) -> None:
-        """Mask this site's columns, one in each row of the array, and open their moments."""
-        self._factor = await asyncio.to_thread(_cholesky_factor, columns)
-        await self._sharing.gate.release(Release.SEALED_FACTOR, pack(self._factor))
-        whiten = np.linalg.inv(self._factor) * self._scales.unit
-        await self._report_bound(self._offset)
-        moments = FirstPass(self._widths)
+    async def mask(self, factors: Factors) -> Words:
+        """Returns shares of the products of every two columns over the kept rows of each fold."""
+        columns, keep, at = self._columns, self._kept.bit, self._arrangement
+        masking = Masking(at, self.scales)
+
+        def mask(holder: Holder, rows: slice) -> Steps[None]:
+            flags = columns.flags[:, rows] * np.uint64(self.scales.unit)
+            words = np.concatenate([flags, to_words(columns.words[:, rows])])
+            of_products = to_words(factors.words[..., rows]), factors.nonzero[:, rows]
+            return masking.run(holder, words, *of_products, self._masked.rows(rows))
+
+        def products(holder: Holder, rows: slice) -> Steps[Words]:
+            masked = self._masked.rows(rows)
+            return cross_products(holder, masked, keep and keep.rows(rows), at.spared)
+
+        await self._sharing.run(blocks(slice(0, self.scales.rows), masking.words_per_row), mask)
+        return np.array(
+            [await self._sharing.run(blocks(fold, 3 * at.width), products) for fold in self._folds]
+        )
+
+    async def weigh(self, weights: Floats) -> Words:
+        """From now on rows count by these weights of at most 1, which are 0 at all other sites.
+
+        Returns what `mask` did, so weighted and without the flags.
+        """
+        keep, columns = self._kept.bit, self._masked.columns(self._arrangement.first_side)
+        weight = blank(1, len(weights), self._sharing.seat.index == 0)
+        self._weight, self._weighted = weight, True
 
         def work(holder: Holder, rows: slice) -> Steps[Words]:
-            words = to_words(whiten @ columns[:, rows])
-            offset = to_words(self._offset[rows] * self._scales.offset_unit)
-            into = self._design.rows(rows)
-            return (yield from moments.run(holder, words, self._sign[rows], offset, into))
+            masked = yield from mask_shared(holder, to_words(weights[None, rows] * 2**BITS))
+            if keep is not None:
+                masked = yield from mask_shared(holder, scale_rows(holder, keep.rows(rows), masked))
+            weight.rows(rows).store(masked)
+            return (yield from weighted_products(holder, columns.rows(rows), masked))
 
-        await self._sharing.run(moments.blocks(self._scales.rows), moments.rounds, work)
+        size = 4 * len(columns.opened)
+        return np.array([await self._sharing.run(blocks(fold, size), work) for fold in self._folds])
 
     async def answer(self, query: SealedQuery) -> None:
-        gate, coefficients = self._sharing.gate, np.array(query.coefficients)
-        if len(coefficients) != len(self._factor) or not np.all(np.isfinite(coefficients)):
+        gate, at = self._sharing.gate, self._arrangement
+        kind = release_of(query)
+        self._check(query, kind)
+        eta = await asyncio.to_thread(np.matmul, np.array(query.coefficients), self._columns.words)
+        # Only a power of two leaves, since the largest value is one person's.
+        largest = max(np.abs(eta).max(), _HIDDEN_BOUND // self._sharing.seat.sites, 1)
+        size = power_of_two_above(min(largest, SIZES[-1]))
+        await gate.release(Release.SEALED_BOUND, np.array(size == SIZES, np.uint64))
+        limits = await gate.receive("sealed_range", SealedRange)
+        if not 0 < limits.bound <= LARGEST_BOUND or (limits.clip and not limits.largest >= size):
+            raise gate.malformed("its bound on the linear predictor is out of range")
+        inside = np.clip(eta, -float(limits.clip), limits.clip) if limits.clip else eta
+        eta, excess = inside, (eta - inside) / (limits.largest or 1.0)
+        self.cut_off = excess != 0
+
+        step, period = pass_for(query, limits, at, self.scales, self._logistic, self._weighted)
+        design = self._masked.columns(at.first_design)
+        of_products = to_angle(np.array(query.of_products) / period)
+
+        def work(holder: Holder, rows: slice) -> Steps[Words]:
+            angle = to_angle(eta[rows] / period) + of_products @ design.opened[: at.products, rows]
+            outcome = None if self._outcome is None else self._outcome[rows]
+            weight = self._weight and self._weight.rows(rows)
+            return step.run(holder, design.rows(rows), weight, Part(angle, outcome, excess[rows]))
+
+        chosen = blocks_of(query.rows, self._folds, step.words_per_row(len(design.opened)))
+        await gate.release(kind, await self._sharing.run(chosen, work))
+
+    def _check(self, query: SealedQuery, kind: Release) -> None:
+        gate, rows = self._sharing.gate, query.rows
+        sizes = len(query.coefficients), len(query.of_products)
+        finite = np.all(np.isfinite([*query.coefficients, *query.of_products]))
+        if sizes != (len(self._columns.words), self._arrangement.products) or not finite:
             raise gate.malformed("its coefficients do not fit this site's columns")
-        eta = await asyncio.to_thread(self._predictor, coefficients)
-        await self._report_bound(eta)
-        bound = int((await gate.receive_array("sealed_bound", np.uint64, 1))[0])
-        if bound > LARGEST_BOUND:
-            raise gate.malformed("its bound on the linear predictor is past the limit")
-        sums = Sums(query.want, Sigmoid(bound), self._scales)
-        await self._sharing.run(
-            sums.blocks(sum(self._widths)),
-            sums.rounds,
-            lambda holder, rows: sums.run(
-                holder, self._design.rows(rows), eta[rows], self._sign[rows]
-            ),
-            Release.SEALED_HESSIAN if query.want == SealedQuery.HESSIAN else Release.SEALED_SUMS,
-        )
-
-    async def _report_bound(self, part: Floats) -> None:
-        """Only a power of two, since the largest value is one person's."""
-        largest = max(np.abs(part).max(), _HIDDEN_BOUND // self._sharing.seat.sites)
-        await self._sharing.gate.release(
-            Release.SEALED_BOUND, np.array([power_of_two_above(largest)], "u8")
-        )
-
-    def _predictor(self, coefficients: Floats) -> Floats:
-        """From the rounded columns, so that the gradient is exactly that of the loss."""
-        weights = coefficients @ self._factor / self._scales.unit
-        eta = self._offset.copy()
-        for tile in tiles(len(eta), len(weights), least=1024):
-            eta[tile] += weights @ to_floats(self._design.rows(tile).share)
-        return eta
-
-
-def _cholesky_factor(columns: Floats) -> Floats:
-    """L, such that the columns are L times uncorrelated ones of at most unit size.
-
-    Those are what is rounded to words, so collinearity within a site costs no accuracy. L is a
-    function of X'X, which the coordinator learns anyway.
-    """
-    gram = columns @ columns.T / columns.shape[1]
-    # Far above the rounding of `gram`, so that an alias becomes a column of zeros.
-    floor = 1e-12 * (1 + np.trace(gram))
-    factor: Floats = np.linalg.cholesky(gram + floor * np.eye(len(gram)))
-    return factor
+        if not 0 < query.digits <= DIGITS:
+            raise gate.malformed("it asked for a series that there is not")
+        is_fold = rows.kind == Subset.FOLD and rows.fold < rows.folds == len(self._folds) > 1
+        if rows.kind != Subset.ALL and (kind.terms.cost or not is_fold):
+            raise out_of_turn(kind)

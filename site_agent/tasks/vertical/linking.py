@@ -6,7 +6,7 @@ Ids leave only as tokens under a key that the sites share and the coordinator ne
 import asyncio
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -14,16 +14,20 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from fedglm.common.arrays import Integers, Words
+from fedglm.common.arrays import Flags, Integers, Words
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
+from fedglm.common.model.terms import fitted_columns
 from fedglm.common.names import listed
 from fedglm.common.releases import Release
+from fedglm.common.study.absence import case_lists
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
+from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.vertical.own_rows import complete, own_bits, with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
 _NONCE = bytes(12)  # each wrapping key is used once
@@ -31,15 +35,25 @@ _NONCE = bytes(12)  # each wrapping key is used once
 
 @dataclass(frozen=True)
 class Linked:
-    records: Records  # the complete rows of this site, in the table's order
-    order: Integers  # which of them are linked, in the order that all sites share
-    group_key: bytes
+    """This site's rows of the linked people, in the order that all sites share."""
+
+    records: Records
+    own: Flags  # which of them it has complete, and within its part of the cohort
+    group_key: bytes  # shared by all sites, and unknown to the coordinator
+    lists_cases: bool  # so that it supplies declared values for those whom it does not list
+
+    def take(self, index: Integers) -> "Linked":
+        return replace(self, records=self.records.take(index), own=self.own[index])
 
 
-async def link_records(session: Session, columns: Sequence[str]) -> Linked:
-    """Incomplete rows are left out first, so the sites end with the same people."""
+async def link_records(session: Session, columns: Sequence[str], model: Model | None) -> Linked:
+    """Links on ids alone, so the matches tell no site of another's values or gaps.
+
+    A fit's `model` says who is in its cohort, and which column weighs the rows.
+    """
     gate = session.gate
-    records, linkage = await asyncio.to_thread(_load, session, columns)
+    needed = columns if model is None else [c for c in fitted_columns(model) if c in columns]
+    records, linkage = await asyncio.to_thread(_load, session, columns, needed)
     await gate.release(Release.ROW_COUNTS, linkage)
     group_key = await _agree_group_key(session)
     tokens, order = await asyncio.to_thread(
@@ -47,7 +61,19 @@ async def link_records(session: Session, columns: Sequence[str]) -> Linked:
     )
     await gate.release(Release.TOKENS, tokens)
     packed = await gate.receive_array("matches", np.uint8, (len(order) + 7) // 8)
-    return Linked(records, order[np.unpackbits(packed, count=len(order)).view(bool)], group_key)
+    records = records.take(order[np.unpackbits(packed, count=len(order)).view(bool)])
+    definition = session.context.study.definition
+    lists_cases = session.name in case_lists(definition, session.plan.columns, session.sites)
+    if lists_cases:
+        told = await gate.receive_array("places", np.int64, len(records.positions) + 1)
+        people, places = int(told[0]), told[1:]
+        if not (0 < people <= MOST_LINKED_ROWS and np.all((places >= 0) & (places < people))):
+            raise gate.malformed("its places are not among the linked rows")
+        declared = {name: session.table.declared(name) for name in columns}
+        absent = {name: each.absent for name, each in declared.items() if each}
+        records = with_absent(records, places, people, absent)
+    own = complete(records, columns) if model is None else own_bits(records, model)
+    return Linked(records, own, group_key, lists_cases)
 
 
 def sorted_tokens(ids: pl.Series, key: bytes) -> tuple[Words, Integers]:
@@ -85,7 +111,9 @@ async def _agree_group_key(session: Session) -> bytes:
         raise session.gate.malformed("the group key was altered on its way") from None
 
 
-def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
+def _load(
+    session: Session, columns: Sequence[str], needed: Sequence[str]
+) -> tuple[Records, Linkage]:
     rows = session.table.table.rows
     if rows > MOST_LINKED_ROWS or 8 * rows * (len(columns) + 8) > session.context.memory_limit:
         raise FedglmError(
@@ -102,10 +130,10 @@ def _load(session: Session, columns: Sequence[str]) -> tuple[Records, Linkage]:
         kinds=chunks[0].kinds,
     )
     linkage = _check_ids(records)
-    records = records.complete()
-    if not len(records.positions):
+    linkage.complete = int(complete(records, needed).sum())
+    linkage.incomplete = len(records.positions) - linkage.complete
+    if not linkage.complete:
         raise FedglmError.of(Cause.NO_ROWS)
-    linkage.complete, linkage.incomplete = len(records.positions), records.left_out
     return records, linkage
 
 

@@ -2,44 +2,46 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from cryptography.hazmat.primitives import hashes, hmac
 
-from fedglm.common.arrays import Floats
+from fedglm.common.arrays import Flags, Floats
 from fedglm.common.causes import Cause
+from fedglm.common.crypto.masks import RandomStream
+from fedglm.common.crypto.shares.blocks import consecutive
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
-from fedglm.common.likelihoods.choice import likelihood_of
 from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.ownership import Owners, check_vertical
-from fedglm.common.model.terms import label
-from fedglm.common.names import level_text
 from fedglm.common.protocol.agreement import holders
-from fedglm.common.protocol.census import Census
-from fedglm.common.protocol.rules import Rules
-from fedglm.common.queries.counts import count
+from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
 from fedglm.common.tables.chunks import Chunks
-from fedglm.common.tables.records import Records, positions_hash
-from fedglm.protos.attempt_pb2 import Digests, Subset, Verdict
+from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.rows.naming import column_values, tally
 from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.horizontal.steps import receive_layout
 from fedglm.site_agent.tasks.session import Session
-from fedglm.site_agent.tasks.vertical.linking import ID, Linked, link_records
+from fedglm.site_agent.tasks.vertical import digests
+from fedglm.site_agent.tasks.vertical.keeping import Kept
+from fedglm.site_agent.tasks.vertical.linking import Linked, link_records
+from fedglm.site_agent.tasks.vertical.sharing import Sharing
+from fedglm.site_agent.tasks.vertical.usable import usable_rows
 
 
 @dataclass(frozen=True)
 class LinkedDesign:
     layout: Layout
     owners: Owners
-    design: Design
-    rows: Rows  # in linked order; `y` and `offset` are set at their owners only
-    group_key: bytes  # shared by all sites, and unknown to the coordinator
+    design: Design  # this site's terms, and then its parts of terms that join several sites
+    rows: Rows  # in linked order; `y`, `offset` and `weights` are set at their owners only
+    present: Flags  # which linked rows `rows` has: those that this site keeps and can use
+    kept: Kept
+    folds: list[slice]  # of the linked rows; one, without cross-validation
+    fault: FedglmError | None  # why it cannot use a row that it keeps, if there is such a row
 
     @property
     def columns(self) -> Floats:
@@ -47,90 +49,68 @@ class LinkedDesign:
         return self.rows.x[1:]
 
 
-async def prepare(session: Session, model: Model, rules: Rules) -> LinkedDesign:
-    gate, name = session.gate, session.name
-    check_vertical(session.job.fit)
+async def prepare(session: Session, model: Model, method: str) -> LinkedDesign:
+    gate, name, rules = session.gate, session.name, governing(method, session.rules)
     held = holders(model, session.plan.columns, session.sites)
     owners = Owners.of(model, held)
-    sides = owners.sides_of(name, model)
-    terms = [term for term, owner in zip(model.terms, owners.terms, strict=True) if owner == name]
-    variables = [*sides, *{label(v): v for term in terms for v in term.variables}.values()]
+    check_vertical(session.job.fit, model, owners, method)
+    variables = owners.variables_of(name, model)
     check_types(session.table, model, variables)
 
-    linked = await link_records(session, [column for column in held if name in held[column]])
-    group_key, records = linked.group_key, await asyncio.to_thread(_in_linked_order, linked)
+    linked = await link_records(session, [column for column in held if name in held[column]], model)
+    if method == "gram":  # under its grant, every party may know which rows count
+        await gate.release(Release.KEPT, np.packbits(linked.own))
+        packed = await gate.receive_array("kept", np.uint8, (len(linked.own) + 7) // 8)
+        linked = linked.take(np.flatnonzero(np.unpackbits(packed, count=len(linked.own))))
+    folds = [slice(0, len(linked.own))]
+    if session.job.fit.HasField("tuning"):
+        linked, folds = await _sorted_into_folds(session, linked)
+    kept = await Kept.share(await Sharing.open(session, linked.group_key), linked.own)
+    await _release_digests(session, linked, kept, held)
+
+    records = linked.records.where(pl.Series(linked.own))
     del linked
-    shared = [column for column, sites in held.items() if name in sites and len(sites) > 1]
-    await gate.release(
-        Release.DIGESTS, await asyncio.to_thread(_digests, records, shared, group_key)
-    )
-    rows_digest = session.context.rows_digest(positions_hash(records.positions))
-    await session.gate.release(Release.ROWS_DIGEST, np.array([rows_digest], float))
     chunks: Chunks[Records] = Chunks([records])
     levels = await asyncio.to_thread(survey, session.table, chunks, model, variables, rules)
-    for column in shared:
+    for column in (column for column, sites in held.items() if name in sites and len(sites) > 1):
         counts = await asyncio.to_thread(tally, records.frame[column])
         levels.shared[column].CopyFrom(column_values(session.table, column, counts, rules)[0])
     await gate.release(Release.LEVELS, levels)
 
     layout = await receive_layout(session, model)
-    design = Design(layout, owners.terms_of(name, layout), sides, name)
+    terms = [*owners.terms_of(name, layout), *owners.parts_of(name, layout)]
+    design = Design(layout, terms, owners.sides_of(name, model), name)
     if 8 * len(records.lots) * len(design.names) > session.context.memory_limit:
         raise FedglmError.of(Cause.MEMORY)
-    rows = await asyncio.to_thread(design.rows, records)
+    rows, present, fault = await asyncio.to_thread(usable_rows, design, records, kept.own)
+    if fault and method == "gram":
+        raise fault
     await gate.release(Release.READY)
-    return LinkedDesign(layout, owners, design, rows, group_key)
+    return LinkedDesign(layout, owners, design, rows, present, kept, folds, fault)
 
 
-async def clear(session: Session, linked: LinkedDesign, folds: int = 0) -> None:
-    """Applies the rules to the linked rows, and agrees how many Hessians may leave.
-
-    With `folds`, `linked.rows.lots` must be those that every site uses.
-    """
-    design = linked.design
-    census = Census(linked.layout, session.rules, design.terms, design.sides)
-    likelihood = likelihood_of(linked.layout)
-
-    def smallest_group(subset: Subset) -> int:
-        counts = count(Chunks([linked.rows]), census, likelihood, subset)
-        return census.smallest(counts, False, subset)
-
-    own = census.hessians(await asyncio.to_thread(smallest_group, Subset()))
-    if folds:
-        await asyncio.to_thread(smallest_group, Subset(kind=Subset.FOLD, folds=folds))
-    await session.gate.release(Release.VERDICT, Verdict(hessians=own, folds=folds))
-    agreed = await session.gate.receive("verdict", Verdict)
-    session.gate.permit.clear(min(own, agreed.hessians))
+async def _sorted_into_folds(session: Session, linked: Linked) -> tuple[Linked, list[slice]]:
+    """All take one site's folds, padded on their way past the coordinator."""
+    gate, count, rows = session.gate, session.job.fit.tuning.folds, len(linked.own)
+    pad = RandomStream(derive(linked.group_key, "folds")).words(rows).astype(np.uint8)
+    if (await gate.receive_array("deals_folds", np.uint8, 1))[0]:
+        own = (linked.records.lots % count).astype(np.uint8)
+        await gate.release(Release.FOLD_SIZES, np.bincount(own, minlength=count).astype(np.int64))
+        await gate.release(Release.SEALED_FOLDS, own ^ pad)
+    folds = await gate.receive_array("sealed_folds", np.uint8, rows) ^ pad
+    sizes = np.bincount(folds, minlength=count)
+    return linked.take(np.argsort(folds, kind="stable")), consecutive(sizes)
 
 
-def _in_linked_order(linked: Linked) -> Records:
-    records = linked.records
-    without_ids = replace(records, frame=records.frame.drop(ID))
-    return without_ids.take(linked.order)
-
-
-def _digests(records: Records, columns: list[str], group_key: bytes) -> Digests:
-    """Equal at two sites if their values agree. Under the group key, they tell nothing more."""
-    digests = Digests()
-    for name in columns:
-        column, coding = records.frame[name], records.codings.get(name)
-        labels = coding.labels if coding else {}
-        if column.dtype == pl.Boolean or column.dtype.is_numeric():
-            forms = [(column.cast(pl.Float64).to_numpy() + 0.0).astype("<f8").tobytes()]
-        else:
-            forms = [_as_words(column, {})]
-        if labels or column.dtype == pl.Boolean:
-            forms.append(_as_words(column, labels))
-        for form in forms:
-            mac = hmac.HMAC(derive(group_key, f"digest of {name}"), hashes.SHA256())
-            mac.update(form)
-            digests.columns[name] += mac.finalize()
-    return digests
-
-
-def _as_words(column: pl.Series, labels: Mapping[str, str]) -> bytes:
-    if labels or column.dtype != pl.String:
-        distinct = column.unique()
-        words = [labels.get(text, text) for text in map(level_text, distinct)]
-        column = column.replace_strict(distinct, words, return_dtype=pl.String)
-    return bytes(column.str.to_lowercase().str.join("\0").cast(pl.Binary).item())
+async def _release_digests(
+    session: Session, linked: Linked, kept: Kept, held: Mapping[str, list[str]]
+) -> None:
+    """Of which rows count, and of each site's copy of any column that several hold."""
+    copies = [(column, site) for column, sites in held.items() if len(sites) > 1 for site in sites]
+    words = np.zeros((len(copies), 2, len(linked.own)), np.uint64)
+    for index, (column, site) in enumerate(copies):
+        if site == session.name:
+            words[index] = digests.of_column(linked.records, column, linked.group_key)
+    await kept.release_sums(Release.DIGESTS, words.reshape(-1, len(linked.own)))
+    of_rows = digests.of_rows(linked.records.positions, session.context.rows_digest(0))
+    await kept.release_sums(Release.ROWS_DIGEST, of_rows * np.uint64(not linked.lists_cases))

@@ -1,7 +1,6 @@
 """The coordinator's side of a pass over secret-shared rows: it deals, and it relays openings."""
 
 import asyncio
-import functools
 import secrets
 from collections.abc import Callable, Sequence
 
@@ -13,7 +12,7 @@ from fedglm.common.crypto.shares.parties import SEED_BYTES, Dealer
 from fedglm.common.protocol.link import Link
 from fedglm.common.releases import Release
 
-Deal = Callable[[Dealer, slice], Words]
+Deal = Callable[[Dealer, slice], None]
 Outbox = asyncio.Queue[tuple[str, Words] | None]
 
 
@@ -29,10 +28,8 @@ class Sharing:
         for link, seed in zip(self.links, self._seeds, strict=True):
             await link.send("sealed_seed", seed)
 
-    async def run(
-        self, blocks: Sequence[slice], rounds: int, deal: Deal, kind: Release = Release.SEALED_SUMS
-    ) -> Words:
-        """The sum over blocks of the result that the sites and `deal` hold shares of."""
+    async def run(self, blocks: Sequence[slice], deal: Deal) -> Words:
+        """Returns the dealer's share of the sum of the blocks' results."""
         # Only these tasks ever wait to write. So the relay always goes on reading, and no site
         # stays blocked on a full link. The schedule bounds what the outboxes can hold.
         outboxes = [Outbox() for _ in self.links]
@@ -40,35 +37,43 @@ class Sharing:
             async with asyncio.TaskGroup() as tasks:
                 for link, outbox in zip(self.links, outboxes, strict=True):
                     tasks.create_task(_deliver(outbox, link))
-                own = await self._relay(blocks, rounds, deal, outboxes)
+                share = await self._relay(blocks, deal, outboxes)
                 for outbox in outboxes:
                     outbox.put_nowait(None)
-                total: Words = own + await self.add_up(kind, len(own))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return total
+        return share
 
-    async def add_up(self, label: str, *shape: int) -> Words:
-        parts = [await link.receive_array(label, np.uint64, *shape) for link in self.links]
-        return functools.reduce(lambda total, part: np.add(total, part, out=total), parts)
+    async def reveal(self, kind: Release, share: Words) -> Words:
+        """The dealer's share, plus the masked ones that the sites send next."""
+        for link in self.links:
+            share = share + await link.receive_array(kind, np.uint64, *share.shape)
+        return share
 
     async def _relay(
-        self, blocks: Sequence[slice], rounds: int, deal: Deal, outboxes: Sequence[Outbox]
+        self, blocks: Sequence[slice], deal: Deal, outboxes: Sequence[Outbox]
     ) -> Words:
         first, self._blocks_done = self._blocks_done, self._blocks_done + len(blocks)
-        openings: dict[int, list[tuple[int, ...]]] = {}
-        own = np.zeros(1, np.uint64)
-        for block, step in schedule(len(blocks), rounds):
+        dealers: dict[int, Dealer] = {}
+        share = np.zeros(1, np.uint64)
+        for block, step in schedule(len(blocks), dealers):
             if step == 0:
-                dealer = Dealer(self._seeds, first + block)
-                own = own + await asyncio.to_thread(deal, dealer, blocks[block])
-                openings[block] = dealer.openings
+                dealer = dealers[block] = Dealer(self._seeds, first + block)
+                await asyncio.to_thread(deal, dealer, blocks[block])
                 outboxes[dealer.recipient].put_nowait(("sealed_dealt", dealer.delivery()))
             else:
-                total = await self.add_up(Release.SEALED_PADDED, *openings[block][step - 1])
-                for outbox in outboxes:
-                    outbox.put_nowait(("sealed_opened", total))
-        return own
+                dealer = dealers[block]
+                exchange = dealer.exchanges.pop(0)
+                parts = [
+                    await link.receive_array(Release.SEALED_PADDED, np.uint64, size)
+                    for link, size in zip(self.links, exchange.sizes, strict=True)
+                ]
+                replies = await asyncio.to_thread(exchange.answer, parts)
+                for outbox, reply in zip(outboxes, replies, strict=True):
+                    outbox.put_nowait(("sealed_opened", reply))
+            if not dealer.exchanges:
+                share = share + dealers.pop(block).share()
+        return share
 
 
 async def _deliver(outbox: Outbox, link: Link) -> None:

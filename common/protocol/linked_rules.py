@@ -1,0 +1,138 @@
+"""The disclosure rules' tests of the linked rows that count, which no party can see.
+
+Every count here is a share. Sites and the coordinator each call `hidden_tests` on their own, and
+the coordinator then learns which tests fail, and no count.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedglm.common.arrays import Integers, Words
+from fedglm.common.crypto.shares.columns import Arrangement
+from fedglm.common.crypto.shares.matrices import entries
+from fedglm.common.errors import FedglmError
+from fedglm.common.limits import MOST_ROUNDS
+from fedglm.common.model.ownership import Product
+from fedglm.common.protocol.rules import Rules
+from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.sealed_pb2 import Mark, SealedColumns
+
+_MOST_TESTS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Test:
+    """Each row of `counts` is one concern, if any count in it is among the `forbidden`."""
+
+    counts: Words
+    forbidden: range
+    concern: Callable[[int], Concern]
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Every site's columns of 0 and 1, and where they and the column of ones stand."""
+
+    marks: Sequence[Mark]
+    places: Integers
+    ones: int
+
+    @classmethod
+    def of(
+        cls,
+        sites: Sequence[SealedColumns],
+        at: Arrangement,
+        keeper: int,
+        products: Sequence[Product],
+    ) -> "Marks":
+        """A product of several sites' columns is flagged where it is not zero."""
+        marks = [*(Mark(term=p.name) for p in products), *(m for s in sites for m in s.marks)]
+        owned = zip(sites, at.owned, strict=True)
+        places = [*range(len(products)), *(own[m.column] for s, own in owned for m in s.marks)]
+        ones = at.owned[keeper][-sites[keeper].design]
+        return cls(marks, np.array(places, np.int64), int(ones))
+
+    def sizes(self, counts: Words) -> Words:
+        """The number of rows, and then each mark's count, from the counts of every pair."""
+        places = np.append(self.ones, self.places)
+        return entries(counts, places, places)
+
+
+def hidden_tests(
+    marks: Marks, by_fold: Words, differences: Words, rules: Rules, parameters: int
+) -> list[Test]:
+    """`by_fold` has the packed counts of each pair of columns, in each fold or in all rows.
+
+    `differences` are the numbers of people who are in only one of this job and an earlier one.
+    """
+    whole = by_fold.sum(axis=0, keepdims=True)
+    counts = np.concatenate([whole, by_fold, whole - by_fold]) if len(by_fold) > 1 else whole
+    sizes = marks.sizes(counts)
+    rows, each = sizes[:, :1], sizes[:, 1:]
+    yes_no = np.flatnonzero([mark.kind == Mark.YES_NO for mark in marks.marks])
+    others = np.flatnonzero([mark.kind != Mark.YES_NO for mark in marks.marks])
+    listed = np.flatnonzero([mark.listed for mark in marks.marks])
+    small = range(1, rules.min_group)
+    if 2 * len(yes_no) ** 2 * len(small) * len(counts) > _MOST_TESTS:
+        raise FedglmError(
+            "too_large", "There are too many yes/no columns to check each pair. Use fewer terms."
+        )
+    one, other = (yes_no[index] for index in np.tril_indices(len(yes_no), -1))
+    both = entries(counts, marks.places[one], marks.places[other])
+    only = each[:, one] - both, each[:, other] - both
+
+    def test(
+        kind: Concern.Kind.ValueType, forbidden: range, cells: list[Words], *named: Integers
+    ) -> Test:
+        def concern(index: int) -> Concern:
+            part, place = divmod(index, cells[0].shape[1])
+            terms = dict.fromkeys(marks.marks[which[place]].term for which in reversed(named))
+            return Concern(kind=Concern.SMALL_FOLD if part else kind, terms=terms)
+
+        return Test(np.stack(cells, axis=-1).reshape(-1, len(cells)), forbidden, concern)
+
+    least = max(rules.min_rows, rules.min_rows_per_parameter * parameters)
+    group, empty = Concern.SMALL_GROUP, range(min(rules.min_group, 1))
+    tests = [
+        test(Concern.FEW_ROWS, range(least), [rows]),
+        test(group, small, [each[:, yes_no], rows - each[:, yes_no]], yes_no),
+        test(group, small, [each[:, others]], others),
+        # An analyst must not tell a listed level that nobody has from one that a few have.
+        test(group, empty, [each[:, listed], rows - each[:, listed]], listed),
+        test(group, small, [both, *only, rows - both - only[0] - only[1]], one, other),
+        test(Concern.DIFFERENCE, small, [differences[None]]),
+    ]
+    return [each for each in tests if each.counts.size and each.forbidden]
+
+
+def concerns_of(tests: Sequence[Test], zeros: Sequence[Integers]) -> list[Concern]:
+    """From the rows of each test that failed. A concern that follows from another is left out."""
+    failed = zip(tests, zeros, strict=True)
+    found = itertools.chain(*(map(test.concern, map(int, rows)) for test, rows in failed))
+    distinct = {(each.kind, tuple(sorted(each.terms))): each for each in found}
+    if (Concern.FEW_ROWS, ()) in distinct:  # and then which groups are small would tell too much
+        return [Concern(kind=Concern.FEW_ROWS)]
+    in_whole = any(kind != Concern.SMALL_FOLD for kind, _ in distinct)
+    return [
+        each
+        for (kind, terms), each in sorted(distinct.items())
+        if not (in_whole and kind == Concern.SMALL_FOLD)
+        and not (len(terms) > 1 and any((kind, (term,)) in distinct for term in terms))
+    ]
+
+
+def smallest_group(marks: Sequence[Mark], sizes: Integers, least: int = 1) -> int:
+    """Of those with at least `least` rows. `sizes` are as `Marks.sizes` gives them."""
+    rows, each = sizes[0], sizes[1:]
+    yes_no = np.array([mark.kind == Mark.YES_NO for mark in marks], bool)
+    groups = np.append(each, rows - each[yes_no])
+    return int(groups[groups >= max(least, 1)].min(initial=rows))
+
+
+def hessians_allowed(marks: Sequence[Mark], sizes: Integers, rules: Rules) -> int:
+    """Each exact Hessian gives further equations in the covariates of the smallest group."""
+    smallest = min(smallest_group(marks, sizes, rules.min_group), max(64, rules.min_group))
+    return max(2, smallest // 2) if rules.limit_hessians else MOST_ROUNDS
