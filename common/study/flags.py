@@ -89,7 +89,7 @@ def _coding(profiles: Profiles) -> Found:
 def _are_recoded(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
     """Two ways to write yes and no, or the same codes counted from 0 and from 1."""
     if max(*one, *other) <= 2 and max(len(one), len(other)) <= 2:
-        return True
+        return min(*one, *other) <= 0  # 1 here and 2 there may just number the sites
     lower, upper = sorted([one, other])
     return lower[0] == 0 and tuple(code + 1 for code in lower) == upper
 

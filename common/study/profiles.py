@@ -15,6 +15,7 @@ from fedglm.protos.study_pb2 import Magnitude, Profile
 
 MISSING_CODES = (-9999, -999, -99, -98, -88, -9, -1, 0, 9, 99, 888, 998, 999, 999.9, 9999, 99999)
 _SMALLEST_GROUP = 5  # even with the rules off, fewer rows show nothing
+_MOST_CODES = 6
 _CONTINUOUS = 10  # different values
 
 
@@ -36,10 +37,8 @@ def profile(column: pl.Series, rules: Rules, is_category: bool = False) -> Profi
     numbers = cells.cast(pl.Float64).to_numpy()
     values, counts = np.unique(numbers, return_counts=True)
     result.spikes.extend(spikes(values, counts, group))
-    common = values[(counts >= group) & ~np.isin(values, result.spikes)]
-    are_codes = np.isin(common, np.arange(-1, _CONTINUOUS)).all()
-    if are_codes and counts[counts < group].sum() < max(group, len(cells) / 10):
-        result.codes.extend(map(int, common))
+    real = ~np.isin(values, result.spikes)
+    result.codes.extend(_codes(values[real], counts[real], group))
     sizes = numbers[~np.isin(numbers, [0, *result.spikes])]
     if len(sizes) >= fewest and len(values) >= _CONTINUOUS:
         low, high = np.quantile(np.abs(sizes), [0.25, 0.75])
@@ -72,6 +71,16 @@ def spikes(values: Floats, counts: Integers, group: int) -> list[float]:
         if is_apart:
             found.append(code)
     return found
+
+
+def _codes(values: Floats, counts: Integers, group: int) -> list[int]:
+    """Counts of things are small whole numbers too, but have more values, and a thin tail."""
+    common, size = counts >= group, counts.sum()
+    if counts[~common].sum() >= group or not np.isin(values[common], np.arange(-1, 10)).all():
+        return []
+    if common.sum() > 2 and (common.sum() > _MOST_CODES or counts[common].min() < size / 25):
+        return []
+    return list(map(int, values[common]))
 
 
 def _variety(size: int, commonest: int, group: int) -> "Profile.Variety.ValueType":

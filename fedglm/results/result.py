@@ -154,19 +154,24 @@ class Result:
         return frame.astype(dict.fromkeys(Estimate._fields[2:], float)).set_index("term")
 
     def predict(
-        self, data: TableLike, which: Literal["mean", "linear"] = "mean", site: str | None = None
+        self,
+        data: TableLike,
+        which: Literal["mean", "linear"] = "mean",
+        site: str | None = None,
+        mapping: str | PathLike[str] | None = None,
     ) -> Any:
         """One value for each row of a local table, missing where the row is incomplete.
 
         A polars frame gives a polars Series, and all else a pandas Series. `site` says whose
-        effect to use if the model has a site() term.
+        effect to use if the model has a site() term, and `mapping` how the table meets the
+        model's definition.
         """
         from fedglm.inference.prediction import like, predictions
 
         if which not in ("mean", "linear"):
             raise ValueError("which must be 'mean' or 'linear'.")
         column = "prediction" if which == "mean" else "linear_predictor"
-        return like(data, predictions(self.fit, data, site=site)[column])
+        return like(data, predictions(self.fit, data, site=site, mapping=mapping)[column])
 
     def compare(self, smaller: Result) -> JointTest:
         """Tests this model against one nested within it: by likelihood, or else by Wald."""
