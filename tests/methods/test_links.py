@@ -17,7 +17,8 @@ from fedglm.common.model.design import Rows
 from fedglm.common.model.families import FAMILIES, NegativeBinomial, family_named
 from fedglm.results.result import Result
 
-PAIRS = [(name, link) for name, family in FAMILIES.items() for link in family.links]
+GLMS = [name for name in FAMILIES if name != "cox"]
+PAIRS = [(name, link) for name in GLMS for link in FAMILIES[name].links]
 FORMULA = "y ~ age + sex"
 THEIRS = sm.families.links
 LINKS = {

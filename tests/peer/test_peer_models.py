@@ -11,8 +11,9 @@ from samples import by_rows, people
 from fedglm.common.model.families import FAMILIES
 
 FORMULA = "y ~ age + sex"
+GLMS = [name for name in FAMILIES if name != "cox"]
 MODELS = [
-    *({"family": name, "link": link} for name in FAMILIES for link in FAMILIES[name].links),
+    *({"family": name, "link": link} for name in GLMS for link in FAMILIES[name].links),
     {"firth": True},
     {"cluster": "patient"},
     {"cluster": "site()"},
