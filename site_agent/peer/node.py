@@ -203,12 +203,12 @@ class Node:
         gate = line.gate
         while True:
             label = await gate.next_label()
-            if label == "epoch":
+            if label == Release.EPOCH:
                 line.epoch = (await gate.receive(label, Epoch)).number
                 self._epoch = max(self._epoch, line.epoch)
-            elif label == "conclusion":
+            elif label == Release.CONCLUSION:
                 await self._adopt(line, await gate.receive(label, Conclusion))
-            elif label == "informed":
+            elif label == Release.INFORMED:
                 line.informed = set((await gate.receive(label, Informed)).sites)
                 if self._conclusion is None and self.run.name in line.informed:
                     await self._release(line)
