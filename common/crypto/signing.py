@@ -52,11 +52,15 @@ def sign(message: Message, key: PrivateKey) -> Signed:
     return Signed(payload=payload, public_key=public_bytes(key.public_key()), signature=signature)
 
 
-def unverified(signed: Signed, kind: type[M]) -> M:
+def decoded(data: bytes, kind: type[M]) -> M:
     try:
-        return kind.FromString(signed.payload)
+        return kind.FromString(data)
     except DecodeError:
-        raise FedglmError("protocol", "A signed message cannot be decoded.") from None
+        raise FedglmError("protocol", "A message cannot be decoded.") from None
+
+
+def unverified(signed: Signed, kind: type[M]) -> M:
+    return decoded(signed.payload, kind)
 
 
 def verify(signed: Signed, kind: type[M], author: str, pins: Mapping[str, str]) -> M:

@@ -16,7 +16,7 @@ import grpc
 
 from fedglm.common.causes import Cause
 from fedglm.common.concurrency import first_of
-from fedglm.common.crypto.signing import sign, verify
+from fedglm.common.crypto.signing import decoded, sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.fit import Progress
 from fedglm.common.names import listed
@@ -39,7 +39,6 @@ from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.policy import Study, load_study
 from fedglm.site_agent.gate import Gate, leaving
 from fedglm.site_agent.peer.meeting import one_sided
-from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.node import Node
 from fedglm.site_agent.peer.run import Run
 from fedglm.site_agent.service.pinning import pin_columns

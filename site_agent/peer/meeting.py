@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedglm.common.causes import Cause
-from fedglm.common.crypto.signing import sha256, sign, verify
+from fedglm.common.crypto.signing import decoded, sha256, sign, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Hello
 from fedglm.protos.peer_pb2 import Bundle, Card
 from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.peer.graph import Graph, disconnected
-from fedglm.site_agent.peer.network import decoded
 from fedglm.site_agent.peer.run import Run
 from fedglm.site_agent.tasks.session import check_hellos, hello
 

@@ -7,10 +7,9 @@ account of the traffic, and stop at the same step when the budget is spent.
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.crypto.signing import decoded
 from fedglm.common.protocol.inbox import M
 from fedglm.common.releases import Release
 from fedglm.protos.peer_pb2 import Bundle
@@ -122,10 +121,3 @@ class Network:
             raise BudgetSpent
         for site, numbers, messages in costs:
             self.sent.add(site, label, 8 * numbers, messages)
-
-
-def decoded(data: bytes, kind: type[M]) -> M:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise FedglmError("protocol", "A site's message cannot be decoded.") from None

@@ -12,7 +12,7 @@ import msgspec
 from google.protobuf.json_format import MessageToDict
 
 from fedglm.common.causes import Cause
-from fedglm.common.crypto.signing import sha256
+from fedglm.common.crypto.signing import decoded, sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version, read_bytes, write_private
 from fedglm.common.model.terms import grouping, side_variables
@@ -26,7 +26,7 @@ from fedglm.site_agent.control.history import recover
 from fedglm.site_agent.control.models import save_model
 from fedglm.site_agent.control.policy import Study, load_study
 from fedglm.site_agent.gate import Permit, known_names
-from fedglm.site_agent.peer.network import TrafficCount, decoded
+from fedglm.site_agent.peer.network import TrafficCount
 
 
 class _Saved(msgspec.Struct, kw_only=True):
