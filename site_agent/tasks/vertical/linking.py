@@ -116,11 +116,7 @@ def _load(
 ) -> tuple[Records, Linkage]:
     rows = session.table.table.rows
     if rows > MOST_LINKED_ROWS or 8 * rows * (len(columns) + 8) > session.context.memory_limit:
-        raise FedglmError(
-            "too_large",
-            "A linked table must fit in memory, and this one is past the site's limit. Use fewer "
-            "columns, or ask its operator to raise memory_limit.",
-        ).leaving_as(Cause.MEMORY)
+        raise FedglmError.of(Cause.MEMORY)
     chunks = list(session.table.records(columns, id_as=ID, at_once=True))
     records = Records(
         pl.concat(chunk.frame for chunk in chunks),
