@@ -38,7 +38,9 @@ async def score(session: Session) -> Scored:
 
     async def add(name: str, link: Link) -> None:
         if name != recipient:  # without whose masks the total is noise
-            np.add(total, await link.receive_array("scores", np.uint64, *total.shape), out=total)
+            np.add(
+                total, await link.receive_array(Release.SCORES, np.uint64, *total.shape), out=total
+            )
 
     await sites.each(add)
     await sites.links[recipient].send("scores", total)
@@ -47,7 +49,7 @@ async def score(session: Session) -> Scored:
 
 async def _deal(session: Session, kept: Kept) -> None:
     shapes = await session.sites.each(
-        lambda _, link: link.receive_array("score_shape", np.int64, 2)
+        lambda _, link: link.receive_array(Release.SCORE_SHAPE, np.int64, 2)
     )
     (products, depth), *others = {tuple(shape.tolist()) for shape in shapes.values()}
     if others or not (0 <= products <= MOST_COLUMNS and 0 <= depth <= len(shapes)):
