@@ -15,6 +15,7 @@ from fedglm.common.model.families import FAMILIES
 from fedglm.common.protocol.handshake import penalties_of
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.gram.dual import Dual, DualPoint
 from fedglm.coordinator.tasks.gram.kernel import FactoredKernel, aggregate
 from fedglm.coordinator.tasks.session import Session
@@ -48,7 +49,7 @@ async def run(session: Session, model: Model) -> FitResult:
     await sites.each(lambda name, link: link.send("share", shares[name]))
     replies = await sites.each(
         lambda name, link: link.receive_array(
-            "coefficients", np.float64, len(linked.places[name]) + 1
+            Release.COEFFICIENTS, np.float64, len(linked.places[name]) + 1
         )
     )
     names = column_names(linked.layout)
@@ -81,12 +82,12 @@ async def _aggregate(session: Session, linked: LinkedDesign) -> tuple[Dual, Floa
 
     async def receive(name: str, link: Link) -> Floats:
         if name == owners.outcome:
-            vectors["outcome"] = (await link.receive_array("outcome", np.uint8, people)).astype(
-                float
-            )
+            vectors["outcome"] = (
+                await link.receive_array(Release.OUTCOME, np.uint8, people)
+            ).astype(float)
         if name == owners.offset:
-            vectors["offset"] = await link.receive_array("offset", np.float64, people)
-        return await link.receive_array("gram_factor", np.float64, ranks[name], people)
+            vectors["offset"] = await link.receive_array(Release.OFFSET, np.float64, people)
+        return await link.receive_array(Release.GRAM_FACTOR, np.float64, ranks[name], people)
 
     factors = list((await session.sites.each(receive)).values())
     if not 0 < vectors["outcome"].mean() < 1:
