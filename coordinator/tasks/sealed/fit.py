@@ -89,7 +89,9 @@ class _Fit:
     async def open(cls, session: Session, linked: LinkedDesign) -> Self:
         """Masks the columns, applies the rules, and opens the columns' products."""
         sites, model = session.sites, linked.layout.model
-        plan = SealedPlan(sites=(await sites.gather("sealed_columns", SealedColumns)).values())
+        plan = SealedPlan(
+            sites=(await sites.gather(Release.SEALED_COLUMNS, SealedColumns)).values()
+        )
         products = linked.owners.products(linked.layout)
         _check_plan(plan, 2 * len(products), linked.rows)
         await sites.broadcast("sealed_plan", plan)
