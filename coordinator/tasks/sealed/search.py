@@ -11,6 +11,7 @@ from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.ridge import solve_ridge
 from fedglm.common.fitting.second_opinion import is_nearly_flat, is_on_plateau
 from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.sealed.first_guess import first_guess, past_extremes
 from fedglm.coordinator.tasks.sealed.losses import LogisticLoss, SealedLoss
 from fedglm.coordinator.tasks.sealed.moments import Standardised
@@ -102,4 +103,4 @@ async def _rule_out_extremes(session: Session, converged: bool = False) -> None:
     tell, and it then fails the fit.
     """
     await session.sites.broadcast("look_for_extremes", bytes([converged]))
-    await session.sites.wait_for("ready")
+    await session.sites.wait_for(Release.READY)
