@@ -44,7 +44,7 @@ async def clear(
         sums = [await kept.sums(Release.SEALED_WEIGHTS, 3, fold) for fold in linked.folds]
         weights = to_floats(np.array(sums)) / 2**BITS
         _judge(_of_weights(weights, rules), rules, parameters)
-    allowed = [each.hessians for each in (await sites.gather("verdict", Verdict)).values()]
+    allowed = [each.hessians for each in (await sites.gather(Release.VERDICT, Verdict)).values()]
     await sites.announce(Verdict())
 
     await kept.check_usable()
