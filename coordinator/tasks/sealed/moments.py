@@ -14,6 +14,7 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.model.ownership import Product
 from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.protocol.sealed_queries import folds_in
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.steps import LinkedDesign
 from fedglm.protos.attempt_pb2 import Subset
@@ -53,12 +54,12 @@ class Words:
             sides = np.flatnonzero([name == s for s in (owners.outcome, owners.offset, saturated)])
             places, words = np.append(size + sides, linked.places[name]), own[own >= at.first_side]
             told = await link.receive_array(
-                "sealed_factor", np.float64, len(places), 1 + len(words)
+                Release.SEALED_FACTOR, np.float64, len(places), 1 + len(words)
             )
             centre[places], factor[np.ix_(places, words)] = told[:, 0], told[:, 1:] / scales.unit
             columns = linked.places[name]
             told = await link.receive_array(
-                "column_moments", np.float64, sizes.size + 1 + len(columns)
+                Release.COLUMN_MOMENTS, np.float64, sizes.size + 1 + len(columns)
             )
             of_products, of_weights, lopsided[columns] = np.split(
                 told, [sizes.size, sizes.size + 1]
