@@ -10,6 +10,7 @@ import numpy as np
 from fedglm.common.arrays import Flags, Words
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
+from fedglm.common.releases import Release
 from fedglm.common.study.absence import case_lists
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Linkage
@@ -55,7 +56,7 @@ async def link_records(session: Session) -> Linked:
             "Every site has a column that declares `absent`, so none says who is in the study. "
             "At least one site must list everyone.",
         )
-    linkages = await sites.gather("row_counts", Linkage)
+    linkages = await sites.gather(Release.ROW_COUNTS, Linkage)
     session.seconds.load += session.lap()
     session.progress("linking records")
     _check_spelling(linkages)
@@ -65,12 +66,12 @@ async def link_records(session: Session) -> Linked:
             raise sites.links[name].malformed("its number of rows is out of range")
 
     first, *others = sites.links.values()
-    keys = await first.receive_array("group_key", np.uint8, len(others), _WRAPPED_KEY_BYTES)
+    keys = await first.receive_array(Release.GROUP_KEY, np.uint8, len(others), _WRAPPED_KEY_BYTES)
     for link, wrapped in zip(others, keys, strict=True):
         await link.send("group_key", wrapped)
 
     tokens = await sites.each(
-        lambda name, link: link.receive_array("tokens", np.uint64, 2, sizes[name])
+        lambda name, link: link.receive_array(Release.TOKENS, np.uint64, 2, sizes[name])
     )
     full = {name: own for name, own in tokens.items() if name not in lists}
     matches, anchor = await asyncio.to_thread(intersect, full), min(full)
