@@ -10,7 +10,7 @@ from fedglm.common.arrays import Flags, Floats
 from fedglm.common.crypto.shares.columns import Scales
 from fedglm.common.crypto.shares.series import power_of_two_above
 from fedglm.common.model.coding import term_columns
-from fedglm.common.model.families import x_log_x
+from fedglm.common.model.families.special import x_log_x
 from fedglm.common.model.ownership import Product
 from fedglm.common.model.terms import label
 from fedglm.protos.sealed_pb2 import Mark, SealedColumns
