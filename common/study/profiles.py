@@ -78,7 +78,8 @@ def _codes(values: Floats, counts: Integers, group: int) -> list[int]:
     common, size = counts >= group, counts.sum()
     if counts[~common].sum() >= group or not np.isin(values[common], np.arange(-1, 10)).all():
         return []
-    if common.sum() > 2 and (common.sum() > _MOST_CODES or counts[common].min() < size / 25):
+    could_lack_one = size < 10 * group or (counts[common] < size / 25).any()
+    if common.sum() > (2 if could_lack_one else _MOST_CODES):
         return []
     return list(map(int, values[common]))
 

@@ -12,7 +12,7 @@ from fedglm.protos.study_pb2 import Profile
 from fedglm.site_agent.rows.reading import StudyTable
 
 _ENOUGH_ROWS, _ENOUGH_CELLS = 10_000, 10_000_000
-_PIECES = 5  # of a larger table, from its first rows to its last, since it may be sorted
+_PIECES = 3  # of a larger table, from its first rows to its last, since it may be sorted
 
 
 def profiles(table: StudyTable, names: Iterable[str], rules: Rules) -> dict[str, Profile]:
@@ -40,5 +40,11 @@ def _sample(table: StudyTable, columns: list[str]) -> pl.DataFrame:
     records = table.records(columns)
     if size * _PIECES < rows:
         starts = [(rows - size) * piece // (_PIECES - 1) for piece in range(_PIECES)]
-        records = replace(records, sources=[range(start, start + size) for start in starts])
+        most = len(records.sources[0])  # rows at once
+        spans = [
+            range(first, min(first + most, start + size))
+            for start in starts
+            for first in range(start, start + size, most)
+        ]
+        records = replace(records, sources=spans)
     return pl.concat(each.frame for each in records)

@@ -13,6 +13,8 @@ from fedglm.common.tables.table import Table
 from fedglm.protos.job_pb2 import Describe, Job
 from fedglm.results.description import Description
 from fedglm.results.result import Result
+from fedglm.site_agent.rows.profiling import profiles
+from fedglm.site_agent.rows.reading import StudyTable
 
 
 def hospital(seed, size=300):
@@ -126,3 +128,9 @@ def test_measurements_that_are_all_different_stay():
             stored_as_text=[f"{each:.3f}" for each in draw.normal(size=200)],
             diagnosis=[f"I{each}" for each in draw.integers(0, 30, 200)],
         )
+
+
+def test_a_large_sorted_table_is_profiled_from_end_to_end(study_of):
+    rows = np.arange(60_000)
+    study = study_of({"y": rows // 30_000, "x": rows % 7}, where="x < 3")
+    assert list(profiles(StudyTable(study), ["y"], Rules())["y"].codes) == [0, 1]
