@@ -134,7 +134,6 @@ class Cause(Enum):
         it, or take its log()."""
     HUGE_SUM = "too_large", """A sum is too large to be masked exactly. Put the outcome, the weights
         and any very large column in larger units."""
-    HUGE_OFFSET = "too_large", "The offset is too large in size. It must be on the log-odds scale."
 
     # Linking and scoring.
     NO_ROWS = "bad_data", "No row has a value in every column of the model."
@@ -142,6 +141,8 @@ class Cause(Enum):
         remove the rows."""
     DUPLICATE_ID = "bad_data", """Some ids are duplicates. Its operator should give each person one
         row."""
+    CHANCE = "site_unavailable", "Two tokens began alike by chance. Try again."
+    OTHER_COLUMNS = "bad_data", "The sites do not hold the columns that they fitted with."
     NO_SUCH_FIT = "not_found", "It holds no share of a fit {0}. `fedglm jobs` lists the fits."
     OTHER_STUDYS_FIT = "policy", "That fit belongs to another study. Score it in its own."
     NOT_JOINT = "unsupported", "Joint scoring needs a vertical fit by exactly this study's sites."

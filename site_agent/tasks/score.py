@@ -45,7 +45,7 @@ async def score(session: Session) -> None:
     if {each.name for each in products if session.name in each.factors} != {
         each.term for each in share.coefficients if BETWEEN_OWNERS in each.site
     }:
-        raise FedglmError("bad_data", "The sites do not hold the columns that they fitted with.")
+        raise FedglmError.of(Cause.OTHER_COLUMNS)
     own = {term: estimates[term] for term in estimates.keys() - {each.name for each in products}}
     parts = owners.parts_of(session.name, share.layout)
     scorer = Scorer(share.layout, own, session.name, owners.offset == session.name, parts)

@@ -1,6 +1,8 @@
 """An error leaves a site as a cause and known names, and never as text."""
 
 import json
+import re
+from pathlib import Path
 from typing import get_args
 
 import polars as pl
@@ -40,6 +42,15 @@ def test_any_other_error_leaves_as_its_reason_alone(reason):
     failure = leaving(FedglmError(reason, "Smith", "Smith", "Smith"), ["age"])
     assert failure == Failure(reason=reason)
     assert "its log" in FedglmError.from_failure(failure).message
+
+
+def test_the_table_lists_no_cause_that_is_never_raised():
+    root = Path(__file__).parents[2]
+    files = [*root.glob("common/**/*.py"), *root.glob("site_agent/**/*.py")]
+    raised = {
+        name for file in files for name in re.findall(r"Cause\.(\w+)", file.read_text("utf-8"))
+    }
+    assert {cause.name for cause in Cause} <= raised
 
 
 def test_a_name_leaves_only_as_the_recipient_spells_it():

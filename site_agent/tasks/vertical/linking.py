@@ -89,7 +89,7 @@ def sorted_tokens(ids: pl.Series, key: bytes) -> tuple[Words, Integers]:
     order = np.argsort(high)
     tokens = np.array([high[order], low[order]])
     if np.any(tokens[0, 1:] == tokens[0, :-1]):
-        raise FedglmError("site_unavailable", "Two tokens began alike by chance. Try again.")
+        raise FedglmError.of(Cause.CHANCE)
     return tokens, order
 
 
