@@ -69,13 +69,13 @@ async def prepare(session: Session, model: Model, method: str, most_columns: int
     kept = await Kept.share(sharing, rows)
     digests = await _gather_digests(kept, held, sites.names)
     rows_digest = (await kept.sums(Release.ROWS_DIGEST, 1)).astype(">u8").tobytes()
-    surveys = await sites.gather("levels", Survey)
+    surveys = await sites.gather(Release.LEVELS, Survey)
     session.terms.flags.extend(flags_in(surveys))
     _check_agreement(digests, surveys, model)
     layout = agree_layout(model, surveys, governing(method, session.rules), most_columns)
     await session.reserve_memory(len(column_names(layout)), rows)
     await sites.broadcast("layout", layout)
-    await sites.wait_for("ready")
+    await sites.wait_for(Release.READY)
     session.seconds.load += session.lap()
 
     owned = owners.of_columns(layout)[model.intercept :]
@@ -102,12 +102,12 @@ async def _pass_folds_on(session: Session, dealer: str, rows: int) -> list[slice
     """The sites hide who is in which fold, sort the rows by it, and tell only the sizes."""
     await session.sites.each(lambda name, link: link.send("deals_folds", bytes([name == dealer])))
     source = session.sites.links[dealer]
-    sizes = await source.receive_array("fold_sizes", np.int64, session.job.fit.tuning.folds)
+    sizes = await source.receive_array(Release.FOLD_SIZES, np.int64, session.job.fit.tuning.folds)
     if sizes.sum() != rows or sizes.min() < 0:
         raise source.malformed("its folds do not cover the linked rows")
     if not sizes.all():
         raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
-    hidden = await source.receive_array("sealed_folds", np.uint8, rows)
+    hidden = await source.receive_array(Release.SEALED_FOLDS, np.uint8, rows)
     await session.sites.broadcast("sealed_folds", hidden)
     return consecutive(sizes)
 
