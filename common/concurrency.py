@@ -1,7 +1,8 @@
 """Running several steps at the same time."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +16,17 @@ async def all_of(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+@asynccontextmanager
+async def holding(acquire: Callable[[], bool], release: Callable[[], None]) -> AsyncIterator[None]:
+    """A lock that other threads or processes share. Asking again and again can be cancelled."""
+    while not acquire():
+        await asyncio.sleep(0.002)
+    try:
+        yield
+    finally:
+        release()
 
 
 async def first_of(*work: Coroutine[Any, Any, T]) -> T:

@@ -49,6 +49,9 @@ ROWS, LINKED, PEERS = Setting
 SUMS, ANY = ROWS | PEERS, ROWS | LINKED | PEERS
 
 _STEERING = Terms(ANY, APPROVED, NONE)
+_JUDGING = Terms(ANY, INTRODUCED, NONE)
+_BLINDED = Terms(ROWS, INTRODUCED, MASKED)
+_BLINDED_WIDE = _BLINDED._replace(wide=True)
 _SUM = Terms(SUMS, CLEARED, MASKED)
 _MATRIX = Terms(SUMS, CLEARED, MASKED, cost=1)
 _LINKED_SUM = Terms(LINKED, CLEARED, MASKED)
@@ -80,6 +83,16 @@ class Release(StrEnum):
     FINISHED = "attempt finished", _STEERING, "That a step is finished"
     LEVELS = "levels", Terms(ANY, INTRODUCED, NONE), "Column types, common levels, coarse profiles"
 
+    # The disclosure rules. common/disclosure/hidden.py has how counts and rows are blinded.
+    GLANCE = "glance", _JUDGING, "The two common values of any number that has only two"
+    CONCERNS = "concerns", _JUDGING, "Which rules a job breaks here, and with which terms"
+    STANDING = "standing", _JUDGING, "Whether it has doubts, and its smallest group if over 24"
+    HIDDEN_COUNTS = "hidden_counts", _BLINDED, "Whether unnamed counts are too small"
+    HIDDEN_WEIGHTS = "hidden_weights", _BLINDED_WIDE, "The effective number of weighted rows"
+    SCALES = "scales", _BLINDED_WIDE, "The rough centre and spread of columns"
+    SCRAMBLED = "scrambled", _BLINDED_WIDE, "How far a few unnamed, scrambled rows stand out"
+    SIZES = "sizes", Terms(ANY, CLEARED, MASKED), "The sizes of groups, up to 64"
+
     # Sums over the site's rows. common/queries/ has how each is taken.
     COUNTS = "counts", Terms(ANY, INTRODUCED, MASKED, wide=True), "Counts for the disclosure rules"
     MOMENTS = "moments", Terms(ANY, CLEARED, MASKED, wide=True), "Each column's mean and spread"
@@ -100,7 +113,7 @@ class Release(StrEnum):
 
     # Linking.
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"
-    GROUP_KEY = "group_key", Terms(LINKED, INTRODUCED, PADDED), "A key for the other sites"
+    GROUP_KEY = "group_key", Terms(ANY, INTRODUCED, PADDED), "A key for the other sites"
     TOKENS = "tokens", Terms(LINKED, INTRODUCED, KEYED), "A keyed token in place of each id"
     ANY_GAP = "any_gap", _BEFORE_VERDICT, "Whether any linked row is left out"
     DIGESTS = "digests", _BEFORE_VERDICT, "A keyed digest of any column held twice"

@@ -120,16 +120,26 @@ class Concerns(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONCERNS_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
+    smallest_group: _builtins.int
+    """among peers, as in Standing"""
     @_builtins.property
     def concerns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Concern]: ...
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """describe: columns whose figures would expose someone"""
+
     def __init__(
         self,
         *,
         concerns: _abc.Iterable[Global___Concern] | None = ...,
+        withheld: _abc.Iterable[_builtins.str] | None = ...,
+        smallest_group: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concerns", b"concerns", "smallest_group", b"smallest_group", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -266,33 +276,28 @@ class Standing(_message.Message):
     IN_DOUBT_FIELD_NUMBER: _builtins.int
     LEDGER_FIELD_NUMBER: _builtins.int
     TESTS_FIELD_NUMBER: _builtins.int
-    CELLS_FIELD_NUMBER: _builtins.int
-    GROUPS_FIELD_NUMBER: _builtins.int
-    SPACES_FIELD_NUMBER: _builtins.int
-    RANK_FIELD_NUMBER: _builtins.int
-    VECTORS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    BATCHES_FIELD_NUMBER: _builtins.int
     DOUBTS_WEIGHTS_FIELD_NUMBER: _builtins.int
     SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
     in_doubt: _builtins.bool
     """it has a concern, or a question for the pool"""
     ledger: _builtins.bytes
-    """a keyed digest of how the ledger's vectors are made"""
-    cells: _builtins.int
-    groups: _builtins.int
-    """whose sizes follow a clear ruling"""
-    rank: _builtins.int
-    """of its vectors, rounded up to a multiple of 16"""
-    vectors: _builtins.int
+    """a digest of how the ledger's vectors are made"""
     doubts_weights: _builtins.bool
     smallest_group: _builtins.int
-    """that sums could select, from 24 to 108 in steps of 12"""
+    """that sums could select among its rows: 24 to 108, in steps of 12"""
     @_builtins.property
     def tests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """how many hidden tests there are: of the rows, the sites, each cell"""
+        """for each count to be judged unseen, how many values it must avoid"""
 
     @_builtins.property
-    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """for each batch of doubtful rows, the vectors to judge it by"""
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """for each model, how many numbers follow a clear ruling"""
+
+    @_builtins.property
+    def batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]:
+        """of its rows that stand out among its own"""
 
     def __init__(
         self,
@@ -300,84 +305,111 @@ class Standing(_message.Message):
         in_doubt: _builtins.bool = ...,
         ledger: _builtins.bytes = ...,
         tests: _abc.Iterable[_builtins.int] | None = ...,
-        cells: _builtins.int = ...,
-        groups: _builtins.int = ...,
-        spaces: _abc.Iterable[_builtins.int] | None = ...,
-        rank: _builtins.int = ...,
-        vectors: _builtins.int = ...,
+        sizes: _abc.Iterable[_builtins.int] | None = ...,
+        batches: _abc.Iterable[Global___Batch] | None = ...,
         doubts_weights: _builtins.bool = ...,
         smallest_group: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "doubts_weights", b"doubts_weights", "groups", b"groups", "in_doubt", b"in_doubt", "ledger", b"ledger", "rank", b"rank", "smallest_group", b"smallest_group", "spaces", b"spaces", "tests", b"tests", "vectors", b"vectors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "doubts_weights", b"doubts_weights", "in_doubt", b"in_doubt", "ledger", b"ledger", "sizes", b"sizes", "smallest_group", b"smallest_group", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
-class Inquiry(_message.Message):
+class Batch(_message.Message):
+    """Up to eight rows, to be judged by one set of the ledger's vectors."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    FEW_ROWS_FIELD_NUMBER: _builtins.int
-    ONE_SITE_FIELD_NUMBER: _builtins.int
-    SMALL_CELLS_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    VECTORS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    YES_NO_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    space: _builtins.int
+    vectors: _builtins.int
+    limit: _builtins.float
+    yes_no: _builtins.bool
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        space: _builtins.int = ...,
+        vectors: _builtins.int = ...,
+        limit: _builtins.float = ...,
+        yes_no: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "site", b"site", "space", b"space", "vectors", b"vectors", "yes_no", b"yes_no"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Batch: _TypeAlias = Batch  # noqa: Y015
+
+@_typing.final
+class Inquiry(_message.Message):
+    """What the coordinator asks when a site is in doubt or a count has failed its test."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAILED_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     POOLED_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
-    DIMENSION_FIELD_NUMBER: _builtins.int
-    few_rows: _builtins.bool
-    one_site: _builtins.bool
     weights: _builtins.bool
     """the sites are to send their blinded sums of weights"""
     pooled: _builtins.bool
     """their ledgers are alike, so each gives the others cover"""
-    dimension: _builtins.int
-    """of the scrambled vectors"""
     @_builtins.property
-    def small_cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """in the sites' secret order"""
+    def failed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """counts, by their place in the sites' secret order"""
 
     @_builtins.property
     def batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]: ...
     def __init__(
         self,
         *,
-        few_rows: _builtins.bool = ...,
-        one_site: _builtins.bool = ...,
-        small_cells: _abc.Iterable[_builtins.int] | None = ...,
+        failed: _abc.Iterable[_builtins.int] | None = ...,
         weights: _builtins.bool = ...,
         pooled: _builtins.bool = ...,
         batches: _abc.Iterable[Global___Batch] | None = ...,
-        dimension: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "dimension", b"dimension", "few_rows", b"few_rows", "one_site", b"one_site", "pooled", b"pooled", "small_cells", b"small_cells", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "failed", b"failed", "pooled", b"pooled", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
 
 @_typing.final
-class Batch(_message.Message):
+class Ruling(_message.Message):
+    """The job may go on."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    SITE_FIELD_NUMBER: _builtins.int
-    SPACE_FIELD_NUMBER: _builtins.int
-    site: _builtins.str
-    space: _builtins.int
+    SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    smallest_group: _builtins.int
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """describe: the columns whose figures may not leave"""
+
     def __init__(
         self,
         *,
-        site: _builtins.str = ...,
-        space: _builtins.int = ...,
+        smallest_group: _builtins.int = ...,
+        withheld: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["site", b"site", "space", b"space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["smallest_group", b"smallest_group", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Batch: _TypeAlias = Batch  # noqa: Y015
+Global___Ruling: _TypeAlias = Ruling  # noqa: Y015

@@ -54,11 +54,16 @@ class Permit:
         """The other sites are the pinned ones."""
         self.stage, self.masks = Stage.INTRODUCED, masks
 
-    def clear(self, matrices: int) -> None:
-        """The job has passed the disclosure rules, which allow this many matrices."""
+    def clear(self, matrices: int = 0) -> None:
+        """The job has passed the disclosure rules, and the ledger has it."""
         if self.stage != Stage.INTRODUCED:
-            raise out_of_turn("verdict")
+            raise out_of_turn("ruling")
         self.stage, self._allowance = Stage.CLEARED, matrices
+
+    def allow(self, matrices: int) -> None:
+        if self.stage != Stage.CLEARED or self._allowance:
+            raise out_of_turn("verdict")
+        self._allowance = matrices
 
     def require_grant(self, kind: Release) -> None:
         if (grant := kind.terms.grant) and grant not in self.grants:

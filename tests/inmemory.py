@@ -23,7 +23,7 @@ from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.tasks import dispatch as site
 
-DEFAULT_RULES = Rules()
+DEFAULT_RULES = Rules(hold_jobs=False, round_results=False)  # as under `simulate`
 
 
 def contexts(folder, tables, id=None, rules=DEFAULT_RULES, release=("gram", "scores"), **changes):
@@ -66,7 +66,7 @@ def run_job(job, sites, connect=linked_in_memory):
         try:
             await site.run(job, Gate(link, permit_of(sites[name].study)), sites[name])
         except FedglmError as error:
-            error.site = name
+            error.site = None if error.reason == "held" else name
             raise
 
     async def everyone():

@@ -104,10 +104,30 @@ class JobHeld(FedglmError):
     """`sites` are those whose stewards must decide. They are for the coordinator alone."""
 
     def __init__(self, concerns: Iterable[Concern], sites: Iterable[str] = ()) -> None:
-        self.concerns, self.sites = merged(concerns), sorted(sites)
+        self.concerns, self.sites = merged(_plainest(list(concerns))), sorted(sites)
         lines = [f"- {cause(each)} {_advice(each)}" for each in self.concerns]
         opening = "The job is held until a site's data steward approves it."
         super().__init__("held", "\n".join([opening, *lines]))
+
+
+def _plainest(concerns: list[Concern]) -> list[Concern]:
+    """Which further rules a few people break would tell of their values, so those go unsaid."""
+    if few := [each for each in concerns if each.kind == Concern.FEW_ROWS]:
+        return few
+    small = [each for each in concerns if each.kind == Concern.SMALL_GROUP]
+    alone = {each.terms[0] for each in small if len(each.terms) == 1}
+    return [
+        each
+        for each in concerns
+        if not (small and each.kind == Concern.STANDS_OUT)
+        and not (each in small and len(each.terms) > 1 and alone.intersection(each.terms))
+    ]
+
+
+def distinct(concerns: Iterable[Concern]) -> list[Concern]:
+    """Sorted, since their order and repeats would tell of the cells that raised them."""
+    by_content = {each.SerializeToString(deterministic=True): each for each in concerns}
+    return [by_content[key] for key in sorted(by_content)]
 
 
 def merged(concerns: Iterable[Concern]) -> list[Concern]:

@@ -1,7 +1,7 @@
 """A result's precision follows its smallest group.
 
-Sixteen digits of a sum over 30 people can be decoded into their 30 outcomes. Every grid here is a
-power of two, so that its spacing tells next to nothing of the figure that it was chosen for.
+Sixteen digits of a sum over 30 people can be decoded into their 30 outcomes. The spacing of each
+grid has three bits, so that it tells next to nothing of the figure that it was chosen for.
 """
 
 import math
@@ -31,6 +31,12 @@ def round_result(result: FitResult, smallest_group: int) -> None:
     step = result.precision = step_for(smallest_group)
     _round_estimates(result, step)
     _round_figures(result, step, max(result.n, 1))
+
+
+def round_figures(figures: Floats, spreads: Floats, sizes: Floats) -> Floats:
+    """Means or the like, each of so many values with that standard deviation."""
+    steps = np.array([step_for(int(size)) for size in sizes])
+    return _to_grid(figures, steps * spreads / np.sqrt(sizes))
 
 
 def _round_estimates(result: FitResult, step: float) -> None:
@@ -106,6 +112,7 @@ def _figure(name: str, value: float, step: float, rows: int) -> float:
 
 
 def _to_grid(values: Floats, widest: Floats | float) -> Floats:
-    """The nearest multiples of the largest power of two that is at most `widest`."""
-    grid = np.ldexp(0.5, np.frexp(np.maximum(widest, np.spacing(np.abs(values))))[1])
+    """The nearest multiples of the largest number of three bits that is at most `widest`."""
+    fraction, exponent = np.frexp(np.maximum(widest, 4 * np.spacing(np.abs(values))))
+    grid = np.ldexp(np.floor(8 * fraction) / 8, exponent)
     return np.asarray(np.round(values / grid) * grid + 0.0)

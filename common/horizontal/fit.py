@@ -53,16 +53,9 @@ class HorizontalFit:
         cross_products: bool = True,
     ) -> Self:
         began = time.perf_counter()
-        progress("checking the disclosure rules")
         # Firth's first leverages need the cross-products of all rows.
-        await pool.clear(request.tuning.folds, want_sample and not request.model.firth)
+        await pool.allow(request, want_sample and not request.model.firth)
         covariance = covariance_of(request)
-        if pool.hessians < 2 + covariance.matrices:
-            raise FedglmError(
-                "policy",
-                "Robust errors open one more matrix than the disclosure rules allow for the "
-                "smallest group. Merge rare levels, or do without --robust and --cluster.",
-            )
 
         def estimation_of(model: Model, moments: Moments) -> Estimation:
             layout = Layout()

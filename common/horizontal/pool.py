@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.disclosure.agreed import Sizes
 from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective, Remembered
@@ -18,12 +19,12 @@ from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.likelihoods.likelihood import NO_EXTRA
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
-from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query, flat_size, unflatten
 from fedglm.common.queries.shard import ALL, SAMPLE, Setup
 from fedglm.protos.attempt_pb2 import Subset, Verdict
+from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout
 
 A = TypeVar("A", bound=tuple[Any, ...])
@@ -58,12 +59,15 @@ class Adder(Protocol):
 
 
 class Pool(Setup):
-    def __init__(self, adder: Adder, layout: Layout, rules: Rules, masked: bool = True) -> None:
+    def __init__(
+        self, adder: Adder, layout: Layout, rules: Rules, sizes: Sizes, masked: bool = True
+    ) -> None:
+        """The job has been cleared."""
         super().__init__(layout, rules, adder.names, masked)
         self.hessians = 0  # how many more the sites' gates will let through
         self.sample_weight = 0.0  # until `moments` has found a subsample that can be used
         self.takes_overlapping_queries = adder.takes_overlapping_queries
-        self._adder = adder
+        self._adder, self._sizes = adder, sizes
         self._has_sample = False
 
     @overload
@@ -79,20 +83,14 @@ class Pool(Setup):
         totals = await self._adder.add_up(queries, [flat_size(blank) for blank in blanks])
         return tuple(map(unflatten, blanks, totals))
 
-    async def clear(self, folds: int, want_sample: bool) -> None:
-        """Counts first and then the verdict. No site gives a moment before it."""
-        parts = [ALL, Subset(kind=Subset.FOLD, folds=folds)] if folds else [ALL]
-        queries = [Counts(part=part) for part in parts]
-        answers = await self.ask(*queries)
-        smallest, *_ = (q.smallest(self, a) for q, a in zip(queries, answers, strict=True))
-        if want_sample and answers[0].rows >= 32 * max(2000, 50 * self.columns):
-            query = Counts(part=SAMPLE)
-            in_sample = query.smallest(self, *await self.ask(query))
-            self._has_sample = min(in_sample, smallest) >= _SMALLEST_SAMPLE_GROUP
-            smallest = min(in_sample, smallest) if self._has_sample else smallest
-        self.hessians = self.census.hessians(smallest)
-        verdict = Verdict(hessians=self.hessians, sample=self._has_sample, folds=folds)
-        await self._adder.announce(verdict)
+    async def allow(self, request: Fit, want_sample: bool) -> None:
+        """Tells the sites how many matrices may leave, and whether the subsample may be used."""
+        sizes = self._sizes
+        if want_sample and sizes.rows >= 32 * max(2000, 50 * self.columns):
+            self._has_sample = sizes.in_sample >= max(_SMALLEST_SAMPLE_GROUP, self.rules.min_group)
+            sizes = sizes._replace(smallest=sizes.in_sample) if self._has_sample else sizes
+        self.hessians = sizes.matrices(self.rules, request)
+        await self._adder.announce(Verdict(hessians=self.hessians, sample=self._has_sample))
 
     async def moments(self, cross_products: bool = True, find_aliases: bool = True) -> Moments:
         """Cross-products come from the subsample, if there is one and it resembles the whole."""

@@ -7,7 +7,7 @@ import msgspec
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.tuning import check_tuning, with_penalty
 from fedglm.common.limits import MOST_ROUNDS, WIDEST_HESSIAN
-from fedglm.common.model.terms import is_penalised, predictors
+from fedglm.common.model.terms import is_penalised
 from fedglm.common.protocol.rules import Rules, strictest
 from fedglm.protos.attempt_pb2 import Hello
 from fedglm.protos.job_pb2 import Fit
@@ -68,13 +68,6 @@ def check_request(fit: Fit, model: Model, rules: Rules) -> None:
         raise FedglmError("too_large", f"A fit may take at most {MOST_ROUNDS:,} rounds.")
     if not 0 <= fit.tolerance <= 0.01:
         raise FedglmError("unsupported", "The tolerance must lie between 0 and 0.01.")
-    for variable in (model.outcome, model.offset, *predictors(model).values()):
-        if variable.power > rules.max_power:
-            raise FedglmError(
-                "policy",
-                f"The disclosure rules stop powers at {rules.max_power}. Try cut() instead.",
-                position=variable.position,
-            )
 
 
 def choose_method(fit: Fit, model: Model, hellos: list[Hello]) -> str:

@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError, Message
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.queries.clusters import ClusterSandwich
-from fedglm.common.queries.counts import Counts
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
 from fedglm.common.queries.firth import FirthGradient
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
@@ -18,8 +17,7 @@ from fedglm.common.queries.scores import RankSum, ScoreBins, ScoreCounts
 from fedglm.common.queries.summary import HeldOut, Summary
 
 Known = (
-    Counts
-    | ColumnSums
+    ColumnSums
     | CrossProducts
     | RefinedProducts
     | Gradient

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +13,6 @@ from fedglm.common.likelihoods.likelihood import Likelihood
 from fedglm.common.model.design import Rows
 from fedglm.common.protocol.census import Census, counted_with
 from fedglm.common.queries.cluster_counts import count_clusters
-from fedglm.common.queries.query import Query
-from fedglm.common.queries.shard import Setup, Shard
-from fedglm.common.releases import Release
 from fedglm.common.tables.chunks import Chunks
 from fedglm.protos.attempt_pb2 import Subset
 
@@ -29,35 +25,6 @@ _GLANCE = 1024  # rows that settle most columns, so that large tables are not re
 class _Counts:
     sums: Floats  # rows, the four sums of weights, then every group's cells
     tallies: list[Tally]
-
-
-class Groups(NamedTuple):
-    """Where the rules apply to each site, it judges its own counts and tells only the least."""
-
-    counts: Floats  # those of the census, or else a 1 in the place of the smallest group's size
-    rows: float
-
-
-class Counts(Query[Groups]):
-    release, takes_parts = Release.COUNTS, True
-
-    def blank(self, setup: Setup) -> Groups:
-        census = setup.census
-        size = census.size * len(counted_with(self.part)) if setup.pooled else census.cap + 1
-        return Groups(np.zeros(size), 0)
-
-    def over(self, shard: Shard) -> Groups:
-        census = shard.setup.census
-        counts = count(shard.rows, census, shard.setup.likelihood, self.part)
-        if not shard.setup.pooled:
-            counts = 1.0 * (np.arange(census.cap + 1) == census.smallest(counts, False, self.part))
-        return Groups(counts, shard.size)
-
-    def smallest(self, setup: Setup, answer: Groups) -> int:
-        """The size of the smallest group, if the answer meets the rules."""
-        if setup.pooled:
-            return setup.census.smallest(answer.counts, True, self.part)
-        return int(np.flatnonzero(answer.counts)[0])
 
 
 def count(rows: Chunks[Rows], census: Census, likelihood: Likelihood, subset: Subset) -> Floats:

@@ -16,7 +16,7 @@ from fedglm.common.likelihoods.likelihood import NO_EXTRA, Parameters
 from fedglm.common.model.coding import coded_terms, column_names
 from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.terms import side_variables
-from fedglm.common.protocol.census import Census, pooled_rules
+from fedglm.common.protocol.census import pooled_rules
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records, positions_hash
@@ -36,7 +36,6 @@ class Setup:
         self.likelihood = likelihood_of(layout)
         self.family = self.likelihood.family
         self.columns = len(column_names(layout))
-        self.census = Census(layout, rules)
         # Whether the rules apply to all rows together, and not to each site's.
         self.pooled = masked and pooled_rules(layout.model, len(sites))
 

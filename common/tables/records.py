@@ -43,6 +43,12 @@ class Records:
         frame = self.frame[index] if self.frame.width else self.frame
         return Records(frame, self.positions[index], self.lots[index], 0, self.codings, self.kinds)
 
+    def slice(self, start: int, end: int | None) -> "Records":
+        frame = self.frame[start:end] if self.frame.width else self.frame
+        return replace(
+            self, frame=frame, positions=self.positions[start:end], lots=self.lots[start:end]
+        )
+
     def complete(self, columns: Iterable[str] | None = None) -> "Records":
         """The rows that have a value in each of the columns, by default in all."""
         cells = self.frame if columns is None else map(self.frame.get_column, columns)
@@ -55,6 +61,9 @@ class Records:
         kinds = {name: _kind(dtype) for name, dtype in self.frame.schema.items()}
         kinds |= self.kinds
         return Table(self.frame.lazy(), kinds, len(self.positions), codings=dict(self.codings))
+
+
+NO_RECORDS = Records(pl.DataFrame(), np.zeros(0, np.int64), np.zeros(0, np.uint16))
 
 
 def _kind(dtype: pl.DataType) -> Kind:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.disclosure.rounding import round_figures
 from fedglm.common.model.clashes import (
     CATEGORIES,
     both_codings,
@@ -15,12 +16,13 @@ from fedglm.common.model.clashes import (
 )
 from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import order_clash, ordered_levels, sorted_levels
-from fedglm.common.names import listed
+from fedglm.common.names import fold, listed
 from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import flat_size, unflatten
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.protos.result_pb2 import ColumnSummary, Description
@@ -30,7 +32,11 @@ async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
     entries = described(session.plan.columns, session.vertical)
     await session.start_sites()
+    judge = Judge(session)
+    await judge.begin()
+    await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, ColumnSurvey)
+    await judge.meet()
     for name, survey in surveys.items():
         if len(survey.columns) != len(entries):
             raise sites.links[name].malformed("it described other columns than it offered")
@@ -47,12 +53,18 @@ async def describe(session: Session) -> Description:
         absent = [] if session.vertical else [site for site in sites.names if site not in reports]
         result.clashes.extend(_clashes(entry.name, reports, absent))
 
-    agreed = [Values(levels=[level.name for level in each.levels]) for each in result.columns]
-    await sites.broadcast("levels", ColumnSurvey(columns=agreed))
+    agreed = [
+        Values(kind=each.kind, levels=[level.name for level in each.levels])
+        for each in result.columns
+    ]
+    async with judge.turn():
+        await sites.broadcast("levels", ColumnSurvey(columns=agreed))
+        withheld = set((await judge.rule()).withheld)
     blank = ColumnCounts.blank(agreed)
     counts = unflatten(blank, (await sites.total(Release.COUNTS, flat_size(blank))).round())
     cleared = [
-        _release(result.columns[index], counts, index, named, rules)
+        fold(entries[index].name) not in withheld
+        and _release(result.columns[index], counts, index, named, rules)
         for index, named in enumerate(counts.by_column(agreed))
     ]
     await sites.broadcast("verdict", np.array(cleared, bool))
@@ -62,6 +74,8 @@ async def describe(session: Session) -> Description:
     means = await sites.total(Release.MOMENTS, len(chosen)) / sizes
     await sites.broadcast("means", means)
     spreads = np.sqrt(await sites.total(Release.MOMENTS, len(chosen)) / np.maximum(sizes - 1, 1))
+    if rules.round_results:
+        means, spreads = (round_figures(each, spreads, sizes) for each in (means, spreads))
     for index, mean, spread in zip(chosen, means, spreads, strict=True):
         result.columns[index].mean, result.columns[index].std_dev = mean, spread
     whole = [each for each in result.columns if each.sites == sites.names and each.present]

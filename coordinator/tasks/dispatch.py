@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 
+from fedglm.common.disclosure.publishing import publish
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.ownership import BETWEEN_OWNERS
 from fedglm.common.protocol.handshake import check_request, choose_method
@@ -30,6 +31,7 @@ async def run(
     session = await Session.open(job, links, progress, reserve)
     if job.HasField("describe"):
         outcome = Outcome(description=await describe(session))
+        outcome.description.held.extend(session.held)
     elif job.HasField("score"):
         outcome = Outcome(scored=await score(session))
     else:
@@ -57,6 +59,8 @@ async def _fit(session: Session) -> FitResult:
     result.terms.CopyFrom(session.terms)
     result.partition = "vertical" if session.vertical else "horizontal"
     result.seconds.load, result.seconds.link = session.seconds.load, session.seconds.link
+    result.held.extend(session.held)
+    await asyncio.to_thread(publish, result, session.rules, session.smallest_group)
     await session.sites.each(lambda name, link: link.send("result", _share_of(name, result)))
     return result
 

@@ -7,24 +7,31 @@ from fedglm.common.model.declared import level_pairs, unnamed_levels, with_held
 from fedglm.common.protocol.agreement import agree_layout, holders, require_everywhere
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Model
 
 
 async def prepare(session: Session, model: Model) -> Pool:
-    """Returns once every site holds its design matrix."""
+    """Returns once the job is clear, and every site holds its design matrix."""
     sites = session.sites
     require_everywhere(holders(model, session.plan.columns, sites.names), sites.names)
     await session.start_sites()
+    judge = Judge(session)
+    await judge.begin()
+    await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, Survey)
+    await judge.meet()
     session.terms.flags.extend(flags_in(surveys))
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):
         await sites.broadcast("unnamed", unnamed)
         surveys = with_held(surveys, unnamed, await sites.total(Release.COUNTS, len(pairs)))
     layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
     await session.reserve_memory(len(column_names(layout)))
-    await sites.broadcast("layout", layout)
-    await sites.wait_for(Release.READY)
+    async with judge.turn():
+        await sites.broadcast("layout", layout)
+        await judge.rule()
+    (sizes,) = await judge.sizes()
     session.seconds.load += session.lap()
-    return Pool(sites, layout, session.rules)
+    return Pool(sites, layout, session.rules, sizes)

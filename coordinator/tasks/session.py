@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from fedglm.common.crypto.signing import unverified
+from fedglm.common.disclosure.hidden import LARGEST_GROUP
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_GRAM_COLUMNS
 from fedglm.common.protocol.agreement import merge_headers
@@ -19,6 +20,7 @@ from fedglm.common.study.definition import Definition
 from fedglm.common.study.terms import study_terms
 from fedglm.coordinator.tasks.sites import Sites
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
+from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Job, Signed
 from fedglm.protos.result_pb2 import Seconds
 from fedglm.protos.study_pb2 import StudyTerms
@@ -43,6 +45,8 @@ class Session:
     _reserve: Reserve
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
+    smallest_group: int = LARGEST_GROUP  # that its sums could select, which decides its digits
+    held: list[Concern] = field(default_factory=list)  # where the rules hold no job
 
     @classmethod
     async def open(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, pack
+from fedglm.common.arrays import Floats, Words, pack
 from fedglm.common.concurrency import all_of
 from fedglm.common.crypto.masks import STANDARD, WIDE
 from fedglm.common.fitting.scaling import Scaling
@@ -58,6 +58,10 @@ class Sites:
 
         await self.each(add)
         return ring.decode(limbs)
+
+    async def total_of_words(self, label: str, size: int) -> Words:
+        parts = await self.each(lambda _, link: link.receive_array(label, np.uint64, size))
+        return np.asarray(sum(parts.values()))
 
     async def add_up(self, queries: Sequence[Query[Any]], sizes: Sequence[int]) -> list[Floats]:
         """Calls may overlap. The locks are fair, so answers are read in the order asked."""

@@ -10,8 +10,8 @@ from fedglm.common.model.terms import label
 from fedglm.display.text import counted, joined
 from fedglm.formula.parser import write_formula
 from fedglm.protos.job_pb2 import Job
+from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Request
-from fedglm.site_agent.disclosure.finding import Finding
 
 _MOST_NAMES = 100
 

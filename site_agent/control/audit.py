@@ -89,6 +89,21 @@ class Audit:
                 lines = (line for line in file if b'"event": "sent"' not in line[:80])
                 yield from filter(None, map(self._parse, lines))
 
+    def latest(self, event: str) -> Entry | None:
+        """It is not verified, for speed."""
+        if not (self.path.exists() and self.path.stat().st_size):
+            return None
+        with (
+            self.path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as log,
+        ):
+            end = len(log)
+            while (end := log.rfind(b'"event": "%s"' % event.encode(), 0, end)) >= 0:
+                log.seek(log.rfind(b"\n", 0, end) + 1)
+                if (entry := self._parse(log.readline())) and entry.get("event") == event:
+                    return entry
+        return None
+
     def _tail(self, descriptor: int) -> tuple[bytes, bytes]:
         """What the next entry chains to, and the line ending that a torn last line needs."""
         if not os.fstat(descriptor).st_size:

@@ -20,7 +20,7 @@ from fedglm.common.limits import LONGEST_JOB
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Job
 from fedglm.site_agent.control.audit import Audit
-from fedglm.site_agent.disclosure.finding import Finding
+from fedglm.site_agent.control.finding import Finding
 
 State = Literal["held", "approved", "denied"]
 REQUESTS_FILE = "requests.db"

@@ -15,6 +15,7 @@ from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Model, Variable
+from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.disclosure.column_facts import ColumnFacts
 from fedglm.site_agent.disclosure.constants import (
     EPOCH,
@@ -24,7 +25,6 @@ from fedglm.site_agent.disclosure.constants import (
     cut_points,
     points_of,
 )
-from fedglm.site_agent.disclosure.finding import Finding
 from fedglm.site_agent.rows.reading import StudyTable
 
 _ANY_DIGITS = 15  # a rule of this many digits allows every constant

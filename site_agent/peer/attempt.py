@@ -38,6 +38,7 @@ from fedglm.protos.result_pb2 import FitResult
 from fedglm.protos.study_pb2 import StudyTerms
 from fedglm.site_agent.gate import Gate, Permit
 from fedglm.site_agent.peer.admm import Admm, first_step, patience
+from fedglm.site_agent.peer.judging import PeerClearance
 from fedglm.site_agent.peer.meeting import Meeting
 from fedglm.site_agent.peer.network import BudgetSpent, Network
 from fedglm.site_agent.peer.run import Run
@@ -68,14 +69,14 @@ async def attempt(
         table = await asyncio.to_thread(StudyTable, run.study)
         table.require_rows()
     async with cluster_for(run.context, table) as cluster:
-        answers, terms = await _prepare(run, permit, network, table, hellos, cluster)
+        clearance = PeerClearance(run, network, table, rules)
+        answers, terms = await _prepare(run, permit, network, table, hellos, cluster, clearance)
         loaded = time.perf_counter()
         sums = _Sums(run, network, table, answers)
         given = meeting.hessians_spent
-        result = await _fit(
-            sums, Pool(sums, answers.shard.setup.layout, rules, False), given, progress
-        )
-    publish(result, rules, result.n)
+        result = await _fit(sums, clearance, given, progress)
+    result.held.extend(clearance.held)
+    publish(result, rules, clearance.smallest_group)
     result.study, result.method, result.partition = run.study.name, "peer", "horizontal"
     result.terms.CopyFrom(terms)
     result.seconds.load = loaded - began
@@ -84,7 +85,13 @@ async def attempt(
 
 
 async def _prepare(
-    run: Run, permit: Permit, network: Network, table: StudyTable, hellos: list[Hello], cluster: Any
+    run: Run,
+    permit: Permit,
+    network: Network,
+    table: StudyTable,
+    hellos: list[Hello],
+    cluster: Any,
+    clearance: PeerClearance,
 ) -> tuple[Answers, StudyTerms]:
     """Every site works out the same design from the same headers and surveys."""
     request, sites, rules = run.request, network.graph.sites, strictest_rules(hellos)
@@ -93,8 +100,11 @@ async def _prepare(
     model = await asyncio.to_thread(expand_offered, request.model, columns, sites)
     check_request(request, model, rules)
     require_everywhere(holders(model, columns, sites), sites)
+    await clearance.begin(model)
     with _own_fault(run):
-        cases = await asyncio.to_thread(CompleteCases, run.context, table, model, rules, cluster)
+        naming = clearance.judgement.naming_rules()
+        cases = await asyncio.to_thread(CompleteCases, run.context, table, model, naming, cluster)
+    await clearance.glance((cases.bare, cases.rows))
     surveys = await network.gather(Release.LEVELS, cases.survey)
     terms = study_terms(hellos, columns)
     terms.flags.extend(flags_in(surveys))
@@ -102,9 +112,10 @@ async def _prepare(
         held = await asyncio.to_thread(cases.held_levels, unnamed)
         surveys = with_held(surveys, unnamed, *await network.totals([(Release.COUNTS, held)]))
     layout = agree_layout(model, surveys, rules, MOST_COLUMNS)
+    await clearance.seek(cases.use(layout), permit)
     with _own_fault(run):
         shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, sites, masked=False))
-    return Answers(shard, permit, request.tuning.folds), terms
+    return Answers(shard, permit, request, clearance.own_sizes()), terms
 
 
 class _Sums:
@@ -132,12 +143,14 @@ class _Sums:
         """Peers use no masks."""
 
 
-async def _fit(sums: _Sums, pool: Pool, given: int, progress: Progress) -> FitResult:
+async def _fit(sums: _Sums, clearance: PeerClearance, given: int, progress: Progress) -> FitResult:
     """`given` is the most Hessians that any site gave over other links than the present ones."""
     network, request = sums.network, Fit()
     request.CopyFrom(sums.run.request)
     request.max_rounds = request.max_rounds or patience(network.graph) + SearchPlan.max_rounds
     try:
+        setup = sums.answers.shard.setup
+        pool = Pool(sums, setup.layout, setup.rules, await clearance.sizes(), masked=False)
         fit = await HorizontalFit.begin(pool, request, progress)
         start = await first_step(fit)
     except BudgetSpent:

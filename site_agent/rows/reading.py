@@ -37,21 +37,22 @@ class StudyTable:
     place of any that have their names.
     """
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
-        self._version = fingerprint(study.data)
+    def __init__(self, study: Study, same_query: Table | None = None) -> None:
+        """A database may give its rows in another order each time, unless `same_query` is used."""
+        self.study = study
+        self.version = fingerprint(study.data)
         self.is_scanned = is_scanned(study.data)
-        self._scanning: Guard = nullcontext
+        self.scanning: Guard = nullcontext
         if self.is_scanned:
-            self._scanning = functools.partial(_scanning, study.data, self._version)
+            self.scanning = functools.partial(_scanning, study.data, self.version)
         with _reading:
-            if self._version is None:
-                self.raw = _read(study.data, _exact(study), not study.id_column, None)
+            if self.version is None:
+                self.raw = same_query or _read(study.data, _exact(study), not study.id_column, None)
                 self._selection = select(self.raw, study)
             else:
-                self.raw = _read_once(study.data, _exact(study), not study.id_column, self._version)
-                with self._scanning():
-                    self._selection = _select_once(_Terms.of(study, self.raw, self._version))
+                self.raw = _read_once(study.data, _exact(study), not study.id_column, self.version)
+                with self.scanning():
+                    self._selection = _select_once(_Terms.of(study, self.raw, self.version))
         self.table, self._filter = self._selection.table, self._selection.keep
         self.cohort_left = self._selection.cohort_left
         names = Names(self.table.kinds)
@@ -68,7 +69,7 @@ class StudyTable:
 
     def declared(self, name: str) -> Column | None:
         """What the study's definition says of a column."""
-        return self._study.definition.column(name) if self._study.definition else None
+        return self.study.definition.column(name) if self.study.definition else None
 
     def header(self) -> Header:
         return Header(columns=self.columns, identifiers=self.identifiers)
@@ -114,10 +115,10 @@ class StudyTable:
         if at_once:
             needed = {*sources.values(), *(keep.columns if keep else ())}
             frame = table.frame.select(pl.selectors.by_name(needed - table.faults.keys()))
-            with self._scanning():
+            with self.scanning():
                 table = replace(table, frame=frame.collect().lazy())
         chunks = read_records(table, sources, keep.expr if keep else None, cluster)
-        steps = (functools.partial(_piece, self._scanning, step) for step in chunks.steps)
+        steps = (functools.partial(_piece, self.scanning, step) for step in chunks.steps)
         return replace(chunks, steps=tuple(steps))
 
     def visible(self) -> Table:
@@ -130,7 +131,7 @@ class StudyTable:
     def check_unchanged(self) -> None:
         """A scanned table is read more than once, and two versions must never be mixed."""
         if self.is_scanned:
-            _check_unchanged(self._study.data, self._version)
+            _check_unchanged(self.study.data, self.version)
 
 
 def open_table(study: Study) -> Table:

@@ -11,6 +11,8 @@ import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.model.clashes import CATEGORIES
+from fedglm.common.names import fold
 from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.protocol.rules import Rules
@@ -19,9 +21,13 @@ from fedglm.common.queries.query import flatten
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.protos.model_pb2 import Layout, Model, Variable
+from fedglm.site_agent.disclosure.judgement import Rows
+from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.session import Session
 
 
@@ -65,13 +71,25 @@ async def describe(session: Session) -> None:
     gate, rules, place = session.gate, session.rules, session.sites.index(session.name)
     entries = described(session.plan.columns, is_vertical(session.hellos))
     own = [entry.name for entry in entries if place in entry.holders]
+    clearance = Clearance(session)
+    await clearance.begin([])
+    await clearance.glance([])
     found = await asyncio.to_thread(_summarise, session.table, own, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
     coarse = await asyncio.to_thread(profiles, session.table, own, rules)
     survey = ColumnSurvey(columns=[column.values for column in columns], profiles=coarse)
     await gate.release(Release.LEVELS, survey)
+    await clearance.meet()
 
     agreed = (await gate.receive("levels", ColumnSurvey)).columns
+    uses = [
+        _use(session, entry.name, values, place in entry.holders)
+        for entry, values in zip(entries, agreed, strict=True)
+        if values.kind == "number" or (values.levels and values.kind in CATEGORIES)
+    ]
+    withheld = set((await clearance.seek(uses if rules.hold_jobs else [])).withheld)
+    pairs = zip(entries, columns, strict=True)
+    columns = [_Column() if fold(entry.name) in withheld else column for entry, column in pairs]
     counts = _counts(columns, agreed, rules)
     await session.gate.release(Release.COUNTS, flatten(counts))
 
@@ -79,7 +97,6 @@ async def describe(session: Session) -> None:
     alone = [len(entry.holders) < 3 for entry in entries]
     if np.any(cleared & alone & (counts.has_small_group > 0)):
         raise FedglmError("policy", "It was asked for the mean of too small a group.")
-    gate.permit.clear(matrices=0)
     chosen = [column for column, allowed in zip(columns, cleared, strict=True) if allowed]
     sizes, means, squares = (
         np.array([[each.present, each.mean, each.squares] for each in chosen]).reshape(-1, 3).T
@@ -87,6 +104,15 @@ async def describe(session: Session) -> None:
     await session.gate.release(Release.MOMENTS, sizes * means)
     pooled: Floats = await gate.receive_array("means", np.float64, len(chosen))
     await session.gate.release(Release.MOMENTS, squares + sizes * (means - pooled) ** 2)
+
+
+def _use(session: Session, name: str, agreed: Values, holds: bool) -> tuple[Use, Rows]:
+    """For the ledger, a column's figures are the sums of a model with no terms."""
+    layout = Layout(model=Model(outcome=Variable(column=name)))
+    if agreed.kind != "number":
+        layout.levels[name].names[:] = agreed.levels
+    use = Use(layout, session.name, marginal=True)
+    return use, session.table.records([name]).map(use.select) if holds else []
 
 
 def _summarise(table: StudyTable, names: list[str], rules: Rules) -> dict[str, _Column]:

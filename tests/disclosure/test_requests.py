@@ -9,8 +9,8 @@ from fedglm.formula.parser import parse_model
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Fit, Job
 from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Requests, request_key
-from fedglm.site_agent.disclosure.finding import Finding
 
 
 def job(formula="y ~ x", number=0, analyst="ana"):

@@ -6,6 +6,7 @@ from inmemory import estimates, fit
 from samples import by_columns, by_rows, people, refusal
 
 from fedglm.common.protocol.link import linked_in_memory
+from fedglm.common.protocol.rules import Rules
 
 ROW = pl.int_range(pl.len())
 
@@ -67,7 +68,6 @@ def test_ids_that_were_saved_as_floats_all_match():
         (lambda t: t.with_columns(dose=pl.col("dose") - 1), "undefined"),
         (lambda t: t.with_columns(y=pl.col("y") + 1), "'1', '2' at site1"),
         (lambda t: t.with_columns(weight=-pl.col("weight")), "negative"),
-        (lambda t: changed(t, "sex", "SECRET", 4), "too rare"),
     ],
 )
 def test_horizontal_tables(spoil, words):
@@ -79,10 +79,22 @@ def test_horizontal_tables(spoil, words):
     assert "site1" in str(error)
 
 
+def test_a_rare_level_is_held_and_not_named():
+    first, second, third = by_rows(people())
+    error = refusal(
+        fit, [first, changed(second, "sex", "SECRET", 4), third], "y ~ sex", rules=Rules()
+    )
+    assert error.reason == "held" and "too rare" in error.message and "SECRET" not in error.message
+
+
 def test_the_sites_own_log_gets_the_values():
     first, second, third = by_rows(people())
-    error = refusal(fit, [first, changed(second, "sex", "unknown", 2), third], "y ~ sex")
-    assert "'unknown'" in error.private
+    error = refusal(
+        fit,
+        [first, changed(second, "sex", "unknown", 2), third],
+        "y ~ C(sex, levels=['female', 'male'])",
+    )
+    assert "'unknown'" in error.private and "unknown" not in error.message
 
 
 def test_an_unknown_column_points_at_its_place_and_suggests_the_nearest():
@@ -95,9 +107,7 @@ def test_an_unknown_column_points_at_its_place_and_suggests_the_nearest():
     ("formula", "options"),
     [
         ("y ~ agee", {}),
-        ("y ~ age:dose", {}),
-        ("y ~ age", {"l1": 1}),
-        ("y ~ I(age**5)", {}),
+        ("y ~ age", {"family": "poisson"}),
         ("y ~ age", {"max_bytes": 1000}),
     ],
 )

@@ -1,12 +1,14 @@
-"""Each disclosure rule's breach is refused before any moment has left a site."""
+"""Each disclosure rule's breach holds the job, before any sum has left a site."""
 
 from dataclasses import replace
+from functools import partial
 
+import inmemory
 import msgspec
 import numpy as np
 import polars as pl
 import pytest
-from inmemory import contexts, fit, fit_job, run_job
+from inmemory import contexts, fit_job, run_job
 from samples import by_columns, by_rows, people, refusal
 
 from fedglm.common.horizontal.pool import Pool
@@ -15,12 +17,16 @@ from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.common.queries.derivatives import Hessian
 from fedglm.common.queries.moments import CrossProducts
 from fedglm.common.queries.shard import SAMPLE
+from fedglm.common.releases import Release, Stage
 from fedglm.coordinator.tasks.horizontal import prepare
 from fedglm.coordinator.tasks.newton import fit as newton
+from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.job_pb2 import Fit
 
 ROW = pl.int_range(pl.len())
-BEFORE_MOMENTS = {"hello", "column_names", "levels", "ready", "counts"}
+BEFORE_MOMENTS = {kind for kind in Release if kind.terms.stage < Stage.CLEARED}
 TABLE = people()
+fit = partial(inmemory.fit, rules=Rules())
 
 
 class Tap:
@@ -49,78 +55,76 @@ def lone_cell():
 
 
 BREACHES = {
-    "few rows": (by_rows(TABLE[:9]), "dose ~ 1", {"family": "gaussian"}, "too few"),
+    "few rows": (by_rows(TABLE[:9]), "dose ~ 1", {"family": "gaussian"}, "too few rows"),
     "few rows a parameter": (
         by_rows(TABLE[:26]),
         "age ~ dose * exposure * weight + stage",
         {"family": "gaussian"},
-        "too few",
+        "too few rows",
     ),
-    "many levels": (by_rows(TABLE.with_columns(k=ROW % 110)), "y ~ C(k)", {}, "too many"),
-    "rare outcome": (by_rows(TABLE.with_columns(y=(ROW < 4) * 1)), "y ~ age", {}, "y has a group"),
+    "rare outcome": (
+        by_rows(TABLE.with_columns(y=(ROW < 4) * 1)),
+        "y ~ age",
+        {},
+        "very few people: y",
+    ),
     "rare level": (
         by_rows(TABLE.with_columns(first_rows(4, "z", "arm"))),
         "y ~ C(arm, levels=['a', 'b', 'c', 'z'])",
         {},
-        "C(arm) has a group",
+        "very few people: C(arm)",
     ),
     "rare reference": (
         by_rows(TABLE.with_columns(first_rows(1, "z", "arm"))),
         "y ~ C(arm, levels=['z', 'a', 'b', 'c'])",
         {},
-        "C(arm) has a group",
+        "very few people: C(arm)",
     ),
     "rare band": (
         by_rows(TABLE.with_columns(first_rows(3, 200.0, "age"))),
         "y ~ cut(age, [150])",
         {},
-        "cut(age) has a group",
+        "very few people: cut(age)",
     ),
-    "rare cell": (lone_cell(), "y ~ arm * sex", {}, "arm:sex has a group"),
+    "rare cell": (lone_cell(), "y ~ arm * sex", {}, "very few people: arm, sex"),
     "nearly constant": (
         by_rows(TABLE.with_columns(k=7.0 + (ROW % 200 == 5))),
         "y ~ k",
         {},
-        "usual value of k",
+        "very few people: k",
     ),
     "nearly constant product": (
         by_rows(TABLE.with_columns(a=(ROW < 100) * 1, b=(ROW >= 98) * 1)),
         "y ~ a * b",
         {},
-        "usual value of a:b",
+        "very few people: a, b",
     ),
     "dominant weight": (
         by_rows(TABLE.with_columns(first_rows(1, 9999, "weight"))),
         "y ~ age",
         {"weights": "weight"},
-        "nearly everything",
+        "nearly all the weight",
     ),
     "dominant exposure": (
         by_rows(TABLE.with_columns(first_rows(1, 12.0, "exposure"))),
         "stage ~ age",
         {"family": "poisson", "offset": "exposure"},
-        "nearly everything",
+        "nearly all the weight",
     ),
-    "high power": (by_rows(TABLE), "y ~ I(dose**4)", {}, "powers"),
+    "high power": (by_rows(TABLE), "y ~ I(dose**4)", {}, "high power"),
     "one large site": ([TABLE[:590], TABLE[590:594], TABLE[594:599]], "y ~ age", {}, "one site"),
-    "small site of two": ([TABLE[:592], TABLE[592:]], "y ~ age", {}, "too few"),
+    "small site of two": ([TABLE[:592], TABLE[592:]], "y ~ age", {}, "too few rows"),
     "small site with a site term": (
         [TABLE[:300], TABLE[300:592], TABLE[592:]],
         "y ~ site()",
         {},
-        "too few",
+        "very few people: site(), y",
     ),
     "rare in a fold": (
         by_rows(TABLE.with_columns(first_rows(12, "z", "arm"))),
         "y ~ arm",
         {"tuning": {"folds": 5}},
-        "within a fold",
-    ),
-    "a third matrix": (
-        by_rows(TABLE.with_columns(first_rows(5, "z", "arm"))),
-        "y ~ arm",
-        {"robust": True},
-        "one more matrix",
+        "A fold",
     ),
 }
 
@@ -131,9 +135,22 @@ def test_breach(breach, method):
     tables, formula, options, words = BREACHES[breach]
     tap = Tap()
     error = refusal(fit, tables, formula, method, connect=tap, **options)
-    assert error.reason == "policy"
+    assert error.reason == "held" and not error.site
     assert words in error.message
     assert tap.labels <= BEFORE_MOMENTS
+
+
+def test_a_factor_of_very_many_levels_is_refused():
+    error = refusal(inmemory.fit, by_rows(TABLE.with_columns(k=ROW % 110)), "y ~ C(k)")
+    assert error.reason == "policy" and "too many" in error.message
+
+
+def test_rules_that_hold_no_job_list_its_breaches():
+    result = inmemory.fit(
+        by_rows(TABLE.with_columns(first_rows(4, "z", "arm"))), "age ~ arm", family="gaussian"
+    )
+    assert "arm[T.z]" in inmemory.estimates(result) and not result.precision
+    assert (result.held[0].kind, result.held[0].terms) == (Concern.SMALL_GROUP, ["arm"])
 
 
 def test_a_tiny_clinic_takes_part_behind_masked_sums():
@@ -154,7 +171,7 @@ def test_the_strictest_site_governs(tmp_path):
     sites = contexts(tmp_path, by_rows(TABLE), rules=NO_RULES)
     study = msgspec.structs.replace(sites["site2"].study, rules=Rules(min_rows=601))
     sites["site2"] = replace(sites["site2"], study=study)
-    assert "needs 601" in refusal(run_job, fit_job("y ~ age"), sites).message
+    assert "too few rows" in refusal(run_job, fit_job("y ~ age"), sites).message
 
 
 @pytest.mark.parametrize("method", ["newton", "admm"])
@@ -163,28 +180,30 @@ def test_a_small_group_limits_the_hessians(method, group, budget):
     table = TABLE.with_columns(
         first_rows(group, "z", "arm"), y=pl.when(ROW < 9).then(ROW % 2).otherwise("y")
     )
-    result = fit(by_rows(table), "y ~ age + arm", method)
+    result = inmemory.fit(by_rows(table), "y ~ age + arm", method)
     matrices = ("cross_products", "hessian", "curvature")
     opened = sum(t.messages for t in result.traffic if t.party == "site0" and t.kind in matrices)
     assert 2 <= opened <= budget
 
 
-async def moments_first(pool):
+async def a_matrix_before_the_verdict(pool):
     await pool.moments()
 
 
 async def an_uncounted_subsample(pool):
-    await pool.clear(0, want_sample=False)
+    await pool.allow(Fit(), want_sample=False)
     await pool.ask(CrossProducts(part=SAMPLE))
 
 
 async def endless_hessians(pool):
-    await pool.clear(0, want_sample=False)
+    await pool.allow(Fit(), want_sample=False)
     for _ in range(33):
         await pool.ask(Hessian(np.zeros(pool.columns)))
 
 
-@pytest.mark.parametrize("misstep", [moments_first, an_uncounted_subsample, endless_hessians])
+@pytest.mark.parametrize(
+    "misstep", [a_matrix_before_the_verdict, an_uncounted_subsample, endless_hessians]
+)
 def test_sites_keep_to_the_verdict_themselves(misstep, monkeypatch):
     async def run(session, model):
         pool: Pool = await prepare(session, model)

@@ -57,12 +57,12 @@ def test_the_rules_apply_to_each_site_before_any_moment_leaves(tmp_path):
     tables = by_rows(people(), 4)
     events, others = tables[3].filter(y=1), tables[3].filter(y=0)
     tables[3] = pl.concat([events[:3], others])
-    ring = Neighbours(tmp_path, tables)
+    ring = Neighbours(tmp_path, tables, rules=Rules())
     frames = recorded(ring)
     ends = ring.fit(FORMULA)
-    assert the_error(ends).reason == "policy"
-    assert {end.site for end in ends.values()} == {"site3"}
-    assert labels(frames) <= WITHOUT_ROWS | {"column_names", "levels", "counts"}
+    assert the_error(ends).reason == "held"
+    assert {end.site for end in ends.values()} == {None}
+    assert labels(frames) <= WITHOUT_ROWS | {"column_names", "levels", "glance", "concerns"}
     assert results(Neighbours(tmp_path, tables, rules=NO_RULES).fit(FORMULA))[0].converged
 
 
@@ -71,7 +71,7 @@ def test_the_strictest_site_governs(ring):
     study = msgspec.structs.replace(context.study, rules=Rules(min_rows=151))
     ring.contexts["site0"] = replace(context, study=study)
     save_study(context.directory, study)
-    assert "151" in the_error(ring.fit(FORMULA)).message
+    assert "too few rows" in the_error(ring.fit(FORMULA)).message
 
 
 def test_a_small_group_limits_the_matrices_that_leave(tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +22,11 @@ from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.disclosure.judgement import Rows
+from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
+from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.session import Session
 
@@ -43,10 +47,16 @@ class CompleteCases:
         records = records.map(partial(select, model=model))
         self._context, self._records = context, records.held() if cluster or fits else records
         self._model = model
+        self.bare = Use(Layout(model=model), context.name)
+        # The rules are judged by the agent itself, so it reads a cluster's pieces one at a time.
+        self.rows = replace(records, cluster=None) if cluster else self._records
         self.survey: Survey = survey(table, self._records, model, variables, rules)
 
     def held_levels(self, asked: Survey) -> Floats:
         return held_levels(self._records, self._model, self.survey, asked)
+
+    def use(self, layout: Layout) -> tuple[Use, Rows]:
+        return replace(self.bare, layout=layout), self.rows
 
     def shard(self, setup: Setup) -> Shard:
         context = self._context
@@ -59,19 +69,26 @@ _SECONDS_FOR_A_WORKER = 20
 @contextlib.asynccontextmanager
 async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
     context, gate, rules = session.context, session.gate, session.rules
+    clearance = Clearance(session)
+    await clearance.begin([model])
+    naming = await asyncio.to_thread(clearance.judgement.naming_rules)
     async with cluster_for(context, session.table) as cluster:
         cases = await asyncio.to_thread(
-            CompleteCases, context, session.table, model, rules, cluster
+            CompleteCases, context, session.table, model, naming, cluster
         )
+        await clearance.glance([(cases.bare, cases.rows)])
         await gate.release(Release.LEVELS, cases.survey)
+        await clearance.meet()
         if await gate.next_label() == "unnamed":
             asked = await gate.receive("unnamed", Survey)
             await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
-        setup = Setup(await receive_layout(session, model), rules, session.sites, masked=True)
+        layout = await receive_layout(session, model)
+        await clearance.seek([cases.use(layout)])
+        setup = Setup(layout, rules, session.sites, masked=True)
         shard = await asyncio.to_thread(cases.shard, setup)
         del cases
-        await gate.release(Release.READY)
-        yield Answers(shard, gate.permit, session.job.fit.tuning.folds)
+        await clearance.report_sizes()
+        yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes())
 
 
 async def receive_layout(session: Session, model: Model) -> Layout:

@@ -1,0 +1,122 @@
+"""The coordinator's side of the exchange by which a job is cleared or held.
+
+The sites decide. The coordinator only adds up what they have blinded, and tells them which of
+their tests failed. site_agent/tasks/clearance.py has their side.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+import numpy as np
+
+from fedglm.common.arrays import Flags, packed_size, unpack
+from fedglm.common.concurrency import holding
+from fedglm.common.disclosure import hidden
+from fedglm.common.disclosure.agreed import Sizes, agree, gives_cover, is_uneven
+from fedglm.common.disclosure.concerns import JobHeld, merged
+from fedglm.common.releases import Release
+from fedglm.coordinator.tasks.group_key import pass_group_key_on
+from fedglm.coordinator.tasks.session import Session
+from fedglm.protos.disclosure_pb2 import Batch, Concerns, Glance, Inquiry, Ruling, Standing
+
+# Each site judges one job at a time. Taking turns here, in one order, keeps two jobs from each
+# holding a site that the other waits for.
+_turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+
+class Judge:
+    """`begin` before the levels come, `meet` after them, and `rule` within a `turn`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._sites = session, session.sites
+        self._pooled = not session.vertical and gives_cover(session.job, session.sites.names)
+        self._glances: Mapping[str, Glance] = {}
+        self._sizes: list[int] = []
+
+    async def begin(self) -> None:
+        await self._hear_concerns()
+
+    async def hear_glances(self) -> None:
+        self._glances = await self._sites.gather(Release.GLANCE, Glance)
+
+    async def meet(self) -> None:
+        if self._pooled:
+            await pass_group_key_on(self._sites)
+        await self._sites.broadcast("common", agree(self._glances))
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Sites take their own locks as soon as they have the layout, so it is sent within this."""
+        async with AsyncExitStack() as held:
+            for site in self._sites.names if self._session.rules.hold_jobs else ():
+                lock = _turns[site]
+                await held.enter_async_context(holding(partial(lock.acquire, False), lock.release))
+            yield
+
+    async def rule(self) -> Ruling:
+        """Raises `JobHeld` unless the job may go on."""
+        self._session.progress("checking the disclosure rules")
+        standings = await self._sites.gather(Release.STANDING, Standing)
+        first, every = standings[self._sites.names[0]], standings.values()
+        self._sizes = list(first.sizes)
+        inquiry = Inquiry()
+        if first.tests:
+            total = await self._sites.total_of_words(Release.HIDDEN_COUNTS, sum(first.tests))
+            inquiry.failed.extend(hidden.failed(total, first.tests))
+        ruling = Ruling(smallest_group=min(each.smallest_group for each in every))
+        if inquiry.failed or any(each.in_doubt for each in every):
+            # The effective number of a few rows would be their count.
+            doubts_weights = any(each.doubts_weights for each in every) and 0 not in inquiry.failed
+            inquiry.weights = self._pooled and doubts_weights
+            inquiry.pooled = self._pooled and all(each.ledger == first.ledger for each in every)
+            inquiry.batches.extend(b for each in every for b in each.batches if inquiry.pooled)
+            await self._inquire(inquiry, ruling)
+        self._session.smallest_group = min(self._session.smallest_group, ruling.smallest_group)
+        await self._sites.broadcast("ruling", ruling)
+        return ruling
+
+    async def sizes(self) -> list[Sizes]:
+        """Of each model's groups, once the job is clear."""
+        totals = [await self._sites.total(Release.SIZES, size) for size in self._sizes]
+        return [Sizes.of(total, self._pooled) for total in totals]
+
+    async def _inquire(self, inquiry: Inquiry, ruling: Ruling) -> None:
+        sites, rules = self._sites, self._session.rules
+        await sites.broadcast("inquiry", inquiry)
+        if inquiry.weights:
+            total = await sites.total(Release.HIDDEN_WEIGHTS, 4 * len(self._sizes))
+            flags = [is_uneven(each, rules) for each in total.reshape(-1, 4)]
+            await sites.broadcast("uneven", np.array(flags))
+        if inquiry.pooled:
+            await self._judge_rows(list(inquiry.batches), ruling)
+        ruling.withheld.extend(await self._hear_concerns())
+
+    async def _judge_rows(self, batches: list[Batch], ruling: Ruling) -> None:
+        sites, vectors = self._sites, {batch.space: batch.vectors for batch in batches}
+        scales = {i: await sites.total(Release.SCALES, 3 * vectors[i] + 1) for i in sorted(vectors)}
+        for total in scales.values():
+            await sites.broadcast("scales", total)
+        stand_out: dict[str, list[Flags]] = defaultdict(list)
+        for batch in batches:
+            size = hidden.dimension(batch.vectors, scales[batch.space][-1])
+            total = await sites.total(Release.SCRAMBLED, packed_size(size) + hidden.BATCH * size)
+            gram, rows = np.split(total, [packed_size(size)])
+            leverages = hidden.pooled_leverages(unpack(gram), rows.reshape(-1, size))
+            stand_out[batch.site].append(~(leverages < batch.limit))
+            if batch.yes_no:
+                group = int(1 / max(leverages.max(), 1 / hidden.LARGEST_GROUP) + 1e-6)
+                ruling.smallest_group = min(ruling.smallest_group, group)
+        await sites.each(lambda name, link: link.send("stand_out", np.array(stand_out[name], bool)))
+
+    async def _hear_concerns(self) -> list[str]:
+        """Returns the columns that sites withhold."""
+        session, heard = self._session, await self._sites.gather(Release.CONCERNS, Concerns)
+        concerns = [concern for each in heard.values() for concern in each.concerns]
+        if concerns and session.rules.hold_jobs:
+            raise JobHeld(concerns, [site for site, each in heard.items() if each.concerns])
+        session.held = merged([*session.held, *concerns])
+        withheld = {column for each in heard.values() for column in each.withheld}
+        return sorted(withheld) if session.rules.hold_jobs else []

@@ -1,0 +1,122 @@
+"""The ledger's files: how the vectors of every cleared job were made, and which rows they had.
+
+It holds no value from any row. An entry is a file that never changes, named after its number and
+its own digest, and the audit log says how many there must be. So loss and damage both show.
+"""
+
+import functools
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from filelock import FileLock, Timeout
+
+from fedglm.common.arrays import Words
+from fedglm.common.crypto.signing import sha256
+from fedglm.common.errors import FedglmError
+from fedglm.common.files import check_version, write_private
+from fedglm.site_agent.control.audit import Audit
+from fedglm.site_agent.control.policy import Study
+
+VERSION = 1
+
+
+class StoredUse(msgspec.Struct, frozen=True):
+    layout: dict[str, Any]  # a Layout, in protobuf's JSON mapping
+    flags: dict[str, float]
+    marginal: bool
+    held: list[str] | None
+    rule: str  # a digest of how its rows were chosen, which is the same at every site
+    rows: str  # a digest of the rows that this gave here
+
+
+class Entry(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+    version: Literal[1] = 1
+    job: str
+    study: Study  # as it was shared then
+    uses: list[StoredUse]
+    smallest_group: int
+    seed: int  # the key of the rows' hashes
+    hashed: list[str]  # the columns that went into them
+    snapshot: str  # names the file of those hashes
+    linked: bool  # whether it has only the rows that were linked to other sites'
+    file: str  # a digest of the table's files' sizes and times
+
+
+class Ledger:
+    def __init__(self, directory: Path) -> None:
+        self._folder, self._audit = directory / "ledger", Audit(directory)
+        self._lock = FileLock(directory / "ledger.lock", thread_local=False)
+        self._count = 0
+
+    def try_lock(self) -> bool:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        return True
+
+    def unlock(self) -> None:
+        self._lock.release()
+
+    def read(self) -> tuple[list[Entry], list[int]]:
+        """The entries, and the numbers of those that are lost or damaged."""
+        found: dict[int, Entry] = {}
+        self._count = (self._audit.latest("ledger") or {}).get("entries", 0)
+        for path in self._folder.glob("[0-9]*-*.json"):
+            number = int(path.name.partition("-")[0])
+            self._count = max(self._count, number)
+            entry = _entry(path, _stamp(path))
+            if entry and _is_whole(rows := self._rows_file(entry.snapshot), _stamp(rows)):
+                found[number] = entry
+        lost = [number for number in range(1, self._count + 1) if number not in found]
+        return [found[number] for number in sorted(found)], lost
+
+    def add(self, entry: Entry, snapshot: Words) -> None:
+        """Under the lock, after `read`. It is on disk when this returns."""
+        data, rows = msgspec.json.encode(entry), self._rows_file(entry.snapshot)
+        self._count += 1
+        try:
+            if not _is_whole(rows, _stamp(rows)):
+                write_private(rows, snapshot.astype("<u8").tobytes())
+            write_private(self._folder / f"{self._count:06}-{_digest(data)}.json", data)
+        except OSError as error:
+            raise FedglmError(
+                "bad_settings",
+                f"The ledger cannot be written ({error.strerror}), so no sum may leave the site. "
+                "Its operator should check the disk.",
+            ) from None
+        self._audit.record("ledger", True, job=entry.job, entries=self._count)
+
+    def snapshot(self, name: str) -> Words:
+        return np.fromfile(self._rows_file(name), "<u8")
+
+    def _rows_file(self, name: str) -> Path:
+        return self._folder / f"rows-{name}.bin"
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_ctime_ns
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_whole(path: Path, stamp: tuple[int, int] | None) -> bool:
+    return stamp is not None and path.stem.endswith(_digest(path.read_bytes()))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _entry(path: Path, stamp: tuple[int, int] | None) -> Entry | None:
+    if not _is_whole(path, stamp):
+        return None
+    fields = msgspec.json.decode(path.read_bytes())
+    check_version(fields["version"], VERSION, path)
+    return msgspec.convert(fields, Entry)
+
+
+def _digest(data: bytes) -> str:
+    return sha256(data).hex()[:24]

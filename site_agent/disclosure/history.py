@@ -1,0 +1,163 @@
+"""The ledger's earlier jobs, rebuilt on the rows of today's table that they had."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from google.protobuf import json_format
+
+from fedglm.common.arrays import Flags, Integers, Words
+from fedglm.common.disclosure.hidden import LARGEST_GROUP
+from fedglm.common.errors import FedglmError
+from fedglm.common.tables.records import Records, positions_hash
+from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.model_pb2 import Layout
+from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.control.finding import Finding
+from fedglm.site_agent.control.ledger import Entry, Ledger, StoredUse
+from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.disclosure.review import Summed
+from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.versions import Overlap, digest, version_of
+from fedglm.site_agent.rows.reading import StudyTable
+
+
+class History:
+    """One job's view of the ledger. `refresh` and `record` are called under its lock."""
+
+    def __init__(self, context: Context, table: StudyTable) -> None:
+        self._context, self._table = context, table
+        self.ledger = Ledger(context.directory)
+        entries, self.lost = self.ledger.read()
+        self.version = version_of(table, entries[0].seed if entries else context.rows_digest(-1))
+        self._linked: Words | None = None
+        self._related: list[tuple[Entry, Overlap]] = []
+        self._unreadable: list[str] = []
+
+    def restrict_to(self, linked: Integers | None) -> str:
+        """Takes the rows that other sites hold too, and names the version of the job's rows."""
+        self._linked = None if linked is None else np.sort(self.version.hashes()[linked])
+        return digest(f"{self._snapshot_name} {_reading(self._table.study)}".encode())
+
+    def refresh(self) -> list[Summed]:
+        """The uses of this table, under any study or name."""
+        self._related, earlier = [], []
+        tables: dict[str, StudyTable | None] = {}
+        for entry in self.ledger.read()[0]:
+            if not (overlap := self.version.overlap(entry, self.ledger, self._context.study)):
+                continue
+            self._related.append((entry, overlap))
+            uses, reading = _uses(entry, self._context.name)
+            if reading not in tables:
+                tables[reading] = self._table_under(entry, reading)
+            for stored, use in zip(entry.uses, uses, strict=True):
+                rows = _Rebuilt(tables[reading], use, overlap.present)
+                earlier.append(Summed(use, stored.rule, stored.rows, rows))
+        return earlier
+
+    def smallest_group(self, new: Sequence[Summed]) -> int | None:
+        """As it was found before, if the job has no vector that the ledger lacks."""
+        wanted, sizes = {key for each in new for key in each.keys}, []
+        rules = {rule for rule, _ in wanted}
+        for entry, _ in self._related:
+            for stored, use in zip(entry.uses, _uses(entry, self._context.name)[0], strict=True):
+                known = (
+                    {(stored.rule, name) for name in use.vectors} if stored.rule in rules else ()
+                )
+                if not wanted.isdisjoint(known):
+                    wanted.difference_update(known)
+                    sizes.append(entry.smallest_group)
+        return None if wanted else min(sizes, default=LARGEST_GROUP)
+
+    def changes(self, columns: set[str]) -> Iterator[Finding]:
+        """What a removed row held is not kept, so nothing can tell whom a difference exposes."""
+        shared: dict[str, tuple[Overlap, set[str]]] = {}
+        for entry, overlap in self._related:
+            if overlap.gone.size:
+                used = shared.setdefault(entry.snapshot, (overlap, set()))[1]
+                used.update(*(use.about & columns for use in _uses(entry, self._context.name)[0]))
+        for overlap, used in shared.values():
+            gone, concern = overlap.gone, Concern(kind=Concern.TABLE_CHANGED)
+            yield Finding(concern, [f"gone {digest(gone.data)}"], ["", *sorted(used)], len(gone))
+        for reading in self._unreadable:
+            subject = f"unreadable {reading}"
+            yield Finding(Concern(kind=Concern.TABLE_CHANGED), [subject], ["", *sorted(columns)])
+
+    def rows_name(self, rows: Iterable[Records]) -> str:
+        """Equal for two uses if they have the same rows, read in the same way."""
+        hashes = self.version.hashes()
+        total = sum(positions_hash(hashes[r.positions].view(np.int64)) for r in rows) % 2**64
+        return f"{total:x} {_reading(self._table.study)}"
+
+    def record(self, job: str, new: Sequence[Summed], smallest_group: int) -> None:
+        entry = Entry(
+            job=job,
+            study=msgspec.structs.replace(self._table.study, sites={}, analysts={}),
+            uses=[_stored(each) for each in new],
+            smallest_group=smallest_group,
+            seed=self.version.seed,
+            hashed=self.version.columns,
+            snapshot=self._snapshot_name,
+            linked=self._linked is not None,
+            file=self.version.file,
+        )
+        self.ledger.add(entry, self.version.snapshot if self._linked is None else self._linked)
+
+    @property
+    def _snapshot_name(self) -> str:
+        return self.version.name if self._linked is None else digest(self._linked.data)
+
+    def _table_under(self, entry: Entry, reading: str) -> StudyTable | None:
+        """Today's table, under the row filter and the mapping that an earlier job had."""
+        data = self._table.study.data
+        study = msgspec.structs.replace(entry.study, data=data, columns=None, identifiers=())
+        try:
+            return StudyTable(study, self._table.raw)
+        except FedglmError:
+            self._unreadable.append(reading)
+            return None
+
+
+@dataclass(frozen=True)
+class _Rebuilt:
+    """An earlier use's rows. They are read only if it has a vector that no later use repeats."""
+
+    table: StudyTable | None
+    use: Use
+    present: Flags | None
+
+    def __iter__(self) -> Iterator[Records]:
+        if self.table is None:
+            return
+        self.table.admit_cluster(self.use.layout.model)
+        # A table that has lost a column has changed, which holds the job in any case.
+        if all(map(self.table.holds, self.use.columns)):
+            for records in self.table.records(self.use.columns).map(self.use.select):
+                known = None if self.present is None else self.present[records.positions]
+                yield records if known is None else records.take(np.flatnonzero(known))
+
+
+def _reading(study: Study) -> str:
+    """A digest of the terms that turn a site's own table into the study's."""
+    terms = [study.id_column, study.where, study.definition, study.mapping]
+    return digest(msgspec.json.encode(terms))
+
+
+def _stored(summed: Summed) -> StoredUse:
+    use = summed.use
+    layout = json_format.MessageToDict(use.layout, preserving_proto_field_name=True)
+    held = None if use.held is None else list(use.held)
+    return StoredUse(layout, dict(use.flags), use.marginal, held, summed.rule, summed.rows)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _uses(entry: Entry, site: str) -> tuple[list[Use], str]:
+    """With the digest of how it read the table."""
+    layouts = (json_format.ParseDict(each.layout, Layout()) for each in entry.uses)
+    uses = [
+        Use(layout, site, each.flags, each.marginal, each.held)
+        for layout, each in zip(layouts, entry.uses, strict=True)
+    ]
+    return uses, _reading(entry.study)

@@ -1,0 +1,210 @@
+"""A site's judgement of one job, in the order in which it is made. There is no network here.
+
+1. `first_findings`: the rules that read no rows.
+2. `glance`, then `examine`: counts and leverages among the site's own rows.
+3. `findings`, once the other sites' rows have given what cover they can.
+4. `record`, before any sum leaves.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import msgspec
+import numpy as np
+
+from fedglm.common.arrays import Flags, Integers
+from fedglm.common.concurrency import holding
+from fedglm.common.disclosure.hidden import LARGEST_GROUP
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.records import Records
+from fedglm.protos.disclosure_pb2 import Common, Concern, Glance
+from fedglm.protos.job_pb2 import Job
+from fedglm.protos.model_pb2 import Model
+from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.control.finding import Finding
+from fedglm.site_agent.control.requests import Requests, request_key
+from fedglm.site_agent.disclosure.counting import Counting
+from fedglm.site_agent.disclosure.glance import usual_values
+from fedglm.site_agent.disclosure.history import History
+from fedglm.site_agent.disclosure.review import Review, Summed, limits
+from fedglm.site_agent.disclosure.spaces import EVERY_FIT, THIS_JOB, Space, concern_of, spaces_of
+from fedglm.site_agent.disclosure.static import static_findings
+from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.versions import digest
+from fedglm.site_agent.rows.reading import StudyTable
+
+Rows = Iterable[Records]  # a use's rows, in the table's order. They can be gone through again
+
+
+class Judgement:
+    """Where the rules hold no job, there is no ledger, and each job is judged alone."""
+
+    def __init__(self, context: Context, table: StudyTable, job: Job, rules: Rules) -> None:
+        self._context, self._table, self._job, self.rules = context, table, job, rules
+        self._requests, self._key = Requests(context.directory), request_key(job)
+        self._history: History | None = None
+        self.countings: list[Counting] = []
+        self.spaces: list[Space] = []
+        self.ledger_digest = b""
+        self._new: list[Summed] = []
+        self._known_group: int | None = None
+
+    def first_findings(self, models: Sequence[Model]) -> list[Finding]:
+        found = [f for m in models for f in static_findings(self._job, m, self._table, self.rules)]
+        if self.rules.hold_jobs:
+            self._history = History(self._context, self._table)
+            if lost := [f"entry {number}" for number in self._history.lost]:
+                found.append(Finding(Concern(kind=Concern.LEDGER_LOST), lost, [""]))
+        return self._held(found)
+
+    def naming_rules(self) -> Rules:
+        """Rare levels are named only once the steward has approved that, for this request."""
+        asked = Finding(Concern(kind=Concern.RARE_LEVEL), [f"levels {self._key}"], [""])
+        if self.rules.hold_jobs and self._requests.unapproved([asked]):
+            return self.rules
+        return msgspec.structs.replace(self.rules, min_group=min(self.rules.min_group, 1))
+
+    def glance(self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None) -> Glance:
+        """The uses need only their models yet. `linked` are the rows that all sites hold."""
+        glance = Glance()
+        for index, (use, rows) in enumerate(uses if self.rules.min_group > 1 else ()):
+            for name, usual in usual_values(use.variables, rows, self.rules).items():
+                glance.usual[f"{index} {name}"].CopyFrom(usual)
+        if self._history:
+            glance.version = self._history.restrict_to(linked).encode()
+        return glance
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """From `examine` to `record`: two jobs that each pass alone may not pass together."""
+        if self._history is None:
+            yield
+            return
+        async with holding(self._history.ledger.try_lock, self._history.ledger.unlock):
+            yield
+
+    def examine(
+        self,
+        uses: Sequence[tuple[Use, Rows]],
+        common: Common,
+        pooled: bool,
+        insiders: Iterable[str],
+    ) -> None:
+        """`pooled` says whether counts are judged over all sites."""
+        terms = [common.version.hex(), self.rules, sorted(insiders)]
+        for index, (bare, rows) in enumerate(uses):
+            use = bare.with_flags(_flags_of(index, common.flags))
+            if not use.marginal:
+                folds = self._job.fit.tuning.folds
+                self.countings.append(Counting(use, rows, self.rules, folds, pooled))
+            rule = digest(msgspec.json.encode([*terms, use.marginal, use.selection]))
+            name = self._history.rows_name(rows) if self._history else rule
+            self._new.append(Summed(use, rule, name, rows))
+        earlier = self._history.refresh() if self._history else []
+        keys = sorted({key for each in [*earlier, *self._new] for key in each.keys})
+        self.ledger_digest = digest(msgspec.json.encode(keys)).encode()
+        self._known_group = self._history.smallest_group(self._new) if self._history else None
+        if self.adds_vectors and np.isfinite(limits(self.rules)).any():
+            self._review(earlier)
+
+    def _review(self, earlier: Sequence[Summed]) -> None:
+        fits = [each for each in self._new if not each.use.marginal]
+        for new in filter(None, [fits, *([each] for each in self._new if each.use.marginal)]):
+            about = set().union(*(each.use.about for each in new))
+            related = [
+                each
+                for each in earlier
+                if each.use.about & about or not (each.use.marginal or new[0].use.marginal)
+            ]
+            review = Review(new, related)
+            version = self._history and (self._context.directory, self._history.version)
+            review.read(self.rules, version)
+            self.spaces.extend(spaces_of(review, self._unwaived))
+
+    @property
+    def adds_vectors(self) -> bool:
+        return self._known_group is None
+
+    def has_own_concerns(self) -> bool:
+        changed = self._history and any(self._history.changes(set()))
+        return bool(changed or any(each.has_own_breach for each in self.countings))
+
+    def smallest_group(self) -> int:
+        """That a combination of the sums could select, but for the rows that are in doubt."""
+        largest = 1 / (self._known_group or LARGEST_GROUP)
+        for space in self.spaces:
+            if space.yes_no and space.column == EVERY_FIT:
+                largest = np.delete(space.leverages, space.asked).max(initial=largest)
+        return max(24, int(1 / largest + 1e-6) // 12 * 12)
+
+    def findings(self, failed: Sequence[list[int]], uneven: Sequence[bool]) -> list[Finding]:
+        """Takes each counting's failed counts, and whether its weights are too uneven."""
+        found = []
+        for counting, counts, weights in zip(self.countings, failed, uneven, strict=True):
+            use = counting.use
+            found += [self._finding(use, *each) for each in counting.breaches(counts, weights)]
+            for name, rows in counting.rare_levels():
+                rare = self._finding(use, Concern(kind=Concern.RARE_LEVEL, terms=[name]), rows)
+                subjects = [f"levels {self._key}", *rare.subjects]
+                found.append(Finding(rare.concern, subjects, rare.columns, rare.people))
+        found.extend(self._exposures())
+        if self._history:
+            found.extend(self._history.changes(set().union(*(s.use.about for s in self._new))))
+        return self._held(found)
+
+    def withheld(self) -> list[str]:
+        """The columns of which figures alone would expose someone."""
+        spaces = (each for each in self.spaces if each.review.new[0].use.marginal)
+        return sorted({each.column for each in spaces if each.exposed.size})
+
+    def record(self, smallest_group: int, withheld: Sequence[str] = ()) -> None:
+        given = [each for each in self._new if each.use.about.isdisjoint(withheld)]
+        if self._history and given and self.adds_vectors:
+            self._history.record(self._job.id, given, smallest_group)
+
+    def _exposures(self) -> Iterator[Finding]:
+        spaces = [s for s in self.spaces if s.exposed.size and not s.review.new[0].use.marginal]
+        alone = np.concatenate([[], *(s.exposed for s in spaces if s.column == THIS_JOB)])
+        for space in (each for each in spaces if each.column != THIS_JOB):
+            review = space.review
+            by_itself = np.isin(space.exposed, alone) | (not review.earlier)
+            columns = ["", *sorted(set().union(*(each.use.about for each in review.new)))]
+            for is_alone in set(by_itself.tolist()):
+                rows = space.exposed[by_itself == is_alone]
+                people = self._people(review.basis.positions[rows])
+                concern = concern_of(space, rows, is_alone)
+                yield Finding(
+                    concern, people, [space.column] if space.column else columns, len(rows)
+                )
+
+    def _finding(self, use: Use, concern: Concern, rows: Integers | None) -> Finding:
+        columns = ["", *sorted(use.about)]
+        if rows is not None:
+            return Finding(concern, self._people(rows), columns, len(rows))
+        index = next(i for i, each in enumerate(self._new) if each.use is use)
+        subject = f"{concern.kind} {self._key} {self._new[index].rows}"
+        size = next(each.cells.rows for each in self.countings if each.use is use)
+        return Finding(concern, [subject], columns, size * (concern.kind != Concern.SMALL_GROUP))
+
+    def _people(self, positions: Integers) -> list[str]:
+        names = self._history.version.hashes()[positions] if self._history else positions
+        return [f"{name:x}" for name in names.tolist()]
+
+    def _unwaived(self, positions: Integers, column: str) -> Flags:
+        people = self._people(positions)
+        left = self._unapproved([Finding(Concern(), people, [column])])
+        return np.isin(people, left[0].subjects if left else [])
+
+    def _unapproved(self, found: list[Finding]) -> list[Finding]:
+        return self._requests.unapproved(found) if self.rules.hold_jobs else found
+
+    def _held(self, found: list[Finding]) -> list[Finding]:
+        """The steward's request is stored before anyone is told of it."""
+        if (found := self._unapproved(found)) and self.rules.hold_jobs:
+            self._requests.hold(self._job, found)
+        return found
+
+
+def _flags_of(index: int, flags: Mapping[str, float]) -> dict[str, float]:
+    prefix = f"{index} "
+    return {key.removeprefix(prefix): v for key, v in flags.items() if key.startswith(prefix)}

@@ -1,0 +1,103 @@
+"""A job's vectors beside those of earlier jobs, and the site's rows that stand out among them."""
+
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedglm.common.disclosure.hidden import LARGEST_GROUP
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.records import NO_RECORDS, Records
+from fedglm.site_agent.disclosure.leverage import Basis, Piece
+from fedglm.site_agent.disclosure.vectors import Use, Values, Vector, is_yes_no
+
+_CELLS_A_PIECE = 1 << 20
+_ROUNDING = 1e-6  # of a leverage, so that a group of exactly 4 reaches a quarter
+
+
+@dataclass(frozen=True, eq=False)
+class Summed:
+    """A use, and the rows that it had or has."""
+
+    use: Use
+    rule: str  # how its rows were chosen: the same at every site
+    rows: str  # which rows that gave here. Uses with the same rows share their vectors
+    records: Iterable[Records]  # those rows as today's table has them, in its order
+
+    @cached_property
+    def keys(self) -> dict[tuple[str, str], tuple[str, str]]:
+        """For each vector's key at all sites, its key at this one."""
+        return {(self.rule, name): (self.rows, name) for name in self.use.vectors}
+
+
+class Review:
+    """One pass over the table, for all the vectors that some new uses must be set beside."""
+
+    def __init__(self, new: Sequence[Summed], earlier: Sequence[Summed]) -> None:
+        self.new, self.earlier = new, earlier
+        self.places: dict[tuple[str, str], int] = {}
+        self._plan: list[tuple[Summed, dict[int, Vector]]] = []  # who supplies each vector
+        for summed in [*new, *earlier]:
+            fresh = {
+                self.places.setdefault((summed.rows, name), len(self.places)): vector
+                for name, vector in summed.use.vectors.items()
+                if (summed.rows, name) not in self.places
+            }
+            if fresh:
+                self._plan.append((summed, fresh))
+
+    def read(self, rules: Rules, version: Hashable) -> None:
+        """`version` changes with the table, and is None if nothing may be remembered."""
+        self.limits = limits(rules)
+        memory = _memory(version, self.limits, frozenset(self.places)) if version else []
+        if not memory:
+            owners = [(s, v) for s, fresh in self._plan for v in fresh.values()]
+            yes_no = np.array([is_yes_no(vector) for _, vector in owners])
+            basis = Basis(yes_no, np.array([self.places.get((s.rows, ""), 0) for s, _ in owners]))
+            lower = min(self.limits[True], 1 / LARGEST_GROUP)
+            basis.read(self._pieces, self.limits[False], (lower, self.limits[True]))
+            memory.append((self.places, basis))
+        self.places, self.basis = memory[0]
+
+    def _pieces(self) -> Iterator[Piece]:
+        size = max(_CELLS_A_PIECE // len(self.places), 4 * len(self.places), 4096)
+        for found in _side_by_side([summed.records for summed, _ in self._plan], size):
+            positions = functools.reduce(np.union1d, (records.positions for records in found))
+            rows = np.zeros((len(self.places), len(positions)))
+            for (summed, fresh), records in zip(self._plan, found, strict=True):
+                whole = len(records.positions) == len(positions)
+                at = slice(None) if whole else np.searchsorted(positions, records.positions)
+                values = Values(summed.use, records)
+                for place, vector in fresh.items() if len(records.positions) else ():
+                    rows[place, at] = values.of(vector)
+            yield rows, positions
+
+
+def _side_by_side(sources: Sequence[Iterable[Records]], size: int) -> Iterator[list[Records]]:
+    """For each stretch of at most `size` rows of the table, every source's rows within it."""
+    streams = [(chunk for chunk in source if len(chunk.positions)) for source in sources]
+    heads = [next(stream, NO_RECORDS) for stream in streams]
+    while left := [head.positions for head in heads if len(head.positions)]:
+        end = min(min(each[0] + size, each[-1] + 1) for each in left)
+        cuts = [int(np.searchsorted(head.positions, end)) for head in heads]
+        yield [head.slice(0, cut) for head, cut in zip(heads, cuts, strict=True)]
+        heads = [
+            head.slice(cut, None) if cut < len(head.positions) else next(stream, NO_RECORDS)
+            for head, cut, stream in zip(heads, cuts, streams, strict=True)
+        ]
+
+
+def limits(rules: Rules) -> tuple[float, float]:
+    """The leverage at which a job is held: among all vectors, and among the yes/no ones."""
+    return (
+        rules.max_leverage if rules.max_leverage < 1 else np.inf,
+        1 / (rules.min_group - 1) - _ROUNDING if rules.min_group > 1 else np.inf,
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _memory(*_: Hashable) -> list[tuple[dict[tuple[str, str], int], Basis]]:
+    """A job whose vectors are all here already needs no new pass."""
+    return []

@@ -1,0 +1,120 @@
+"""Which of a site's people a job may expose, and by which vectors that is judged.
+
+A job is judged by the vectors of all fits so far. A person whom the steward has let be exposed
+always stands out there, so each column is then judged by the jobs that used it. So is a column of
+which `describe` has given figures.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fedglm.common.arrays import Flags, Floats, Integers
+from fedglm.common.names import fold
+from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.site_agent.disclosure.leverage import Metric
+from fedglm.site_agent.disclosure.review import Review, Summed
+
+EVERY_FIT, THIS_JOB = "", " this job"  # no column is called either, since names are trimmed
+Unwaived = Callable[[Integers, str], Flags]  # for positions and a column
+
+
+class Space:
+    """Some of a review's vectors."""
+
+    def __init__(self, review: Review, column: str, yes_no: bool) -> None:
+        self.review, self.column, self.yes_no = review, column, yes_no
+        self.limit = review.limits[yes_no]
+        self.asked = np.zeros(0, np.int64)  # the basis's kept rows that are in doubt here
+        self.exposed = self.asked  # those of them that no other site gives cover
+
+    @cached_property
+    def uses(self) -> Sequence[Summed]:
+        every = [*self.review.new, *self.review.earlier]
+        if self.column == EVERY_FIT:
+            return [each for each in every if not each.use.marginal]
+        if self.column == THIS_JOB:
+            return self.review.new
+        return [each for each in every if self.column in each.use.about]
+
+    @cached_property
+    def places(self) -> Integers:
+        """In an order that all sites share. A place repeats if two vectors are alike here."""
+        keys = {shared: own for summed in self.uses for shared, own in summed.keys.items()}
+        places = np.array([self.review.places[keys[shared]] for shared in sorted(keys)], np.int64)
+        return places[self.review.basis.yes_no[places]] if self.yes_no else places
+
+    @cached_property
+    def metric(self) -> Metric:
+        return Metric(self.review.basis.factor[:, np.unique(self.places)])
+
+    @cached_property
+    def leverages(self) -> Floats:
+        """Of the basis's kept rows, among this site's rows alone."""
+        rows = self.review.basis.rows
+        return self.metric.leverages(rows[np.unique(self.places)]) if rows.size else np.zeros(0)
+
+    def ask(self, among: Flags) -> None:
+        if among.any():
+            self.asked = self.exposed = np.flatnonzero(among & ~(self.leverages < self.limit))
+
+
+def spaces_of(review: Review, unwaived: Unwaived) -> Iterator[Space]:
+    """In an order that all sites share, each with the rows that are in doubt at this one."""
+    basis, marginal = review.basis, review.new[0].use.marginal
+    columns = sorted(set().union(*(each.use.about for each in review.new)))
+    described = set().union(*(each.use.about for each in review.earlier if each.use.marginal))
+    for yes_no in (False, True):
+        places = np.flatnonzero(basis.yes_no | (not yes_no))
+        # A row that passes among all the review's vectors passes among any of them.
+        doubtful = waived = np.zeros(len(basis.positions), bool)
+        if doubtful.size:
+            leverages = Metric(basis.factor[:, places]).leverages(basis.rows[places])
+            doubtful = ~(leverages < review.limits[yes_no])
+        if not marginal:
+            waived = doubtful & ~unwaived(basis.positions, "") if doubtful.any() else waived
+            for column in (EVERY_FIT, THIS_JOB)[: 1 + bool(review.earlier)]:
+                yield (space := Space(review, column, yes_no))
+                space.ask(doubtful & ~waived)
+        for column in columns:
+            yield (space := Space(review, column, yes_no))
+            among = doubtful if marginal or column in described else waived
+            if among.any():
+                space.ask(among & unwaived(basis.positions, column))
+
+
+def concern_of(space: Space, rows: Integers, alone: bool) -> Concern:
+    """Why these rows are exposed. `alone` says that the job would expose them by itself."""
+    review = space.review
+    if alone:
+        terms = [name for each in review.new for name in _extreme_terms(space, each, rows)]
+        every = [name for each in review.new for name in each.use.variables]
+        return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))
+
+    def membership(summed: Summed) -> Floats:
+        return np.asarray(review.basis.rows[review.places.get((summed.rows, ""), 0), rows])
+
+    others = [each for each in reversed(space.uses) if each not in review.new] or review.new
+    for new in review.new:
+        for other in others:
+            if np.any(membership(other) != membership(new)):
+                here, there = ({fold(c): c for c in each.use.columns} for each in (new, other))
+                terms = [name for key, name in here.items() if key not in there]
+                complete = [name for key, name in there.items() if key not in here]
+                return Concern(kind=Concern.DIFFERENCE, terms=terms, complete=complete)
+    known = {each for other in others for each in other.use.definitions.values()}
+    fresh = (
+        n for new in review.new for n, each in new.use.definitions.items() if each not in known
+    )
+    return Concern(kind=Concern.DIFFERENCE, terms=dict.fromkeys(fresh))
+
+
+def _extreme_terms(space: Space, summed: Summed, rows: Integers) -> Iterator[str]:
+    review, use = space.review, summed.use
+    place_of = {vector: review.places[summed.rows, name] for name, vector in use.vectors.items()}
+    for term in use.terms:
+        places = [place_of[each] for each in [(), *use.vectors_of(term)] if each in place_of]
+        leverages = Metric(review.basis.factor[:, places]).leverages(review.basis.rows[places])
+        if np.any(leverages[rows] >= space.limit / 2):
+            yield ":".join(term)

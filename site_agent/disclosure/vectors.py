@@ -1,0 +1,175 @@
+"""The vectors that a job sums over: its columns and its outcome, and zero outside its rows."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fedglm.common.arrays import Flags, Floats
+from fedglm.common.model.design import Design
+from fedglm.common.model.selection import meets, parts, select
+from fedglm.common.model.terms import label, predictors, side_variables, used_columns
+from fedglm.common.model.transforms import LARGEST_VALUE, is_defined, term_of
+from fedglm.common.names import fold
+from fedglm.common.tables.records import Records
+from fedglm.protos.model_pb2 import Layout, Variable
+
+
+class Part(NamedTuple):
+    """A level of a factor, one side of a flag, or a column of numbers."""
+
+    label: str
+    place: int
+    yes_no: bool
+
+
+Vector = tuple[Part, ...]  # their product
+ROWS: Vector = ()  # 1 in each of the job's rows
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One model's sums, as far as this site holds their columns."""
+
+    layout: Layout
+    site: str
+    # Numbers that amount to a yes or no: is it this value?
+    flags: Mapping[str, float] = field(default_factory=dict)
+    marginal: bool = False  # figures of the outcome alone, as `describe` gives them
+    held: Sequence[str] | None = None  # a linked site's own columns
+
+    def with_flags(self, flags: Mapping[str, float]) -> "Use":
+        return replace(self, flags=flags)
+
+    def select(self, records: Records) -> Records:
+        """Its rows, as far as this site's columns decide."""
+        model = self.layout.model
+        if self.held is None:
+            return select(records, model)
+        for part in parts(model.where) if model.HasField("where") else ():
+            if set(part.columns) <= set(self.held):
+                records = records.where(meets(records, part.condition))
+        return records.complete(self.columns)
+
+    @property
+    def selection(self) -> list[object]:
+        """All that decides its rows in a given table."""
+        model = self.layout.model
+        return [sorted(map(fold, used_columns(model))), str(model.where), model.weights]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [c for c in used_columns(self.layout.model) if self.held is None or c in self.held]
+
+    @cached_property
+    def about(self) -> set[str]:
+        """The columns whose values its sums tell of, folded."""
+        outcome = term_of(self.layout.model.outcome).sources
+        return set(map(fold, outcome if self.marginal else self.columns))
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        model, own = self.layout.model, set(self.columns)
+        every = [*side_variables(model), *predictors(model).values()]
+        return {label(each): each for each in every if own.issuperset(term_of(each).sources)}
+
+    @cached_property
+    def terms(self) -> list[tuple[str, ...]]:
+        """The labels in each term. The outcome and the like count as terms too."""
+        model = self.layout.model
+        every = [*([each] for each in side_variables(model)), *(t.variables for t in model.terms)]
+        own = (tuple(n for n in map(label, term) if n in self.variables) for term in every)
+        return list(dict.fromkeys(filter(None, own)))
+
+    @cached_property
+    def groups(self) -> dict[tuple[str, ...], list[Vector]]:
+        """The yes/no vectors into which each factor, flag and interaction divides the rows."""
+        crossed = [tuple(name for name in term if self._sides(name)) for term in self.terms]
+        units = [*((name,) for term in crossed for name in term), *filter(None, crossed)]
+        return {unit: list(itertools.product(*map(self._sides, unit))) for unit in units}
+
+    def vectors_of(self, term: tuple[str, ...]) -> list[Vector]:
+        return list(itertools.product(*map(self._columns, term)))
+
+    @cached_property
+    def vectors(self) -> dict[str, Vector]:
+        """By a name that is the same in every job that has the vector."""
+        # `describe` hides the size of a category's unnamed rest.
+        rows = [] if self.marginal and len(self.layout.levels) == len(self.variables) else [ROWS]
+        plain = [*rows, *itertools.chain(*self.groups.values(), *map(self.vectors_of, self.terms))]
+        weights = Part(self.layout.model.weights, 0, False)
+        weighted = [(*each, weights) for each in plain] if weights.label in self.variables else []
+        return {":".join(sorted(map(self._name, each))): each for each in [*plain, *weighted]}
+
+    def _sides(self, name: str) -> list[Part]:
+        is_factor = name in self.layout.levels
+        count = len(self.layout.levels[name].names) if is_factor else 2 * (name in self.flags)
+        return [Part(name, place, True) for place in range(count)]
+
+    def _columns(self, name: str) -> list[Part]:
+        if name in self.layout.levels:
+            return self._sides(name)
+        return [Part(name, i, False) for i in range(len(term_of(self.variables[name]).names))]
+
+    def _name(self, part: Part) -> str:
+        if part.label in self.layout.levels:
+            side = repr(self.layout.levels[part.label].names[part.place])
+        else:
+            side = f"{part.place} is {self.flags[part.label]!r}" if part.yes_no else str(part.place)
+        return f"{self.definitions[part.label]} {side}"
+
+    @cached_property
+    def definitions(self) -> dict[str, str]:
+        """Labels leave out cut points and merges, so they would not tell variables apart."""
+        definitions = {}
+        for name, variable in self.variables.items():
+            bare = Variable.FromString(variable.SerializeToString())
+            bare.position = 0
+            definitions[name] = bare.SerializeToString(deterministic=True).hex()
+        return definitions
+
+
+def is_yes_no(vector: Vector) -> bool:
+    return all(part.yes_no for part in vector)
+
+
+class Values:
+    """A use's vectors on some of its rows. An undefined value reads as 0, and is no error yet."""
+
+    def __init__(self, use: Use, records: Records) -> None:
+        self._use, self._records = use, records
+        self._known: dict[str, list[Floats]] = {}
+
+    def of(self, vector: Vector) -> Floats | Flags:
+        if not vector:
+            return np.ones(len(self._records.positions), bool)
+        return functools.reduce(np.multiply, map(self._part, vector))
+
+    def unnamed(self, factor: str) -> Flags:
+        """The rows that have none of its levels."""
+        return self._variable(factor)[0] < 0
+
+    def _part(self, part: Part) -> Floats | Flags:
+        columns, use = self._variable(part.label), self._use
+        if part.label in use.layout.levels:
+            return np.equal(columns[0], part.place)
+        if part.yes_no:
+            return np.asarray((columns[0] == use.flags[part.label]) == bool(part.place))
+        return columns[part.place]
+
+    def _variable(self, name: str) -> list[Floats]:
+        if name not in self._known:
+            use, variable = self._use, self._use.variables[name]
+            if name in use.layout.levels:
+                codes = Design(use.layout, (), (), use.site).codes(variable, self._records, False)
+                self._known[name] = [codes.astype(np.float64)]
+            else:
+                self._known[name] = [
+                    each if is_defined(each) else np.where(np.abs(each) < LARGEST_VALUE, each, 0.0)
+                    for each in term_of(variable).values(self._records)
+                ]
+        return self._known[name]

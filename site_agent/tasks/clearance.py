@@ -1,0 +1,145 @@
+"""A site's side of the exchange by which a job is cleared or held.
+
+coordinator/tasks/judge.py has the other side, and common/disclosure/hidden.py the arithmetic.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedglm.common.arrays import Floats, Integers, Words
+from fedglm.common.crypto.masks import RandomStream
+from fedglm.common.crypto.signing import derive
+from fedglm.common.disclosure import hidden
+from fedglm.common.disclosure.agreed import Sizes, gives_cover, is_uneven, size_parts
+from fedglm.common.disclosure.concerns import distinct
+from fedglm.common.protocol.handshake import is_vertical
+from fedglm.common.releases import Release
+from fedglm.protos.disclosure_pb2 import Common, Concerns, Inquiry, Ruling, Standing
+from fedglm.protos.model_pb2 import Model
+from fedglm.site_agent.control.finding import Finding
+from fedglm.site_agent.disclosure.counting import FIRST_CELL
+from fedglm.site_agent.disclosure.cover import Cover, batches_of
+from fedglm.site_agent.disclosure.judgement import Judgement, Rows
+from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.tasks.group_key import agree_group_key
+from fedglm.site_agent.tasks.session import Session
+
+
+class Clearance:
+    """`begin` before any row is read, `glance` before the levels leave, and then `seek`."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._gate, self._rules = session, session.gate, session.rules
+        self.judgement = Judgement(session.context, session.table, session.job, session.rules)
+        self._insiders = {site for hello in session.hellos for site in hello.insiders}
+        self._pooled = not is_vertical(session.hellos) and gives_cover(session.job, session.sites)
+        # The analyst knows the rows of their own site, so those hide nobody.
+        self._covers = session.name not in self._insiders
+        self._key, self._common = b"", Common()
+        self._order: list[tuple[int, int]] = []  # each hidden count's counting, and its place there
+
+    async def begin(self, models: Sequence[Model]) -> None:
+        await self._report(await asyncio.to_thread(self.judgement.first_findings, models))
+
+    async def glance(
+        self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None
+    ) -> None:
+        glance = await asyncio.to_thread(self.judgement.glance, uses, linked)
+        await self._gate.release(Release.GLANCE, glance)
+
+    async def meet(self) -> None:
+        """After the levels have left, and before the layout comes."""
+        if self._pooled:
+            self._key = await agree_group_key(self._session)
+        self._common = await self._gate.receive("common", Common)
+
+    async def seek(self, uses: Sequence[tuple[Use, Rows]]) -> Ruling:
+        """Returns only if the job may go on, and then the ledger has it."""
+        judgement, gate = self.judgement, self._gate
+        async with judgement.locked():
+            standing, tests = await asyncio.to_thread(self._examine, uses)
+            await gate.release(Release.STANDING, standing)
+            if standing.tests:
+                await gate.release(Release.HIDDEN_COUNTS, tests)
+            if standing.in_doubt or await gate.next_label() == "inquiry":
+                await self._answer(await gate.receive("inquiry", Inquiry))
+            ruling = await gate.receive("ruling", Ruling)
+            if self._rules.hold_jobs and not set(judgement.withheld()) <= set(ruling.withheld):
+                raise gate.malformed("it would release what this site withholds")
+            await asyncio.to_thread(judgement.record, ruling.smallest_group, ruling.withheld)
+        gate.permit.clear()
+        return ruling
+
+    async def report_sizes(self) -> None:
+        """Of each model's groups. They decide how many matrices may leave."""
+        for counting in self.judgement.countings:
+            sizes = size_parts(counting.cells.sizes, self._pooled)
+            await self._gate.release(Release.SIZES, sizes)
+
+    def own_sizes(self, index: int = 0) -> Sizes | None:
+        """None where the other sites' rows count too."""
+        sizes = self.judgement.countings[index].cells.sizes
+        return None if self._pooled else Sizes.of(size_parts(sizes, False), False)
+
+    def _examine(self, uses: Sequence[tuple[Use, Rows]]) -> tuple[Standing, Words]:
+        judgement, rules = self.judgement, self._rules
+        judgement.examine(uses, self._common, self._pooled, self._insiders)
+        countings = judgement.countings
+        standing = Standing(
+            ledger=judgement.ledger_digest + bytes([judgement.adds_vectors]),
+            sizes=[len(size_parts(each.cells.sizes, self._pooled)) for each in countings],
+            batches=batches_of(judgement.spaces, self._session.name),
+            doubts_weights=any(is_uneven(each.weights, rules) for each in countings),
+            smallest_group=judgement.smallest_group(),
+            in_doubt=judgement.has_own_concerns(),
+        )
+        standing.in_doubt |= bool(standing.batches) or standing.doubts_weights
+        stream, counts, barred = self._stream("counts"), [], []
+        for index, counting in enumerate(countings):
+            if counting.pooled:
+                own, ks = counting.tests()
+                cells = stream.words(len(own) - FIRST_CELL).argsort()
+                order = np.append(np.arange(FIRST_CELL), FIRST_CELL + cells)
+                self._order += [(index, place) for place in order.tolist()]
+                counts.append(own[order] * self._covers)
+                barred += [*ks[:FIRST_CELL], ks[FIRST_CELL][cells]]
+        standing.tests.extend(each.shape[1] for each in barred for _ in each)
+        if not counts:
+            return standing, np.zeros(0, np.uint64)
+        seat, sites = self._session.sites.index(self._session.name), len(self._session.sites)
+        return standing, hidden.blind(np.concatenate(counts), barred, stream, seat, sites)
+
+    async def _answer(self, inquiry: Inquiry) -> None:
+        judgement, countings = self.judgement, self.judgement.countings
+        failed = [[] if each.pooled else each.failed_alone() for each in countings]
+        if max(inquiry.failed, default=-1) >= len(self._order):
+            raise self._gate.malformed("it judged counts that were not sent")
+        for index, place in map(self._order.__getitem__, inquiry.failed if self._covers else ()):
+            failed[index].append(place)
+        uneven = [is_uneven(each.weights, self._rules) for each in countings]
+        if inquiry.weights:
+            await self._gate.release(Release.HIDDEN_WEIGHTS, self._blinded_weights())
+            flags = await self._gate.receive_array("uneven", np.bool_, len(countings))
+            uneven = flags.tolist()
+        if inquiry.pooled and self._pooled:
+            cover = Cover(self._gate, self._session.name, judgement.spaces, self._covers)
+            await cover.exchange(inquiry.batches, self._stream("scrambling"))
+        found = await asyncio.to_thread(judgement.findings, failed, uneven)
+        await self._report(found, judgement.withheld())
+
+    def _blinded_weights(self) -> Floats:
+        """Times a secret factor, so that only the effective number of rows shows."""
+        sums = np.array([each.weights for each in self.judgement.countings]) * self._covers
+        factors = 2.0 ** (self._stream("weights").words(*sums.shape[:2], 1) / 2.0**60 - 16)
+        return np.ravel(sums * factors ** np.array([1, 2]))
+
+    async def _report(self, found: Sequence[Finding], withheld: Sequence[str] = ()) -> None:
+        concerns = distinct(each.concern for each in found)
+        await self._gate.release(Release.CONCERNS, Concerns(concerns=concerns, withheld=withheld))
+        if found and self._rules.hold_jobs:
+            await asyncio.Future()  # until the coordinator ends the attempt
+
+    def _stream(self, purpose: str) -> RandomStream:
+        return RandomStream(derive(self._key, purpose))
