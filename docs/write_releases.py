@@ -30,9 +30,9 @@ neighbour. A matrix counts against the number of exact Hessians that the disclos
 FAILURES = """\
 ## Failures
 
-A site sends one of these causes, and no text. The recipient writes the sentence. NAME is a word of
-the job itself, a column that the site offers, or a member of the study; the gate sends `?` in place
-of any other. The site's own message stays in its log and its audit log.
+A site sends one of these causes, perhaps a place in the formula, and no text. The recipient writes
+the sentence. NAME is a word of the job itself, a column that the site offers, or a member of the
+study; the gate withholds any other. The site's own message stays in its log and its audit log.
 """
 
 

@@ -181,7 +181,7 @@ def leaving(error: FedglmError, known: Collection[str]) -> Failure:
     return Failure(
         reason=error.reason,
         cause=error.cause.name if error.cause else "",
-        names=[names.find(name) or "?" for name in error.names],
+        names=[names.find(name) or "(withheld)" for name in error.names],
         site="" if error.reason == "held" else names.find(error.site or "") or "",
         position=error.position,
     )

@@ -55,7 +55,7 @@ def test_the_table_lists_no_cause_that_is_never_raised():
 
 def test_a_name_leaves_only_as_the_recipient_spells_it():
     error = FedglmError.of(Cause.NO_COLUMN, "Smith", " AGE", "age Smith")
-    assert list(leaving(error, ["age"]).names) == ["?", "age", "?"]
+    assert list(leaving(error, ["age"]).names) == ["(withheld)", "age", "(withheld)"]
 
 
 def test_the_id_column_is_not_a_known_name(tmp_path):
