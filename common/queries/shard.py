@@ -62,11 +62,7 @@ class Shard:
         self.size, self.left_out, self.digest = sum(sizes), sum(left_out), keyed(sum(hashes))
         row_bytes = 8 * (len(design.names) + 4)
         if max(sizes) * row_bytes > memory_limit:
-            raise FedglmError(
-                "too_large",
-                "The model has too many columns for this site's memory limit. Use fewer terms, "
-                "or ask its operator to raise memory_limit.",
-            ).leaving_as(Cause.MEMORY)
+            raise FedglmError.of(Cause.MEMORY)
         head = design.rows(heads[int(np.argmax(sizes))]).x[1:]
         self._shift = np.median(head, axis=1) if self.size else np.zeros(len(head))
         self.rows: Chunks[Rows] = records.map(partial(design.rows, shift=self._shift))
