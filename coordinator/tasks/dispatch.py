@@ -11,6 +11,7 @@ from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
 from fedglm.common.protocol.offered import expand_offered
 from fedglm.common.protocol.rules import governing
+from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.describe import describe
 from fedglm.coordinator.tasks.score import score
 from fedglm.coordinator.tasks.session import Reserve, Session
@@ -36,7 +37,7 @@ async def run(
         outcome = Outcome(scored=await score(session))
     else:
         outcome = Outcome(fit=await _fit(session))
-    await session.sites.wait_for("done")
+    await session.sites.wait_for(Release.DONE)
     if outcome.HasField("fit"):
         outcome.fit.traffic.extend(session.sites.traffic())
     return outcome
