@@ -83,4 +83,8 @@ def _spread(linked: LinkedDesign, values: Floats | None) -> Floats:
 def _check_memory(session: Session, linked: LinkedDesign, columns: int, products: int) -> None:
     words = columns + 3 * len(linked.columns) + 8 * products + 8
     if 8 * len(linked.present) * words > session.context.memory_limit:
-        raise FedglmError.of(Cause.MEMORY)
+        raise FedglmError(
+            "too_large",
+            "Under sealed a site holds a masked copy of every site's columns, and that is past "
+            "its memory limit. Use fewer terms, or ask its operator to raise memory_limit.",
+        ).leaving_as(Cause.MEMORY)
