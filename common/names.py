@@ -4,9 +4,15 @@ import datetime
 import difflib
 import graphlib
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+# Any script may be used in a name, but not the quotes and dashes that word processors put in.
+LETTER = r"(?:[\w.]|[^\x00-\xa0\s\xd7\u2010-\u201f\u2212])"
+NUMERAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_BARE_NAME = re.compile(rf"(?!(?:{NUMERAL}|\.)\Z){LETTER}++")
 
 
 class Names:
@@ -30,6 +36,11 @@ class Names:
 
 def fold(name: str) -> str:
     return name.strip().casefold()
+
+
+def is_bare_name(name: str) -> bool:
+    """Whether a column's name can stand in a formula without backticks."""
+    return _BARE_NAME.fullmatch(name) is not None
 
 
 def level_text(value: str | float | datetime.date) -> str:

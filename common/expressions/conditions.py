@@ -39,7 +39,7 @@ def condition(operator: Operator, values: list[Value]) -> pl.Expr | None:
                 E.LESS_OR_EQUAL, first, values[2]
             )
         case E.IN:
-            return _among(first, values[1:])
+            return among(first, values[1:])
     if operator in _ORDERINGS:
         return _ordered(operator, *values)
     if operator in _EQUALITIES:
@@ -111,7 +111,7 @@ def _ordered(operator: Operator, left: Value, right: Value) -> pl.Expr:
     return _ORDERINGS[operator](*sides)
 
 
-def _among(value: Value, items: list[Value]) -> pl.Expr:
+def among(value: Value, items: list[Value]) -> pl.Expr:
     kind = _compared_as([value, *items])
     constants = [item.constant(kind) for item in items]
     if None in constants:

@@ -27,9 +27,9 @@ _ARITHMETIC: dict[Operator, Callable[[pl.Expr, pl.Expr], pl.Expr]] = {
     E.ADD: pl.Expr.add,
     E.SUBTRACT: pl.Expr.sub,
     E.MULTIPLY: pl.Expr.mul,
-    E.DIVIDE: lambda a, b: _by_numpy(np.divide, a, b),
-    E.REMAINDER: lambda a, b: _by_numpy(np.fmod, a, b),  # with the sign of a, as in SQL
-    E.POWER: lambda a, b: _by_numpy(np.power, a, b),
+    E.DIVIDE: lambda a, b: by_numpy(np.divide, a, b),
+    E.REMAINDER: lambda a, b: by_numpy(np.fmod, a, b),  # with the sign of a, as in SQL
+    E.POWER: lambda a, b: by_numpy(np.power, a, b),
 }
 # What each takes, what it gives, and how.
 _SIMPLE: dict[Operator, tuple[Type, Type, Callable[[pl.Expr], pl.Expr]]] = {
@@ -37,9 +37,9 @@ _SIMPLE: dict[Operator, tuple[Type, Type, Callable[[pl.Expr], pl.Expr]]] = {
     E.ABS: ("number", "number", pl.Expr.abs),
     E.FLOOR: ("number", "number", pl.Expr.floor),
     E.CEIL: ("number", "number", pl.Expr.ceil),
-    E.LN: ("number", "number", lambda x: _finite(x.log())),
-    E.EXP: ("number", "number", lambda x: _finite(x.exp())),
-    E.SQRT: ("number", "number", lambda x: _finite(x.sqrt())),
+    E.LN: ("number", "number", lambda x: finite(x.log())),
+    E.EXP: ("number", "number", lambda x: finite(x.exp())),
+    E.SQRT: ("number", "number", lambda x: finite(x.sqrt())),
     E.LOWER: ("text", "text", lambda x: x.str.to_lowercase()),
     E.UPPER: ("text", "text", lambda x: x.str.to_uppercase()),
     E.TRIM: ("text", "text", lambda x: x.str.strip_chars(" ")),
@@ -57,7 +57,7 @@ def function(tree: Expression, values: list[Value]) -> Value:
         result = functools.reduce(functools.partial(_arithmetic, tree), values)
         if result.type != "number":
             return result
-        return Value(tree, _finite(result.expr), "number", result.whole)
+        return Value(tree, finite(result.expr), "number", result.whole)
     if operator in _SIMPLE:
         takes, gives, how = _SIMPLE[operator]
         whole = operator in _WHOLE or (operator in (E.NEGATE, E.ABS) and first.whole)
@@ -65,11 +65,11 @@ def function(tree: Expression, values: list[Value]) -> Value:
     if operator == E.LOG:
         return Value(tree, _logarithm(first.tree.number, rest[0].of("number")), "number")
     if operator == E.ROUND:
-        decimals = _integer(rest[0], -15, 15) if rest else 0
+        decimals = whole_constant(rest[0], -15, 15) if rest else 0
         return Value(tree, _rounded(first.of("number"), decimals), "number", decimals <= 0)
     if operator == E.SUBSTRING:
-        start = _integer(rest[0], 1, _LONGEST)
-        length = _integer(rest[1], 0, _LONGEST) if rest[1:] else None
+        start = whole_constant(rest[0], 1, _LONGEST)
+        length = whole_constant(rest[1], 0, _LONGEST) if rest[1:] else None
         return Value(tree, first.of("text").str.slice(start - 1, length), "text")
     return _cast(tree, first)
 
@@ -80,7 +80,7 @@ def _arithmetic(tree: Expression, left: Value, right: Value) -> Value:
         left, right = right, left
     dated = left.type in _DATES or right.type in _DATES
     if dated and operator == E.SUBTRACT and right.type != "number":
-        days = _by_numpy(np.divide, _microseconds(left) - _microseconds(right), pl.lit(_DAY))
+        days = by_numpy(np.divide, _microseconds(left) - _microseconds(right), pl.lit(_DAY))
         return Value(tree, days, "number", left.type == right.type == "date")
     if left.type in _DATES and operator in (E.ADD, E.SUBTRACT):
         days = right.of("number") if operator == E.ADD else right.of("number").neg()
@@ -96,7 +96,7 @@ def _cast(tree: Expression, value: Value) -> Value:
     cells, text = value.expr, value.type == "text"
     match tree.operator, value.type:
         case E.TO_NUMBER, "number" | "boolean" | "text" | "null":
-            return Value(tree, _finite(cells.cast(pl.Float64, strict=False)), "number", value.whole)
+            return Value(tree, finite(cells.cast(pl.Float64, strict=False)), "number", value.whole)
         case E.TO_INTEGER, "number" if not value.whole:
             raise invalid("Databases differ on casting a fraction to INTEGER. Use FLOOR or ROUND.")
         case E.TO_INTEGER, "number" | "boolean" | "text" | "null":
@@ -125,11 +125,11 @@ def _cast(tree: Expression, value: Value) -> Value:
     )
 
 
-def _finite(numbers: pl.Expr) -> pl.Expr:
+def finite(numbers: pl.Expr) -> pl.Expr:
     return numbers.replace([math.nan, math.inf, -math.inf], None)
 
 
-def _by_numpy(ufunc: np.ufunc, *operands: pl.Expr) -> pl.Expr:
+def by_numpy(ufunc: np.ufunc, *operands: pl.Expr) -> pl.Expr:
     """For results that are exact where they can be. In polars, 49 / 49 is less than 1."""
     compute = functools.partial(_computed, ufunc)
     return pl.map_batches(operands, compute, pl.Float64, is_elementwise=True)
@@ -154,8 +154,8 @@ def _logarithm(base: float, numbers: pl.Expr) -> pl.Expr:
     if base <= 0 or base == 1:
         raise invalid("LOG takes its base first, as a positive constant: LOG(2, x).")
     if base in (2, 10):
-        return _by_numpy(np.log2 if base == 2 else np.log10, numbers)
-    return _by_numpy(np.divide, numbers.log(), pl.lit(math.log(base)))
+        return by_numpy(np.log2 if base == 2 else np.log10, numbers)
+    return by_numpy(np.divide, numbers.log(), pl.lit(math.log(base)))
 
 
 def _microseconds(value: Value) -> pl.Expr:
@@ -164,14 +164,14 @@ def _microseconds(value: Value) -> pl.Expr:
 
 def _rounded(numbers: pl.Expr, decimals: int) -> pl.Expr:
     if decimals >= 0:
-        return _finite(numbers.round(decimals, mode="half_away_from_zero"))
+        return finite(numbers.round(decimals, mode="half_away_from_zero"))
     unit = 10.0**-decimals
-    return _finite(
-        _by_numpy(np.divide, numbers, pl.lit(unit)).round(mode="half_away_from_zero") * unit
+    return finite(
+        by_numpy(np.divide, numbers, pl.lit(unit)).round(mode="half_away_from_zero") * unit
     )
 
 
-def _integer(value: Value, least: int, most: int) -> int:
+def whole_constant(value: Value, least: int, most: int) -> int:
     if not (value.tree.HasField("number") and value.whole and least <= value.tree.number <= most):
         raise invalid(f"In place of {value.shown}, write a whole number from {least} to {most:,}.")
     return int(value.tree.number)

@@ -26,27 +26,29 @@ class Translation:
 
 def translate(tree: Expression, table: Table, usable: Iterable[str]) -> Translation:
     """Any tree is translated or refused. It may name only the `usable` columns."""
-    translator = _Translator(tree, table, usable)
-    value = translator.value(tree)
-    expr = value.expr.cast(pl.Date if value.type == "date" else DTYPES[value.type])
-    return Translation(expr.alias("value"), value.type, tuple(dict.fromkeys(translator.read)))
+    return Translator(tree, table, usable).translation(tree)
 
 
 def row_filter(tree: Expression, table: Table, usable: Iterable[str]) -> Translation:
     """True for the rows that are kept, and false for the rest, also where the answer is missing."""
-    translator = _Translator(tree, table, usable)
+    translator = Translator(tree, table, usable)
     keep = truth(translator.value(tree)).fill_null(False)
     if not translator.read:
         raise invalid("The filter names no column. Only text goes in 'single quotes'.")
     return Translation(keep.alias("value"), "boolean", tuple(dict.fromkeys(translator.read)))
 
 
-class _Translator:
+class Translator:
     def __init__(self, tree: Expression, table: Table, usable: Iterable[str]) -> None:
         check_shape(tree)
         self._table, self._schema = table, table.frame.collect_schema()
         self._names = Names(usable)
         self.read: list[str] = []  # a column each time that it is named
+
+    def translation(self, tree: Expression) -> Translation:
+        value = self.value(tree)
+        expr = value.expr.cast(pl.Date if value.type == "date" else DTYPES[value.type])
+        return Translation(expr.alias("value"), value.type, tuple(dict.fromkeys(self.read)))
 
     def value(self, tree: Expression) -> Value:
         if tree.HasField("column"):
@@ -55,17 +57,17 @@ class _Translator:
             return values.constant(tree)
         before = len(self.read)
         try:
-            result = self._operation(tree, [self.value(operand) for operand in tree.operands])
+            result = self.operation(tree, [self.value(operand) for operand in tree.operands])
         except FedglmError as error:  # a constant's fault is named by the columns beside it
             error.names = error.names or tuple(dict.fromkeys(self.read[before:]))
             raise
-        if tree.operator in (E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN):
+        if tree.operator in (E.EQUAL, E.NOT_EQUAL, E.DISTINCT, E.IN, E.AMONG):
             self._check_no_codes(tree, self.read[before:])
         if len(self.read) == before:  # polars repeats it for each row only if told that it is one
             return replace(result, expr=result.expr.first())
         return result
 
-    def _operation(self, tree: Expression, operands: list[Value]) -> Value:
+    def operation(self, tree: Expression, operands: list[Value]) -> Value:
         match tree.operator:
             case E.NULL:
                 return Value(tree, pl.lit(None), "null")

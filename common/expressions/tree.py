@@ -29,19 +29,32 @@ COMPARISONS = {
     E.GREATER_OR_EQUAL: ">=",
     E.DISTINCT: "IS DISTINCT FROM",
 }
-_PAIRS = (*COMPARISONS, E.REMAINDER, E.LIKE, E.ILIKE, E.NULLIF, E.LOG, E.POWER)
+_LISTS = (E.IN, E.AMONG)
+_PAIRS = (
+    *COMPARISONS,
+    E.REMAINDER,
+    E.LIKE,
+    E.ILIKE,
+    E.NULLIF,
+    E.LOG,
+    E.POWER,
+    E.MODULO,
+    E.QUOTIENT,
+)
 _OPERANDS = {
     **dict.fromkeys(E.Operator.values(), range(1, 2)),
     **dict.fromkeys(_PAIRS, range(2, 3)),
-    **dict.fromkeys((*CHAINS, E.IN, E.COALESCE), range(2, MOST_NODES)),
+    **dict.fromkeys((*CHAINS, *_LISTS, E.COALESCE, E.PMIN, E.PMAX), range(2, MOST_NODES)),
     E.NULL: range(1),
     E.BETWEEN: range(3, 4),
     E.CASE: range(3, MOST_NODES, 2),
+    E.IF_ELSE: range(3, 4),
     E.ROUND: range(1, 3),
+    E.ROUND_TO_EVEN: range(1, 3),
     E.SUBSTRING: range(2, 4),
 }
 # Their translation holds the first operand twice, so nesting them doubles the work each time.
-_REPEATING = {E.BETWEEN, E.NULLIF}
+_REPEATING = {E.BETWEEN, E.NULLIF, E.IF_ELSE}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 
 
@@ -109,8 +122,10 @@ def check_shape(tree: Expression) -> None:
             raise too_large()
         _check_node(node)
         sizes = [measure(operand, depth + 1) for operand in node.operands]
-        if node.operator == E.IN:
+        if node.operator in _LISTS:
             del sizes[1:]
+        elif node.operator in (E.PMIN, E.PMAX):  # as _REPEATING, but for every operand
+            sizes *= 2
         elif node.operator in _REPEATING:
             sizes.append(sizes[0])
         links = len(sizes) // 2 if node.operator == E.CASE else len(sizes) - 1
@@ -131,7 +146,7 @@ def _check_node(node: Expression) -> None:
         raise too_large()
     if len(node.operands) not in _OPERANDS[node.operator]:
         raise invalid(f"{E.Operator.Name(node.operator)} has the wrong number of arguments.")
-    if node.operator == E.IN and not all(map(is_constant, node.operands[1:])):
+    if node.operator in _LISTS and not all(map(is_constant, node.operands[1:])):
         raise invalid("IN takes a list of constants.")
     if max(len(node.text), len(node.column), len(node.date)) > LONGEST_TEXT:
         raise invalid(f"A name or a text in the expression has over {LONGEST_TEXT:,} characters.")

@@ -19,6 +19,7 @@ from fedglm.common.limits import WIDEST_HESSIAN
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import is_penalised
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import listed
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import FitResult, Round
@@ -79,9 +80,10 @@ class Estimation:
         self.layout, self.moments, self._progress = layout, moments, progress
         self.family = family_of(layout.model)
         if not self.family.can_vary(moments.outcome_mean):
+            outcome = term_of(layout.model.outcome).subject
             raise FedglmError(
                 "bad_data",
-                f"The outcome {layout.model.outcome.column!r} has the same value in every row that "
+                f"The outcome {outcome!r} has the same value in every row that "
                 "is used. Check the outcome, --event, and which rows have missing values.",
             )
         self.penalty = moments.scaling.penalty(layout.model)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from fedglm.common.arrays import Flags, Floats, Words
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.inputs import read_as_codes
 from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
 from fedglm.common.model.families import family_named
 from fedglm.common.model.terms import grouping, label
-from fedglm.common.model.transforms import term_of
+from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import level_text, listed
 from fedglm.common.tables.lots import SAMPLE_LOTS
 from fedglm.common.tables.records import Records
@@ -89,6 +90,8 @@ class Design:
         model, size = self.layout.model, len(records.positions)
         variables = [*self.sides, *(coded.variable for term in self.terms for coded in term)]
         for each in variables:
+            for name in read_as_codes(each.expression):
+                self._check_labels(Variable(column=name, position=each.position), records)
             if label(each) not in self.layout.levels or term_of(each).reads == "numbers":
                 self._check_labels(each, records)
         codes = {
@@ -150,8 +153,8 @@ class Design:
             if strict and term.reads:
                 term.columns(records)
             return term.places(records, self.site, number).astype(np.int32)
-        column = records.frame[variable.column]
-        distinct = column.unique()
+        column = term.cells(records)
+        distinct = column.drop_nulls().unique()
         levels = self._levels(variable, list(map(level_text, distinct)), records)
         if strict and (unknown := sorted(set(levels) - number.keys())):
             own, agreed = self._labels(variable, records)
@@ -166,12 +169,20 @@ class Design:
                 ).leaving_as(Cause.OTHER_CODES, variable.column)
             raise FedglmError.of(
                 Cause.UNLISTED_LEVEL if variable.levels else Cause.RARE_LEVEL,
-                variable.column,
+                variable.column or term.label,
                 private=f"The values are {listed(unknown, 20)}.",
                 position=variable.position,
             )
         numbered = pl.Series([number.get(level, -1) for level in levels], dtype=pl.Int32)
-        return column.replace_strict(distinct, numbered, return_dtype=pl.Int32).to_numpy()
+        codes = np.full(len(column), -1, np.int32)
+        if len(distinct):
+            known = column.drop_nulls().replace_strict(distinct, numbered, return_dtype=pl.Int32)
+            codes[column.is_not_null().to_numpy()] = known.to_numpy()
+        if variable.missing_level:
+            codes[term.missing(records)] = number[MISSING_LEVEL]
+        if strict and codes.min() < 0:
+            raise term.undefined()
+        return codes
 
     def _levels(self, variable: Variable, values: list[str], records: Records) -> list[str]:
         """A value goes by its label, or by its code where the model has only that."""

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import polars as pl
 
 from fedglm.common.arrays import Floats
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, coded_terms, term_columns
 from fedglm.common.model.design import Design, Rows
+from fedglm.common.model.selection import is_complete
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
 from fedglm.common.tables.records import Records, read_records
@@ -37,11 +39,10 @@ class Scorer:
         slopes = [estimates.get(name, 0.0) for name in self.design.names[: self.width - 1]]
         slopes += [0.0] * (1 + len(self.design.names) - self.width)
         self._coefficients = np.nan_to_num(np.array([intercept, *slopes], np.float64))
-        variables = [*sides, *(coded.variable for term in terms for coded in term)]
-        read = [term_of(each) for each in variables]
+        self.variables = [*sides, *(coded.variable for term in terms for coded in term)]
+        read = [term_of(each) for each in self.variables]
         self.columns = list(dict.fromkeys(name for term in read for name in term.sources))
-        numeric = [t for t in read if t.reads == "numbers" or t.label not in layout.levels]
-        self._numbers = [name for term in numeric for name in term.sources]
+        self._numbers = [t for t in read if t.reads == "numbers" or t.label not in layout.levels]
 
     def __call__(self, records: Records) -> Floats:
         if not len(records.positions):
@@ -53,9 +54,11 @@ class Scorer:
         return rows.predictor(self._coefficients)
 
     def check(self, records: Records) -> None:
-        for name in self._numbers:
-            if not records.frame[name].dtype.is_numeric():
-                raise FedglmError.of(Cause.TEXT, name)
+        for term in self._numbers:
+            cells = term.cells(records)
+            is_flag = term.is_computed and cells.dtype == pl.Boolean
+            if cells.count() and not (cells.dtype.is_numeric() or is_flag):
+                raise FedglmError.of(Cause.TEXT, term.variable.column or term.label)
 
 
 def linear_predictor(
@@ -70,7 +73,8 @@ def linear_predictor(
         sources[name] = column
     eta = np.full(table.rows, np.nan)
     try:
-        for records in read_records(table, sources).map(Records.complete):
+        for records in read_records(table, sources):
+            records = records.where(is_complete(records, scorer.variables))
             eta[records.positions] = scorer(records)
     except FedglmError as error:
         if error.reason != "policy" and not error.private:

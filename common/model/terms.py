@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.inputs import read_as_codes
 from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.dependence import check_model
 from fedglm.common.model.families import family_of
-from fedglm.common.model.transforms import TERMS, term_of
+from fedglm.common.model.transforms import TERMS, has_open_knots, term_of
 from fedglm.common.names import Names
 from fedglm.protos.model_pb2 import Model, Variable
 
@@ -50,16 +52,27 @@ def grouping(model: Model) -> Variable | None:
     return model.cluster if model.HasField("cluster") else None
 
 
+def needed_variables(model: Model) -> list[Variable]:
+    """Those in which a complete row is not missing."""
+    columns = [each.column for each in (model.cluster, model.random) if each.column]
+    others = [Variable(column=name) for name in (*columns, *model.complete)]
+    return [*side_variables(model), *predictors(model).values(), *others]
+
+
 def used_columns(model: Model) -> list[str]:
     return list(dict.fromkeys([*fitted_columns(model), *columns_of(model.where)]))
 
 
 def fitted_columns(model: Model) -> list[str]:
     """Without those that only the cohort reads."""
-    variables = [*side_variables(model), *predictors(model).values()]
-    names = [name for each in variables for name in term_of(each).sources]
-    cluster = [each.column for each in (model.cluster, model.random) if each.column]
-    return list(dict.fromkeys([*names, *cluster, *model.complete]))
+    names = (name for each in needed_variables(model) for name in term_of(each).sources)
+    return list(dict.fromkeys(names))
+
+
+def coded_columns(variables: Iterable[Variable], model: Model) -> list[str]:
+    """Those that the variables' expressions or the cohort read by their codes, if they have any."""
+    trees = [*(variable.expression for variable in variables), model.where]
+    return list(dict.fromkeys(name for tree in trees for name in read_as_codes(tree)))
 
 
 def is_penalised(model: Model) -> bool:
@@ -73,7 +86,10 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     expanded = Model()
     expanded.CopyFrom(model)
     for variable in _written_variables(expanded):
-        if term_of(variable).reads:
+        if variable.HasField("expression"):
+            for node in column_nodes(variable.expression):
+                node.column = spellings.of(node.column, variable.position)
+        elif term_of(variable).reads:
             variable.column = spellings.of(variable.column, variable.position)
     if model.weights:
         expanded.weights = spellings.of(model.weights)
@@ -81,10 +97,8 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     for node in column_nodes(expanded.where):
         node.column = spellings.of(node.column)
 
-    aside = {
-        variable.column
-        for variable in [*side_variables(expanded), expanded.cluster, expanded.random]
-    }
+    sides = [*side_variables(expanded), expanded.cluster, expanded.random]
+    aside = {name for variable in sides for name in term_of(variable).sources}
     dot = [name for name in map(spellings.of, columns) if name not in aside]
     terms = _ordered_terms(expanded, dot)
     del expanded.terms[:]
@@ -94,11 +108,12 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
         if size > 8 * LARGEST_JOB:  # a dot repeats its partner's levels for every column
             raise FedglmError("too_large", "The formula expands too far. Name fewer terms.")
 
-    for variable in predictors(expanded).values():
-        if expanded.outcome.column in term_of(variable).sources:
-            raise _bad(f"The outcome {variable.column!r} cannot also be a predictor.", variable)
-        if model.HasField("time") and label(expanded.time) in term_of(variable).sources:
-            raise _bad("The survival time cannot also be a predictor.", variable)
+    # A change, such as I(after - before), may be adjusted for where it began.
+    for side, what in (expanded.outcome, "outcome"), (expanded.time, "survival time"):
+        first, *others = term_of(side).sources
+        for variable in [] if others else predictors(expanded).values():
+            if first in term_of(variable).sources:
+                raise _bad(f"The {what} {first!r} cannot also be a predictor.", variable)
     if not terms and model.HasField("time"):
         raise FedglmError("bad_formula", "A Cox model needs a term besides its strata.")
     if not terms and not model.intercept:
@@ -152,7 +167,7 @@ def _ordered_terms(model: Model, dot: list[str]) -> list[list[Variable]]:
             raise FedglmError("too_large", "The formula expands to too many terms. Name fewer.")
         for variable in itertools.chain(*choices):
             earlier = first.setdefault(label(variable), variable)
-            if not term.removed and _options(earlier) != _options(variable):
+            if not term.removed and earlier is not variable and _differ(earlier, variable):
                 raise _bad(f"Write {label(variable)} the same way in each place.", variable)
             if variable.position < earlier.position:
                 first[label(variable)] = variable
@@ -166,8 +181,11 @@ def _ordered_terms(model: Model, dot: list[str]) -> list[list[Variable]]:
     return [[first[name] for name in term] for term in ordered]
 
 
-def _options(variable: Variable) -> object:
-    return variable.transform, variable.reference, variable.levels, variable.merges, variable.cuts
+def _differ(one: Variable, other: Variable) -> bool:
+    """Other than in where they stand."""
+    moved = deepcopy(other)
+    moved.position = one.position
+    return moved != one
 
 
 def _check(model: Model) -> None:
@@ -192,11 +210,15 @@ def _check(model: Model) -> None:
     if not all(term.variables for term in model.terms):
         raise FedglmError("bad_formula", "A term has no variables.")
     for variable in _written_variables(model):
-        cuts = [-math.inf, *variable.cuts, math.inf]
-        if variable.transform not in TERMS or not all(a < b for a, b in itertools.pairwise(cuts)):
+        if variable.transform not in TERMS or not term_of(variable).is_well_formed():
             raise _bad("This term is not well formed.", variable)
+        if has_open_knots(variable):
+            raise _bad("Give ns() its knots= and its boundary=.", variable)
     check_model(model)
     outcome, offset = term_of(model.outcome), term_of(model.offset)
+    for side in side_variables(model):
+        if side.transform == Variable.SPLINE or (side.missing_level and side not in model.strata):
+            raise _bad("ns() and addNA() are for predictors.", side)
     if not outcome.reads or outcome.gives == ("numbers" if family.binary else "levels"):
         raise _bad(f"A {family.name} outcome must hold {family.outcomes}.", model.outcome)
     if not offset.reads or offset.gives == "levels":

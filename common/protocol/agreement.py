@@ -24,14 +24,16 @@ from fedglm.common.model.levels import (
     sorted_levels,
 )
 from fedglm.common.model.terms import (
+    coded_columns,
     label,
     measures,
+    needed_variables,
     predictors,
     side_variables,
     strata_columns,
     used_columns,
 )
-from fedglm.common.model.transforms import term_of
+from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import Names, fold, listed, loosely
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.attempt_pb2 import Header, HeldColumn, Survey, Values
@@ -92,12 +94,19 @@ def agree_layout(
     for variable in [*side_variables(model), *predictors(model).values()]:
         if labels := shared_labels(variable.column, reports(label(variable))):
             layout.labels[variable.column].by_code.update(labels)
+    for column in coded_columns(needed_variables(model), model):
+        own = {site: s.shared[column] for site, s in surveys.items() if column in s.shared}
+        _require_same_labels(column, own)
+        if labels := shared_labels(column, own):
+            layout.labels[column].by_code.update(labels)
     binary = family_named(model.family).binary
     for variable in measures(model)[binary:]:
         _require_same_labels(variable.column, reports(label(variable)))
     strata = {label(each): each for each in strata_columns(model)}
     for name, variable in (strata | predictors(model)).items():
         levels = _levels(variable, reports(name), sites)
+        if levels is not None and variable.missing_level and not variable.cuts:
+            levels = _with_missing_level(variable, levels)
         if levels is not None:
             layout.levels[name].names[:] = _reference_first(variable, levels, reports(name), rules)
     outcome = reports(label(model.outcome))
@@ -124,7 +133,8 @@ def _levels(
     variable: Variable, reports: Reports, sites: list[str], outcome_of: Model | None = None
 ) -> list[str] | None:
     """In their declared order or else sorted, or None if the variable is a number."""
-    column, term = variable.column, term_of(variable)
+    term = term_of(variable)
+    column = term.subject
     if term.reads in ("numbers", None):
         _require_same_labels(column, reports)
         return term.own_levels(sites) or None
@@ -152,6 +162,19 @@ def _levels(
         return sorted_levels(reports)
     remedy = "the event with --event" if outcome_of else f"the reference with C({column}, ref=...)"
     raise FedglmError("bad_data", f"{order_clash(column, reports)} Choose {remedy}.")
+
+
+def _with_missing_level(variable: Variable, levels: list[str]) -> list[str]:
+    if MISSING_LEVEL not in levels:
+        return [*levels, MISSING_LEVEL]
+    if variable.levels:
+        return levels
+    raise FedglmError(
+        "bad_data",
+        f"{label(variable)} has the value {MISSING_LEVEL!r} besides its missing ones. Rename that "
+        f"with merge=, or to join the two, list {MISSING_LEVEL!r} in levels=.",
+        position=variable.position,
+    )
 
 
 def _require_same_labels(column: str, reports: Reports) -> None:
@@ -207,8 +230,8 @@ def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
     if len(classes) > 2:
         raise FedglmError(
             "bad_data",
-            f"The outcome {outcome.column!r} has more than two values: {listed(classes)}. "
-            "Merge them into two with C() or cut(), or choose another --family.",
+            f"The outcome {term_of(outcome).subject!r} has more than two values: "
+            f"{listed(classes)}. Merge them with C() or cut(), or choose another --family.",
         )
     event = _find_level(wanted, classes, outcome) if model.HasField("event") else classes[1]
     return sorted(classes, key=lambda level: level == event)
@@ -250,5 +273,5 @@ def _too_few_levels(variable: Variable, rules: Rules, remedy: str) -> FedglmErro
         "policy",
         f"{label(variable)} has fewer than two values that some site holds {rules.min_group} "
         f"times. {remedy}. If rarer values add up over the sites, list them in "
-        f"C({variable.column}, levels=[...]).",
+        f"C({term_of(variable).subject}, levels=[...]).",
     )

@@ -61,7 +61,11 @@ class Census:
         variables = [*sides, *(coded.variable for term in terms for coded in term)]
         factors = {label(each): each for each in variables if label(each) in layout.levels}
         # An analyst must not tell a listed level that nobody has from one that a few have.
-        self._listed = {(name,) for name, each in factors.items() if each.levels or each.cuts}
+        self._listed = {
+            (name,)
+            for name, each in factors.items()
+            if each.levels or each.cuts or each.missing_level or each.HasField("expression")
+        }
         crossed = [tuple(label(c.variable) for c in term if c.levels) for term in terms]
         self.groups = {
             group: tuple(len(layout.levels[name].names) for name in group)

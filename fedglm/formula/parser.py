@@ -16,10 +16,11 @@ from dataclasses import dataclass
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import columns_of, invalid
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import level_text
 from fedglm.formula.special import read_special, read_survival, written_outcome, written_specials
-from fedglm.formula.tokens import SURROGATE, Token, Tokens
-from fedglm.formula.variables import read_power, read_variable, written
+from fedglm.formula.tokens import CONDITIONS, SURROGATE, Token, Tokens
+from fedglm.formula.variables import read_power, read_side, read_variable, written
 from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model, Variable
 
@@ -191,8 +192,8 @@ class _Parser:
 
     def column_variable(self, role: str) -> Variable:
         start = self.tokens.peek()
-        variable = read_variable(self.tokens)
-        if not variable.column:
+        variable = read_side(self.tokens)
+        if not term_of(variable).sources:
             raise start.error(f"{role} must be a column, or a function of one.")
         return variable
 
@@ -259,7 +260,7 @@ class _Parser:
 
     def atom(self) -> _Terms:
         tokens, start = self.tokens, self.tokens.peek()
-        if tokens.take("("):
+        if not tokens.bracket_holds(*CONDITIONS) and tokens.take("("):
             self.depth += 1
             if self.depth > DEEPEST_NESTING:
                 raise start.error(f"Brackets are nested more than {DEEPEST_NESTING} deep.")

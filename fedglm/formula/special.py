@@ -1,7 +1,7 @@
 """The parts of a formula that give no coefficient: Surv(), strata() and (1 | group)."""
 
-from fedglm.formula.tokens import Tokens
-from fedglm.formula.variables import read_variable, written
+from fedglm.formula.tokens import CONDITIONS, Tokens
+from fedglm.formula.variables import read_side, read_variable, written
 from fedglm.protos.model_pb2 import Model, Variable
 
 _SURV_ARGUMENTS = {2: ["time", "event"], 3: ["time", "time2", "event"]}  # as R names them
@@ -16,7 +16,7 @@ def read_survival(tokens: Tokens, model: Model) -> None:
         if tokens.peek(1).kind == "=":
             name = tokens.expect("time=, time2= or event=", "name").text
             tokens.take("=")
-        return name, read_variable(tokens)
+        return name, read_side(tokens)
 
     arguments = tokens.until(")", argument)
     names = _SURV_ARGUMENTS.get(len(arguments), [])
@@ -35,10 +35,11 @@ def read_special(tokens: Tokens, model: Model) -> bool:
     if tokens.calls("strata"):
         tokens.take("name")
         tokens.take("(")
-        for variable in tokens.until(")", lambda: read_variable(tokens)):
-            variable.transform = variable.transform or Variable.FACTOR
+        for variable in tokens.until(")", lambda: read_side(tokens)):
+            if variable.transform in (Variable.PLAIN, Variable.AS_IS):
+                variable.transform = Variable.FACTOR
             model.strata.append(variable)
-    elif _opens_random_effect(tokens):
+    elif tokens.bracket_holds("|") and not tokens.bracket_holds(*CONDITIONS):
         _read_random(tokens, model)
     else:
         return False
@@ -61,16 +62,6 @@ def written_specials(model: Model) -> list[str]:
 
     strata = [f"strata({', '.join(map(bare, model.strata))})"] if model.strata else []
     return strata + ([f"(1 | {written(model.random)})"] if model.HasField("random") else [])
-
-
-def _opens_random_effect(tokens: Tokens) -> bool:
-    """Whether brackets come next that have a '|' directly within them."""
-    depth, ahead = int(tokens.peek().kind == "("), 1
-    while depth and (kind := tokens.peek(ahead).kind) != "end":
-        if kind in ("|", "||") and depth == 1:
-            return True
-        depth, ahead = depth + (kind == "(") - (kind == ")"), ahead + 1
-    return False
 
 
 def _read_random(tokens: Tokens, model: Model) -> None:

@@ -6,21 +6,20 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import level_text
+from fedglm.common.names import LETTER, NUMERAL, level_text
 
 T = TypeVar("T")
 
-# Any script may be used in a name, but not the quotes and dashes that word processors put in.
-_LETTER = r"(?:[\w.]|[^\x00-\xa0\s\xd7\u2010-\u201f\u2212])"
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
-      | (?P<number>(?>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?!{_LETTER}))
-      | (?P<symbol>\*\*|[-+*/:^~=,|()\[\]{{}}]|\.(?!{_LETTER}))
-      | (?P<name>{_LETTER}+)
+      | (?P<number>(?>{NUMERAL})(?!{LETTER}))
+      | (?P<symbol>\*\*|[<>=!]=|%(?:in|/)?%|[-+*/:^~=,<>!&|()\[\]{{}}]|\.(?!{LETTER}))
+      | (?P<name>{LETTER}+)
       | (?P<quoted>`[^`]*`)
       | (?P<text>'[^']*'|"[^"]*")""",
     re.VERBOSE,
 )
+CONDITIONS = ("==", "!=", "<", "<=", ">", ">=", "&", "!", "%in%")
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -37,6 +36,17 @@ class Tokens:
     def __init__(self, text: str) -> None:
         self._tokens = [*_split(text), Token("end", "", len(text) + 1)]
         self._index = 0
+        # For each '(', the first token of each kind directly within it, and the one after its ')'.
+        self._within: dict[int, dict[str, Token]] = {}
+        self._after: dict[int, Token] = {}
+        opened: list[int] = []
+        for index, token in enumerate(self._tokens):
+            if opened:
+                self._within.setdefault(opened[-1], {}).setdefault(token.kind, token)
+            if token.kind == "(":
+                opened.append(index)
+            elif token.kind == ")" and opened:
+                self._after[opened.pop()] = self._tokens[index + 1]
 
     def peek(self, ahead: int = 0) -> Token:
         return self._tokens[min(self._index + ahead, len(self._tokens) - 1)]
@@ -53,6 +63,8 @@ class Tokens:
         if token := self.take(*kinds):
             return token
         token = self.peek()
+        if token.kind in (*CONDITIONS, "|"):
+            raise token.error("Put a condition within I(), as in I(age >= 65 | smoker).")
         found = "the formula ends" if token.kind == "end" else f"found {token.text[:40]!r}"
         raise token.error(f"Expected {wanted}, but {found}.")
 
@@ -61,6 +73,23 @@ class Tokens:
         name = self.peek()
         is_call = name.kind == "name" and self.peek(1).kind == "("
         return is_call and (not functions or name.text in functions)
+
+    def bracket_holds(self, *kinds: str) -> Token | None:
+        """Such a token, if a '(' comes next and holds one outside any further brackets."""
+        within = self._within.get(self._index, {})
+        return next((within[kind] for kind in kinds if kind in within), None)
+
+    def after_call(self) -> Token:
+        """The token that follows the call that comes next."""
+        return self._after.get(self._index + 1, self._tokens[-1])
+
+    def listed(self, item: Callable[[], T]) -> list[T]:
+        if self.calls("c"):  # as R writes it
+            self.take("name")
+            self.take("(")
+            return self.until(")", item)
+        self.expect("a list in square brackets", "[")
+        return self.until("]", item)
 
     def until(self, closer: str, item: Callable[[], T]) -> list[T]:
         """One or more items with commas between them, and then `closer`."""
@@ -80,12 +109,6 @@ class Tokens:
         # Long codes keep the digits that a float would round.
         digits = (token.text.lstrip("0") or "0") if token.text.isdigit() else level_text(value)
         return f"-{digits}" if sign and sign.kind == "-" and value else digits
-
-
-def is_bare_name(text: str) -> bool:
-    """Whether a column's name can stand without backticks."""
-    match = _TOKEN.match(text)
-    return match is not None and match.lastgroup == "name" and match.end() == len(text)
 
 
 def _split(text: str) -> Iterator[Token]:

@@ -133,6 +133,8 @@ def _check_rows(one: FitResult, other: FitResult) -> None:
         if differing
         else "Fit both to the same study, while its tables are unchanged."
     )
+    if one.layout.model.where != other.layout.model.where:
+        remedy = "Fit both with the same --where."
     raise _refusal(f"The fits used different rows ({one.n:,} and {other.n:,}). {remedy}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import coded_terms
-from fedglm.common.model.terms import label
+from fedglm.common.model.terms import label, predictors
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names, level_text, listed
 from fedglm.inference import profiles
+from fedglm.inference.derived import key, with_inputs
 from fedglm.inference.estimates import Contrast, freedom, ratio, ratio_name, wald_estimate
 from fedglm.inference.profiles import Value
 from fedglm.inference.wald import sampling
@@ -47,7 +49,7 @@ class Curve(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         points = [
-            {"value": value} | {key: getattr(effect, key) for key in Contrast._fields[1:]}
+            {"value": value} | {name: getattr(effect, name) for name in Contrast._fields[1:]}
             for value, effect in zip(self.values, self.effects, strict=True)
         ]
         return {"column": self.column, "versus": self.versus, "at": {**self.at}, "points": points}
@@ -68,11 +70,12 @@ def combination(fit: FitResult, weights: Mapping[str, float]) -> Contrast:
 
 
 def contrast(fit: FitResult, values: Profile, versus: Profile, at: Profile) -> Contrast:
+    fit = with_inputs(fit, {key(name) for name in (*values, *at)})
     values, versus, at = (_columns(fit.layout, profile) for profile in (values, versus, at))
     if not values or values.keys() != versus.keys():
         raise _refusal("Both sides of a contrast must give values to the same columns.")
     name = ", ".join(
-        f"{key} {level_text(values[key])} vs {level_text(versus[key])}" for key in values
+        f"{each} {level_text(values[each])} vs {level_text(versus[each])}" for each in values
     )
     people = {column: [values[column], versus[column]] for column in values}
     return _combine(fit, [name + held(at)], _differences(fit.layout, people, at))[0]
@@ -85,20 +88,27 @@ def curve(
     versus: float | None,
     at: Profile,
 ) -> Curve:
+    fit = with_inputs(fit, {key(name) for name in (column, *at)})
     (column,), at = _columns(fit.layout, {column: 0}), _columns(fit.layout, at)
     variables = profiles.by_input(coded_terms(fit.layout))[column]
     if any(profiles.accepted_levels(fit.layout, variable) for variable in variables):
         raise _refusal(f"{column!r} is a factor, so it has no curve. Use a contrast.")
+    variables = [variable for variable in variables if variable.column]  # in the column's units
     cuts = sorted({edge for variable in variables for edge in variable.cuts})
-    if between is None and not cuts:
+    ends = [end for variable in variables for end in variable.boundary]
+    ends += _around(cuts) if cuts else []
+    if between is None and not ends:
         raise _refusal(f"Give the range of {column!r} that the curve should cover.")
-    low, high = _around(cuts) if between is None else between
+    low, high = (min(ends), max(ends)) if between is None else between
     if not (low < high and math.isfinite(high - low)):
         raise _refusal("A curve's range must go from a lower number to a higher one.")
     if versus is None:
         versus = _in_reference_band(fit.layout, variables, low)
     # A point on each side of a cut keeps its step upright.
-    steps = [*cuts, *np.nextafter(cuts, -math.inf).tolist(), versus]
+    steps = [versus]
+    for variable in variables:
+        beyond = math.inf if variable.right else -math.inf
+        steps += [*variable.cuts, *np.nextafter(variable.cuts, beyond).tolist()]
     grid = (float(level_text(value)) for value in np.linspace(low, high, CURVE_POINTS).tolist())
     values = sorted({*grid, *(step for step in steps if low <= step <= high)})
     weights = _differences(fit.layout, {column: [*values, versus]}, at)
@@ -109,12 +119,10 @@ def curve(
 def default_curves(fit: FitResult) -> list[Curve]:
     """Those that need nothing from the user: the model gives the range, and nothing interacts."""
     curves = []
-    for column, variables in profiles.by_input(coded_terms(fit.layout)).items():
-        if any(variable.cuts for variable in variables):
-            try:
-                curves.append(curve(fit, column, None, None, {}))
-            except FedglmError:
-                continue  # asked for by name, the curve says what it needs
+    variables = predictors(fit.layout.model).values()
+    for column in dict.fromkeys(term_of(v).subject for v in variables if v.cuts or v.boundary):
+        with suppress(FedglmError):  # asked for by name, the curve says what it needs
+            curves.append(curve(fit, column, None, None, {}))
     return curves
 
 
@@ -129,12 +137,14 @@ def _around(cuts: list[float]) -> tuple[float, float]:
 
 
 def _in_reference_band(layout: Layout, variables: list[Variable], low: float) -> float:
-    """The lower edge of a cut's reference band, or else the low end of the range."""
+    """The edge that a cut's reference band includes, or else the low end of the range."""
     for variable in variables:
         if variable.cuts:
-            edges = [low if low < variable.cuts[0] else _around([*variable.cuts])[0]]
+            first, last = _around([*variable.cuts])
+            edges = [low if low < variable.cuts[0] else first, *variable.cuts]
+            edges = [*variable.cuts, last] if variable.right else edges
             band = term_of(variable).own_levels().index(layout.levels[label(variable)].names[0])
-            return [*edges, *variable.cuts][band]
+            return [*edges, low][band]
     return low
 
 
@@ -178,16 +188,20 @@ def _combine(fit: FitResult, names: list[str], weights: Mapping[str, Floats]) ->
 
 
 def _columns(layout: Layout, profile: Profile) -> dict[str, Value]:
-    return _spelt(profile, Names(profiles.by_input(coded_terms(layout))), "predictor")
+    inputs = profiles.by_input(coded_terms(layout))
+    spaced = {key(name): name for name in inputs}
+    names = Names(inputs)
+    given = {n if names.find(n) else spaced.get(key(n), n): v for n, v in profile.items()}
+    return _spelt(given, names, "predictor")
 
 
 def _spelt(given: Mapping[str, Any], names: Names, kind: str) -> dict[str, Any]:
     """`given`, with its keys as the model spells them."""
     found = {}
-    for key, value in given.items():
-        name = names.find(key)
+    for written, value in given.items():
+        name = names.find(written)
         if name is None:
-            raise _refusal(f"The model has no {kind} {key!r}.{names.hint(key)}")
+            raise _refusal(f"The model has no {kind} {written!r}.{names.hint(written)}")
         if name in found:
             raise _refusal(f"{name!r} is given twice.")
         found[name] = value

@@ -7,17 +7,25 @@ built for made-up people, and the smaller one's are regressed on the larger one'
 
 import itertools
 from collections import defaultdict
+from contextlib import suppress
+from datetime import timedelta
 
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.r_text import to_r
+from fedglm.common.expressions.tree import E, moment, nodes_of
 from fedglm.common.model.coding import coded_terms
 from fedglm.common.model.terms import predictors
+from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import as_number, fold
 from fedglm.formula.variables import written
 from fedglm.inference import profiles
+from fedglm.inference.derived import bent_parts, constants_of, key, with_inputs
 from fedglm.inference.profiles import Value
-from fedglm.protos.model_pb2 import Layout
+from fedglm.protos.expression_pb2 import Expression
+from fedglm.protos.model_pb2 import Layout, Variable
 from fedglm.protos.result_pb2 import FitResult
 
 _LEAST_PEOPLE = 200
@@ -63,6 +71,9 @@ def _regress(
     smaller: FitResult, larger: FitResult, others: list[str], uniquely: bool = False
 ) -> Floats:
     """The weights of `others` in each column of the smaller model, or NaN where none give it."""
+    kept = [each.term in others for each in larger.coefficients]
+    smaller, larger = _with_shared_inputs(smaller, larger)
+    others = [each.term for each in itertools.compress(larger.coefficients, kept)]
     people, count = _people([smaller.layout, larger.layout])
 
     def unit_columns(layout: Layout, names: list[str]) -> tuple[Floats, Floats]:
@@ -84,6 +95,17 @@ def _regress(
     missed |= uniquely and independent < len(others)
     weights[np.abs(weights) < _ROUNDING], weights[:, missed] = 0, np.nan
     return np.asarray(weights / lengths[:, None])
+
+
+def _with_shared_inputs(one: FitResult, other: FitResult) -> tuple[FitResult, FitResult]:
+    """An expression is drawn as a column of its own if both models have it, or if it is divided.
+
+    Drawn through its columns, it might never reach the values at which the models differ.
+    """
+    ours, theirs = ([*predictors(fit.layout.model).values()] for fit in (one, other))
+    mine, yours = ({key(term_of(each).subject) for each in own} for own in (ours, theirs))
+    keys = (mine & yours) | {key(to_r(tree)) for v in ours + theirs for tree in bent_parts(v)}
+    return with_inputs(one, keys), with_inputs(other, keys)
 
 
 def _people(layouts: list[Layout]) -> tuple[dict[str, list[Value]], int]:
@@ -108,17 +130,45 @@ def _choices(layouts: list[Layout]) -> dict[str, list[Choice]]:
     """For each column, the levels that all its factors accept, or else the bands of all cuts."""
     levels: dict[str, set[str]] = {}
     cuts: dict[str, set[float]] = defaultdict(set)  # of the columns that are read as numbers
+    exact: dict[str, set[str]] = defaultdict(set)  # values that some expression singles out
+    readers = defaultdict(list)
     for layout in layouts:
         for column, variables in profiles.by_input(coded_terms(layout)).items():
+            name = fold(column)
             for variable in variables:
+                readers[name].append(variable)
                 if accepted := profiles.accepted_levels(layout, variable):
-                    levels[fold(column)] = levels.get(fold(column), {*accepted}) & {*accepted}
-                else:
-                    cuts[fold(column)].update(variable.cuts)
+                    levels[name] = levels.get(name, {*accepted}) & {*accepted}
+                    continue
+                constants = constants_of(variable)[column]
+                cuts[name].update(each.number for each in constants)
+                if variable.right or not variable.column:
+                    exact[name].update(value for each in constants for value in _near(each))
     choices: dict[str, list[Choice]] = {column: [*sorted(levels[column])] for column in levels}
     for column, found in cuts.items():
         edges = sorted(found) or [1.0]
         edges = [edges[0] - (abs(edges[0]) / 2 or 1), *edges, edges[-1] + (abs(edges[-1]) or 1)]
         numeric = [v for v in sorted(levels.get(column, ())) if as_number(v) is not None]
-        choices[column] = [*(numeric or itertools.pairwise(edges))]
+        if None in map(as_number, exact[column]):
+            choices.setdefault(column, [*sorted(exact[column])])
+        elif numeric or column not in levels:
+            ranges: list[Choice] = [*itertools.pairwise(edges), *sorted(exact[column])]
+            choices[column] = [*numeric] or ranges
+        if all(_tests_for_missing(variable, column) for variable in readers[column]):
+            choices[column].append(MISSING_LEVEL)
     return choices
+
+
+def _near(constant: Expression) -> list[str]:
+    """The constant, and for a date or a text other values too."""
+    if constant.WhichOneof("node") not in ("text", "date"):
+        return [repr(constant.number)]
+    with suppress(FedglmError):
+        day = moment(constant.text or constant.date)
+        return [str(day + timedelta(days)) for days in (-1, 0, 1)]
+    return [constant.text, f"{constant.text}+"]
+
+
+def _tests_for_missing(variable: Variable, column: str) -> bool:
+    tests = (node for node in nodes_of(variable.expression) if node.operator == E.IS_NULL)
+    return variable.missing_level or any(fold(t.operands[0].column) == column for t in tests)

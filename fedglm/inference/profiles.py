@@ -1,19 +1,22 @@
 """Rows of a model's design matrix for made-up people, built by the code that sites use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import moment
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
 from fedglm.common.model.design import Design
 from fedglm.common.model.terms import label
-from fedglm.common.model.transforms import term_of
+from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import Names, as_number, level_text, listed
 from fedglm.common.tables.records import Records
+from fedglm.inference.derived import constants_of
 from fedglm.protos.model_pb2 import Layout, Variable
 
 Value = str | float
@@ -39,8 +42,9 @@ def by_input(terms: Iterable[CodedTerm]) -> dict[str, list[Variable]]:
 
 
 def accepted_levels(layout: Layout, variable: Variable) -> list[str] | None:
-    """The values that a factor's column may hold, or None if the variable reads a number."""
-    if term_of(variable).reads == "numbers" or label(variable) not in layout.levels:
+    """The values that a factor's column may hold, or None if the variable computes with it."""
+    term = term_of(variable)
+    if term.reads == "numbers" or term.is_computed or term.label not in layout.levels:
         return None
     return [*layout.levels[label(variable)].names, *merged(variable)]
 
@@ -77,11 +81,26 @@ def _typed(
         values = [spelt[value] for value in values]
     if None not in accepted:
         return pl.Series(column, values, pl.String)
-    numbers = [as_number(str(value)) for value in values]
-    if None in numbers:
-        wrong = values[numbers.index(None)]
-        raise FedglmError("bad_settings", f"{column!r} takes a number, not {wrong!r}.")
-    return pl.Series(column, numbers, pl.Float64)
+    computes = any(variable.HasField("expression") for variable in variables)
+    may_miss = computes or any(variable.missing_level for variable in variables)
+    texts = [level_text(value) if isinstance(value, bool) else str(value) for value in values]
+    known = [text for text in texts if text != MISSING_LEVEL or not may_miss]
+    read = _reader(column, variables, known) if computes else as_number
+    cells = {text: read(text) for text in known}
+    if wrong := [text for text, cell in cells.items() if cell is None]:
+        raise FedglmError("bad_settings", f"{column!r} takes a number, not {wrong[0]!r}.")
+    return pl.Series(column, [cells.get(text) for text in texts], None if cells else pl.Float64)
+
+
+def _reader(column: str, variables: list[Variable], texts: list[str]) -> Callable[[str], object]:
+    """A model does not keep the types of its expressions' columns, so the values tell them."""
+    with suppress(FedglmError):
+        return {text: moment(text) for text in texts}.get
+    if {*texts} <= {"TRUE", "FALSE"}:
+        return "TRUE".__eq__
+    constants = (each for variable in variables for each in constants_of(variable)[column])
+    is_text = any(each.HasField("text") for each in constants) or None in map(as_number, texts)
+    return str if is_text else as_number
 
 
 def _level(value: Value, levels: list[str], column: str) -> str:

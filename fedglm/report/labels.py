@@ -1,10 +1,12 @@
 """What a report calls a model's variables and levels, in place of the formula's names."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fedglm.common.model.coding import Coded, CodedTerm
 from fedglm.common.model.terms import label
+from fedglm.common.model.transforms import term_of
 from fedglm.common.study.terms import definition_in
 from fedglm.inference.profiles import SITE, inputs
 from fedglm.protos.result_pb2 import FitResult
@@ -33,14 +35,23 @@ def term_label(fit: FitResult, term: CodedTerm) -> str:
 
 def level_labels(term: CodedTerm) -> list[str]:
     """One for each of the term's columns, in their order."""
-    levels = [coded.levels[coded.first :] for coded in term if coded.levels is not None]
-    slope = ["per unit"] if len(levels) < len(term) else []
-    return [", ".join([*reversed(each), *slope]) for each in itertools.product(*reversed(levels))]
+    parts = [parts for parts in map(_parts, term) if parts]
+    slope = ["per unit"] if len(parts) < len(term) else []
+    return [", ".join([*reversed(each), *slope]) for each in itertools.product(*reversed(parts))]
+
+
+def _parts(coded: Coded) -> Sequence[str]:
+    """A factor's levels, or the columns of a spline."""
+    if coded.levels is not None:
+        return coded.levels[coded.first :]
+    return [f"spline {n + 1}" for n in range(len(coded.names))] if coded.variable.boundary else []
 
 
 def _variable_label(fit: FitResult, coded: Coded) -> str:
     written, column = label(coded.variable), inputs(coded.variable)[0]
-    if coded.levels is not None or written == column:
+    if coded.variable.HasField("expression"):
+        return term_of(coded.variable).subject
+    if _parts(coded) or written == column:
         return str(column_label(fit, column))
     if written.startswith("I("):
         written = "^".join(written[2:-1].rsplit("**", 1))

@@ -13,7 +13,7 @@ from fedglm.common.files import check_version
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand, label, predictors, used_columns
-from fedglm.common.model.transforms import term_of
+from fedglm.common.model.transforms import has_open_knots, term_of
 from fedglm.common.study.terms import definition_in
 from fedglm.inference.estimates import has_covariance, rank
 from fedglm.protos.result_pb2 import FitResult
@@ -83,6 +83,8 @@ def _is_coherent(fit: FitResult) -> bool:
     if layout.model.HasField("offset") and label(layout.model.offset) in layout.levels:
         return False
     for name, variable in predictors(layout.model).items():
+        if has_open_knots(variable):
+            return False
         levels = layout.levels[name].names if name in layout.levels else []
         if (own := term_of(variable).own_levels()) and sorted(levels) != sorted(own):
             return False

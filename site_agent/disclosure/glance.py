@@ -25,7 +25,7 @@ def usual_values(
         for records in chunk.slice(0, _FIRST_ROWS), chunk.slice(_FIRST_ROWS, None):
             for name, tally in list(tallies.items()):
                 term = terms[name]
-                is_text = term.reads == "either" and not records.frame[name].dtype.is_numeric()
+                is_text = term.reads == "either" and not term.cells(records).dtype.is_numeric()
                 if is_text or len(term.names) > 1:
                     del tallies[name]
                     continue

@@ -11,8 +11,14 @@ import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.model.design import Design
-from fedglm.common.model.selection import meets, parts, select
-from fedglm.common.model.terms import label, predictors, side_variables, used_columns
+from fedglm.common.model.selection import is_complete, meets, parts, select
+from fedglm.common.model.terms import (
+    label,
+    needed_variables,
+    predictors,
+    side_variables,
+    used_columns,
+)
 from fedglm.common.model.transforms import LARGEST_VALUE, is_defined, term_of
 from fedglm.common.names import fold
 from fedglm.common.tables.records import Records
@@ -53,13 +59,15 @@ class Use:
         for part in parts(model.where) if model.HasField("where") else ():
             if set(part.columns) <= set(self.held):
                 records = records.where(meets(records, part.condition))
-        return records.complete(self.columns)
+        return records.where(is_complete(records, needed_variables(model)))
 
     @property
     def selection(self) -> list[object]:
         """All that decides its rows in a given table."""
         model = self.layout.model
-        return [sorted(map(fold, used_columns(model))), str(model.where), model.weights]
+        needed = (term_of(each) for each in needed_variables(model) if not each.missing_level)
+        subjects = {term.subject if term.is_computed else fold(term.subject) for term in needed}
+        return [sorted(subjects), str(model.where), model.weights]
 
     @cached_property
     def columns(self) -> list[str]:

@@ -9,11 +9,12 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.r_rules import translate_r
 from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.coding import merged
 from fedglm.common.model.declared import level_pairs
 from fedglm.common.model.families import family_named
-from fedglm.common.model.terms import label, measures, predictors, used_columns
+from fedglm.common.model.terms import coded_columns, label, measures, predictors, used_columns
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import as_number
 from fedglm.common.protocol.rules import Rules
@@ -40,19 +41,21 @@ _MOST_PROFILES = 200  # columns of a model. Only `describe` compares more
 
 
 def check_types(table: StudyTable, model: Model, variables: Iterable[Variable]) -> None:
-    columns = [(each, name) for each in variables for name in term_of(each).sources]
-    if not table.id_column and any(table.kind(name) == "empty" for _, name in columns):
+    kinds = [(each, _kind(table, each)) for each in variables if term_of(each).reads]
+    kinds = [(each, kind) for each, kind in kinds if kind != "empty" or not each.missing_level]
+    if not table.id_column and any(kind == "empty" for _, kind in kinds):
         return  # it has no complete row, and the other sites may carry the fit
-    for variable, name in columns:
-        kind, as_levels = table.kind(name), term_of(variable).reads == "levels"
-        words = table.table.words.get(table.own_name(name), "")
+    for variable, kind in kinds:
+        name, as_levels = variable.column or label(variable), term_of(variable).reads == "levels"
         if kind == "empty":
             raise FedglmError.of(Cause.EMPTY, name)
         if kind == "mixed" and not as_levels:
+            words = table.table.words.get(table.own_name(name), "")
             raise FedglmError.of(Cause.MIXED, name, private=words)
         if kind == "date" and not as_levels:
             raise FedglmError.of(Cause.DATES, name)
-        if kind in ("text", "boolean") and not _may_be_text(variable, model):
+        is_text = kind == "text" or (kind == "boolean" and bool(variable.column))
+        if is_text and not _may_be_text(variable, model):
             raise FedglmError.of(Cause.TEXT, name)
 
 
@@ -64,15 +67,17 @@ def survey(
     rules: Rules,
 ) -> Survey:
     """`variables` are those of the model that this site supplies. With no rows, it has none."""
-    columns = [each for each in variables if term_of(each).reads]
+    columns = [v for v in variables if term_of(v).reads and _kind(table, v) != "empty"]
     factors = {label(each): each for each in columns if _has_levels(each, table, model)}
-    tallied = factors | {
-        label(each): each for each in columns if coding_of(table, each.column).labels
-    }
+    coded = [Variable(column=name) for name in coded_columns(columns, model) if table.holds(name)]
+    coded = [each for each in coded if _coding(table, each).labels]
+    labelled = [each for each in columns if _coding(table, each).labels]
+    tallied = factors | {label(each): each for each in (*labelled, *coded)}
     tallies = {name: Counter[str]() for name in tallied}
     proportions, rows = False, 0
     may_be_proportions = bool(model.weights) and not model.HasField("event")
-    outcome = model.outcome.column if may_be_proportions and model.outcome.column in factors else ""
+    is_bare = term_of(model.outcome).reads == "either" and label(model.outcome) in factors
+    outcome = model.outcome if may_be_proportions and is_bare else None
     for size, fractional, counts in records.map(partial(_look, list(tallied.values()), outcome)):
         rows, proportions = rows + size, proportions or fractional
         for total, more in zip(tallies.values(), counts, strict=True):
@@ -81,17 +86,20 @@ def survey(
 
     used = used_columns(model)
     result = Survey(profiles=profiles(table, used, rules) if len(used) <= _MOST_PROFILES else {})
+    for each in coded:
+        labels = common_labels(tallies[each.column], _coding(table, each), rules)
+        result.shared[each.column].CopyFrom(Values(kind="scale", labels=labels))
     for variable in columns if rows else []:
-        if levels_of(table, variable.column):
+        if variable.column and levels_of(table, variable.column):
             found = tallies[label(variable)] if label(variable) in factors else None
             result.variables[label(variable)].CopyFrom(_declared(table, variable, found, rules))
             continue
-        coding, counts_of = (
-            coding_of(table, variable.column),
-            tallies.get(label(variable), Counter()),
-        )
+        coding, kind = _coding(table, variable), _kind(table, variable)
+        counts_of = tallies.get(label(variable), Counter())
+        if kind == "boolean" and not variable.column:  # its levels are known, so no count is told
+            counts_of = Counter(dict.fromkeys(("FALSE", "TRUE"), max(rules.min_group, 1)))
         values = result.variables[label(variable)]
-        values.kind = coded_kind(table.kind(variable.column), coding).replace("mixed", "text")
+        values.kind = coded_kind(kind, coding).replace("mixed", "text")
         values.labels.update(common_labels(counts_of, coding, rules))
         if variable == model.outcome and proportions:
             values.proportions = True
@@ -106,7 +114,7 @@ def held_levels(records: Chunks[Records], model: Model, own: Survey, asked: Surv
     names = [name for name in asked.variables if name in own.variables and name in variables]
     names = [name for name in names if own.variables[name].declared]
     held = set()
-    for _, _, counts in records.map(partial(_look, [variables[name] for name in names], "")):
+    for _, _, counts in records.map(partial(_look, [variables[name] for name in names], None)):
         for name, raw in zip(names, counts, strict=True):
             merges = merged(variables[name])
             held |= {(name, merges.get(value, value)) for value in raw}
@@ -131,12 +139,13 @@ def _declared(
 
 
 def _look(
-    factors: list[Variable], outcome: str, records: Records
+    factors: list[Variable], outcome: Variable | None, records: Records
 ) -> tuple[int, bool, list[Counter[str]]]:
-    frame, fractional = records.frame, False
-    if outcome and frame[outcome].dtype.is_float():
-        fractional = bool(frame[outcome].is_between(0, 1, closed="none").any())
-    return len(records.positions), fractional, [tally(frame[each.column]) for each in factors]
+    fractional = False
+    if outcome is not None and (cells := term_of(outcome).cells(records)).dtype.is_float():
+        fractional = bool(cells.is_between(0, 1, closed="none").any())
+    tallies = [tally(term_of(each).cells(records)) for each in factors]
+    return len(records.positions), fractional, tallies
 
 
 def _name_levels(
@@ -148,7 +157,7 @@ def _name_levels(
     model: Model,
 ) -> None:
     counts, ranks = by_level(raw, values.kind, coding, merged(variable))
-    name, is_bare = variable.column, term_of(variable).reads == "either"
+    name, is_bare = variable.column or label(variable), term_of(variable).reads == "either"
     if variable == model.outcome and len(counts) > 10:
         raise FedglmError.of(Cause.NOT_BINARY, name)
     # The second test keeps names and notes at home even where small groups are allowed.
@@ -173,5 +182,20 @@ def _has_levels(variable: Variable, table: StudyTable, model: Model) -> bool:
     if (reads := term_of(variable).reads) != "either":
         return reads == "levels"
     is_class = variable == model.outcome and family_named(model.family).binary
-    kind = coded_kind(table.kind(variable.column), coding_of(table, variable.column))
+    kind = coded_kind(_kind(table, variable), _coding(table, variable))
     return is_class or (kind in CATEGORIES and _may_be_text(variable, model))
+
+
+def _kind(table: StudyTable, variable: Variable) -> str:
+    if variable.column:
+        return table.kind(variable.column)
+    try:
+        kind = translate_r(variable.expression, table.table, table.columns).type
+    except FedglmError as error:
+        error.position = variable.position
+        raise
+    return {"timestamp": "date", "null": "empty"}.get(kind, kind)
+
+
+def _coding(table: StudyTable, variable: Variable) -> Coding:
+    return coding_of(table, variable.column) if variable.column else Coding()

@@ -19,9 +19,11 @@ from fedglm.common.model.families import family_named
 from fedglm.common.model.ownership import BETWEEN_OWNERS, Owners, Product
 from fedglm.common.model.scoring import Scorer
 from fedglm.common.model.terms import used_columns
+from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
 from fedglm.common.releases import Release
 from fedglm.common.tables.export import write_csv
+from fedglm.protos.model_pb2 import Model, Term
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.models import load_model
 from fedglm.site_agent.tasks.session import Session
@@ -50,7 +52,8 @@ async def score(session: Session) -> None:
     parts = owners.parts_of(session.name, share.layout)
     scorer = Scorer(share.layout, own, session.name, owners.offset == session.name, parts)
 
-    linked = await link_records(session, scorer.columns, None)
+    needed = Model(terms=[Term(variables=scorer.variables)])
+    linked = await link_records(session, scorer.columns, needed)
     kept = await Kept.share(await Sharing.open(session, linked.group_key), linked.own)
     records = linked.records.where(pl.Series(linked.own))
     scorer.check(records)
@@ -87,7 +90,7 @@ def _owners(share: FitResult, session: Session) -> Owners:
     names, held = Names(offered), {}
     for column in used_columns(model):
         found = names.find(column)
-        if found is None and column == model.offset.column:
+        if found is None and column in term_of(model.offset).sources:
             message = f"No site offers the model's offset {column!r}."
             raise FedglmError("bad_data", message).leaving_as(Cause.NO_COLUMN, column)
         held[column] = (

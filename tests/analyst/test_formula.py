@@ -96,11 +96,21 @@ def test_outcome_offset_and_options():
         ("y ~ §`a", "never closed"),
         ("y ~ §'a'", "backticks"),
         ("y ~ x§^2", "I(x**2)"),
-        ("y ~ I(x**§0.5)", "whole number"),
+        ("y ~ (a + b)^§0.5", "whole number"),
         ("y ~ §Log(x)", "Did you mean log()"),
-        ("y ~ log(§sqrt(x))", "one column"),
+        ("y ~ log(§C(x))", "within another function"),
+        ("y ~ §I(2 + 2)", "names no column"),
+        ("y ~ age §> 50", "within I()"),
+        ("y ~ I(18 <= age §< 80)", "Join two comparisons"),
+        ("y ~ §ifelse(a, b)", "ifelse() has the wrong number"),
+        ("y ~ I(a §%in% b)", "%in% takes a list of constants"),
+        ("y ~ pmin(a, b, §na.rm=TRUE)", "takes no na.rm="),
+        ("y ~ §ns(x, 3, knots=[1, 2, 3])", "one fewer"),
+        ("y ~ §ns(x, knots=[1], boundary=[2, 3])", "between them"),
+        ("y ~ §ns(x * (z > 1), 3)", "only for arithmetic"),
+        ("y ~ cut(x, [1], right=§yes)", "TRUE or FALSE"),
         ("y ~ §__import__('os')", "no function"),
-        ("y ~ (1 §| ward)", "site()"),
+        ("y ~ §(x | ward)", "(1 | site())"),
         ("y ~ a:§offset(t)", "on its own"),
         ("y ~ cut(x, §[2, 1])", "increase"),
         ("y ~ cut(x, [§1e999])", "too large"),
@@ -172,6 +182,7 @@ def test_fuzzed_text_gives_a_model_or_a_placed_error():
     seeds = [
         "log(y) ~ 0 + (. - a)^2 + b/c*`d e` - 1 + offset(log(t))",
         "y ~ C(x, ref='a', levels=['a', 2], merge={'a': [1, -3.5]}):cut(z, [1, 2e3]) + I(x**2)",
+        "y > 1 ~ ns(log(a, 2), df=3) + addNA(ifelse(a %in% c(1:3) | !b, round(a / -2, 1), NA))",
     ]
     pieces = [*"()[]{}+-*/:^~=,.`'\" 019e\0\x1b\udc80²", "site(", "C(", "c(", "ref=", "9" * 5000]
     accepted = 0
@@ -192,6 +203,8 @@ def test_fuzzed_text_gives_a_model_or_a_placed_error():
     "formula",
     [
         "y ~ 1",
+        "(a/n) ~ I(-a^2 * (b - 1)) + (x >= 1e+05) + ifelse(!is.na(x) & `NA` > 1, NA, x%%2)",
+        "y ~ addNA(x) + addNA(cut(a/b, [1], right=TRUE)) + ns(x, 2, knots=[1], boundary=[0, 3])",
         "log(`a b`) ~ 0 + . - `2` + I(x**2):site(ref='n') + offset(log(t))",
         "y ~ cut(x, [-1, 2.5]) + C(z, ref=\"o'k\", levels=[\"o'k\", 'b'], merge={'b': ['1', '2']})",
     ],

@@ -8,6 +8,7 @@ import pytest
 from sqlglot import Dialect
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.r_rules import translate_r
 from fedglm.common.expressions.sql import MOST_BRACKETS, parse
 from fedglm.common.expressions.translation import row_filter, translate
 from fedglm.common.expressions.tree import DEEPEST, E, apply, columns_of
@@ -239,7 +240,8 @@ def test_a_tree_that_is_too_deep_is_refused():
         computed(apply(E.NEGATE, tree))
 
 
-def test_any_tree_is_computed_row_by_row_or_refused():
+@pytest.mark.parametrize("translate", [translate, translate_r])
+def test_any_tree_is_computed_row_by_row_or_refused(translate):
     draw = random.Random(0)
     leaves = [
         *(E(column=name) for name in [*COLUMNS, "absent"]),
@@ -262,4 +264,5 @@ def test_any_tree_is_computed_row_by_row_or_refused():
         used.add(tree.operator)
         if tree.ByteSize() < 80:
             sound.append(tree)
-    assert used == set(E.Operator.values()) - {E.NULL}
+    lacking = set() if translate is translate_r else set(range(E.IF_ELSE, E.ROUND_TO_EVEN + 1))
+    assert used == set(E.Operator.values()) - {E.NULL} - lacking

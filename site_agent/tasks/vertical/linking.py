@@ -19,7 +19,8 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
-from fedglm.common.model.terms import fitted_columns
+from fedglm.common.model.selection import is_complete
+from fedglm.common.model.terms import needed_variables
 from fedglm.common.names import listed
 from fedglm.common.releases import Release
 from fedglm.common.study.absence import case_lists
@@ -27,7 +28,7 @@ from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.session import Session
-from fedglm.site_agent.tasks.vertical.own_rows import complete, own_bits, with_absent
+from fedglm.site_agent.tasks.vertical.own_rows import own_bits, with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
 _NONCE = bytes(12)  # each wrapping key is used once
@@ -46,14 +47,13 @@ class Linked:
         return replace(self, records=self.records.take(index), own=self.own[index])
 
 
-async def link_records(session: Session, columns: Sequence[str], model: Model | None) -> Linked:
+async def link_records(session: Session, columns: Sequence[str], model: Model) -> Linked:
     """Links on ids alone, so the matches tell no site of another's values or gaps.
 
-    A fit's `model` says who is in its cohort, and which column weighs the rows.
+    The `model` says which rows are complete, in the cohort and of some weight.
     """
     gate = session.gate
-    needed = columns if model is None else [c for c in fitted_columns(model) if c in columns]
-    records, linkage = await asyncio.to_thread(_load, session, columns, needed)
+    records, linkage = await asyncio.to_thread(_load, session, columns, model)
     await gate.release(Release.ROW_COUNTS, linkage)
     group_key = await _agree_group_key(session)
     tokens, order = await asyncio.to_thread(
@@ -72,7 +72,7 @@ async def link_records(session: Session, columns: Sequence[str], model: Model | 
         declared = {name: session.table.declared(name) for name in columns}
         absent = {name: each.absent for name, each in declared.items() if each}
         records = with_absent(records, places, people, absent)
-    own = complete(records, columns) if model is None else own_bits(records, model)
+    own = own_bits(records, model)
     return Linked(records, own, group_key, lists_cases)
 
 
@@ -111,9 +111,7 @@ async def _agree_group_key(session: Session) -> bytes:
         raise session.gate.malformed("the group key was altered on its way") from None
 
 
-def _load(
-    session: Session, columns: Sequence[str], needed: Sequence[str]
-) -> tuple[Records, Linkage]:
+def _load(session: Session, columns: Sequence[str], model: Model) -> tuple[Records, Linkage]:
     rows = session.table.table.rows
     if rows > MOST_LINKED_ROWS or 8 * rows * (len(columns) + 8) > session.context.memory_limit:
         raise FedglmError.of(Cause.MEMORY)
@@ -126,7 +124,7 @@ def _load(
         kinds=chunks[0].kinds,
     )
     linkage = _check_ids(records)
-    linkage.complete = int(complete(records, needed).sum())
+    linkage.complete = int(is_complete(records, needed_variables(model)).sum())
     linkage.incomplete = len(records.positions) - linkage.complete
     if not linkage.complete:
         raise FedglmError.of(Cause.NO_ROWS)

@@ -1,14 +1,14 @@
 """A site's keep-bits: which of the linked rows it has complete, and in its part of the cohort."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Flags, Integers
-from fedglm.common.model.selection import meets, parts
-from fedglm.common.model.terms import fitted_columns
+from fedglm.common.model.selection import is_complete, meets, parts
+from fedglm.common.model.terms import needed_variables
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Model
 
@@ -16,20 +16,12 @@ from fedglm.protos.model_pb2 import Model
 def own_bits(records: Records, model: Model) -> Flags:
     """`records` have those of the model's columns that this site holds."""
     held = set(records.frame.columns)
-    bits = complete(records, [name for name in fitted_columns(model) if name in held])
+    bits = is_complete(records, needed_variables(model)).to_numpy(writable=True)
     if model.weights in held:  # a row without weight adds nothing, and R does not count it either
         bits &= (records.frame[model.weights].cast(pl.Float64) != 0).fill_null(False).to_numpy()
     for part in parts(model.where) if model.HasField("where") else []:
         if held.issuperset(part.columns):
             bits &= meets(records, part.condition).to_numpy()
-    return bits
-
-
-def complete(records: Records, columns: Sequence[str]) -> Flags:
-    bits = np.ones(len(records.positions), bool)
-    for name in columns:
-        if records.frame[name].null_count():
-            bits &= records.frame[name].is_not_null().to_numpy()
     return bits
 
 
