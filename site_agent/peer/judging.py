@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
-from fedglm.common.arrays import Floats
 from fedglm.common.disclosure.agreed import Sizes, agree, is_uneven, size_parts
 from fedglm.common.disclosure.concerns import JobHeld, distinct, merged
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
-from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns
+from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns, Ruling
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.finding import Finding
@@ -46,14 +45,13 @@ class PeerClearance:
         permit.clear()
 
     def own_sizes(self) -> Sizes:
-        return Sizes.of(self._size_parts(), pooled=False)
+        return Sizes.of(size_parts(self.judgement.countings[0].cells.sizes, False), False)
 
     async def sizes(self) -> Sizes:
-        (total,) = await self._network.totals([(Release.SIZES, self._size_parts())])
-        return Sizes.of(total, pooled=False)
-
-    def _size_parts(self) -> Floats:
-        return size_parts(self.judgement.countings[0].cells.sizes, pooled=False)
+        """Peers use no subsample, so only the smallest group matters."""
+        own = self.own_sizes()
+        heard = await self._network.gather(Release.SIZES, Ruling(smallest_group=own.smallest))
+        return own._replace(smallest=min(each.smallest_group for each in heard.values()))
 
     def _examine(self, use: tuple[Use, Rows]) -> list[Finding]:
         judgement = self.judgement
