@@ -44,6 +44,8 @@ class Column(_Entry, frozen=True):
         for key, types in _ONLY_FOR.items():
             if getattr(self, key) is not None and self.type not in types:
                 raise ValueError(f"A column of type {self.type} takes no `{key}`")
+        force_setattr(self, "missing", _as_json(self.missing))
+        force_setattr(self, "range", self.range and _as_json(self.range))
         if self.step is not None and not 0 < self.step < math.inf:
             raise ValueError("`step` must be above 0")
         if self.range and not self._position(self.range[0]) <= self._position(self.range[1]):
@@ -76,6 +78,8 @@ class Column(_Entry, frozen=True):
                 raise ValueError("`absent` must be one of the `levels`")
 
     def _position(self, value: Cell) -> float:
+        if self.type == "number" and value in ("inf", "-inf"):
+            return float(value)
         if self.type == "date" and isinstance(value, str):
             return datetime.date.fromisoformat(value).toordinal()
         if self.type == "date" or isinstance(value, str):
@@ -125,6 +129,9 @@ class Recipe(_Entry, frozen=True):
     values: dict[str, Cell] = {}
     missing: tuple[Cell, ...] | None = None  # codes in the site's own columns
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "missing", self.missing and _as_json(self.missing))
+
 
 class SiteMapping(_Entry, frozen=True):
     version: Literal[1]
@@ -132,6 +139,11 @@ class SiteMapping(_Entry, frozen=True):
 
     def __post_init__(self) -> None:
         _check_names(self.columns)
+
+
+def _as_json(cells: Iterable[Cell]) -> tuple[Cell, ...]:
+    """JSON, in which a definition travels, has no number for inf or nan."""
+    return tuple(c if isinstance(c, str) or math.isfinite(c) else str(c) for c in cells)
 
 
 def _check_names(names: Iterable[str]) -> None:

@@ -198,7 +198,7 @@ def _test_range(made: Made, cells: pl.Expr, column: Column) -> None:
     if column.range is None:
         return
     low, high = (
-        pl.lit(datetime.date.fromisoformat(end) if isinstance(end, str) else end)
+        pl.lit(datetime.date.fromisoformat(str(end)) if column.type == "date" else float(end))
         for end in column.range
     )
     ends = " to ".join(map(level_text, column.range))

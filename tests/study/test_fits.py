@@ -12,7 +12,7 @@ from fedglm.results.result import Result
 COLUMNS = {
     "id": {"type": "id"},
     "y": {"type": "category", "levels": ["0", "1"]},
-    "age": {"type": "number", "label": "Age at entry", "unit": "years", "range": [0, 110]},
+    "age": {"type": "number", "label": "Age at entry", "unit": "years", "range": [0, np.inf]},
     "stage": {"type": "category", "levels": ["4", "3", "1", "2", "5"]},
 }
 
@@ -104,3 +104,9 @@ def test_an_id_only_groups_rows(job_on, people, columns):
     ):
         with refused("policy", "id"):
             job_on(job, tables, columns)
+
+
+@pytest.mark.parametrize("where", ["stage < 3", "stage IN ('1', '2')"])
+def test_an_analysts_filter_can_empty_a_level(job_on, people, where):
+    result = job_on(fit_job("y ~ age + stage", where=where), three(people), COLUMNS)
+    assert_like(result, pooled(people[people.stage < 3], "y ~ age + C(stage)"))

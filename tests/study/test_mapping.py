@@ -185,7 +185,7 @@ def test_the_digest_follows_the_meaning(tmp_path):
         ('[columns.a]\ntype = "numeric"', "columns.a"),
         ('[columns.a]\ntype = "number"\nrnage = [1, 2]', "rnage"),
         ('[columns.a]\ntype = "number"\nrange = [2, 1]', "lowest"),
-        ('[columns.a]\ntype = "number"\nrange = [nan, 1]', "lowest"),
+        ('[columns.a]\ntype = "number"\nrange = [nan, 1]', "not a number"),
         ('[columns.a]\ntype = "number"\nlevels = ["a"]', "takes no `levels`"),
         ('[columns.a]\ntype = "category"', "needs `levels`"),
         ('[columns.a]\ntype = "category"\nlevels = ["a", "A"]', "twice"),
