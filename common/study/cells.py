@@ -1,5 +1,6 @@
 """Matching the values that a definition or a mapping spells with the cells of a column."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -20,8 +21,11 @@ def look_up(value: Value, table: Mapping[str, str]) -> pl.Expr:
     entries = {tidy_level(key): entry for key, entry in table.items()}
     labels = value.coding.labels if value.coding else {}
     entries |= {code: entries[label] for code, label in labels.items() if label in entries}
-    found = {_as_cell(key, value): entry for key, entry in entries.items()}
-    found.pop(None, None)
+    meanings = defaultdict(set)
+    for key, entry in entries.items():
+        meanings[_as_cell(key, value)].add(entry)
+    # The number 42 is neither of the levels 042 and 0042.
+    found = {key: min(each) for key, each in meanings.items() if key is not None and len(each) == 1}
     if not found:
         return no_values(value.expr, pl.String())
     dtype = DTYPES[value.type]

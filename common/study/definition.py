@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import asdict, force_setattr, replace
 
-from fedglm.common.names import Names, fold, level_text, listed, loosely
+from fedglm.common.names import Names, fold, level_text, listed
 from fedglm.common.protocol.rules import Rules
 
 Cell = bool | float | str  # as a file spells a value. A date is text, with its year first
@@ -67,7 +67,7 @@ class Column(_Entry, frozen=True):
         names = self.level_names
         if not names or not all(name and name == name.strip() for name in names):
             raise ValueError("A category needs `levels`, none blank or with spaces at its ends")
-        if twice := _repeated(map(loosely, names)):
+        if twice := _repeated(map(fold, names)):
             raise ValueError(f"`levels` has {listed(twice)} twice")
         if both := [code for code in map(level_text, self.missing) if code in names]:
             raise ValueError(f"{listed(both)} cannot be both a level and `missing`")

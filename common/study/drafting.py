@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 import tomli_w
 
-from fedglm.common.names import as_number, fold, level_text, loosely
+from fedglm.common.names import as_number, fold, level_text
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.study.profiles import profile
 from fedglm.common.tables.identifying import identifying
@@ -85,10 +85,10 @@ def _category(sources: list[tuple[Table, str]], codings: list[Coding]) -> Entry:
     rest = sorted(common, key=float) if numerals else sorted(common)
     levels: dict[str, str] = {}
     for level in sorted(rest, key=lambda each: declared.index(each) if each in declared else 1e9):
-        levels.setdefault(loosely(level), level)
+        levels.setdefault(fold(level), level)
     remarks = []
     if len(levels) < len(common):
-        remarks.append("Some values differ only in case or spacing. Join them in a mapping.")
+        remarks.append("Some values differ only in case. Join them in a mapping.")
     if len(common) < len(counts):
         remarks.append("Rare values are not listed. Add them, or merge them in a mapping.")
     return {"type": "category", "levels": list(levels.values())}, remarks

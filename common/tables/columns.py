@@ -80,7 +80,7 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
     if left_out := [str(i) for i in range(1, len(raw.names) + 1) if str(i) not in names]:
         table.notes.append(f"Left out row names from R or pandas: column {joined(left_out)}.")
     for key, name in names.items():
-        if key in types and (coding := raw.codings.get(raw.names[int(key) - 1])):
+        if coding := raw.codings.get(raw.names[int(key) - 1]):
             table.codings[name] = coding
         note = plans[key].why + _note(examples.get(key, []), raw.lines)
         fault = misnamed.get(key, plans[key].fault)

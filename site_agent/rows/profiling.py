@@ -1,8 +1,9 @@
 """The profiles of a site's columns, over the study's rows and never over a job's choice of them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -18,18 +19,21 @@ _PIECES = 3  # of a larger table, from its first rows to its last, since it may 
 def profiles(table: StudyTable, names: Iterable[str], rules: Rules) -> dict[str, Profile]:
     own = {name: table.own_name(name) for name in names if table.holds(name)}
     columns = set(own.values()).intersection(table.columns) - table.table.faults.keys()
-    if not columns:
-        return {}
-    sample = _sample(table, sorted(columns))
-    found = {}
-    for name, column in own.items():
-        if column in columns:
-            coding = table.table.codings.get(column)
-            is_category = coding is not None and not coding.partial
-            found[name] = profile(sample[column], rules, is_category)
+    known = {} if table.version is None else _known(table.version, table.study.digest, rules)
+    if new := sorted(columns.difference(known)):
+        for cells in _sample(table, new):
+            coding = table.table.codings.get(cells.name)
+            known[cells.name] = profile(cells, rules, coding is not None and not coding.partial)
+    found = {name: known[column] for name, column in own.items() if column in columns}
     if table.id_column:  # no other site has the column, so there is nothing to compare
         return {name: Profile(spikes=each.spikes) for name, each in found.items()}
     return found
+
+
+@lru_cache(16)
+def _known(version: Hashable, policy: str, rules: Rules) -> dict[str, Profile]:
+    """Those taken so far, which hold until the table, the policy or the rules change."""
+    return {}
 
 
 def _sample(table: StudyTable, columns: list[str]) -> pl.DataFrame:

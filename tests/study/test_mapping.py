@@ -86,6 +86,7 @@ def test_a_scanned_table_is_mapped_in_parts_and_keeps_its_rows(study_of):
         ("w\n150\n120\n", category("no", "yes"), {"from": "w >= 140"}, ["yes", "no"]),
         ("v\nTRUE\nFALSE\n", category(0, 1), {}, [1, 0]),
         ("v\n01\n02\n", category("01", "02"), {}, ["01", "02"]),
+        ("v\n042\n0042\n", category("0042", "042"), {}, ["042", "0042"]),
         ("v,w\nNA,1\nEU,1\n,1\n", category("EU", "NA"), {}, ["NA", "EU", None]),
         ("v\nM\nfemale\n", SEX, {"values": {"M": "male"}}, ["male", "female"]),
         ("v\n1\n2\n", category(0, 1), {"values": {"1": 0, "2": 1}}, [0, 1]),
@@ -108,6 +109,9 @@ def test_a_labelled_cell_matches_by_its_label(study_of, tmp_path):
     own = pl.DataFrame({"sex": [1.0, 2.0]})
     pyreadstat.write_sav(own, str(tmp_path / "t.sav"), variable_value_labels=labels)
     assert cells(study_of(tmp_path / "t.sav", {"sex": SEX})) == {"sex": ["female", "male"]}
+    labels = {"sex": {1: "NA", 2: "EU"}}
+    pyreadstat.write_sav(own, str(tmp_path / "u.sav"), variable_value_labels=labels)
+    assert cells(study_of(tmp_path / "u.sav", {"sex": category("EU", "NA")}))["sex"] == ["NA", "EU"]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +119,7 @@ def test_a_labelled_cell_matches_by_its_label(study_of, tmp_path):
     [
         ("v\n50\n756\n", AGE, {}, "18 to 110. .*1 in all: '756' in line 3"),
         ("v\nmale\nF\n", SEX, {}, "levels. .*'F' in line 3"),
+        ("v\n42\n", category("0042", "042"), {}, "levels. .*'42' in line 2"),
         ("v\n1\n2\n<5\n", NUMBER, {}, "not numbers. .*'<5' in line 4"),
         ("v\n1\n0\n", category(0, 1), {"values": {"1": 0, "2": 1}}, "`values`. .*'0' in line 3"),
         ("v\n-99\n", NUMBER | {"missing": [-99]}, {"from": "v / 12"}, "own `missing`.*line 2"),
