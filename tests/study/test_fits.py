@@ -110,3 +110,9 @@ def test_an_id_only_groups_rows(job_on, people, columns):
 def test_an_analysts_filter_can_empty_a_level(job_on, people, where):
     result = job_on(fit_job("y ~ age + stage", where=where), three(people), COLUMNS)
     assert_like(result, pooled(people[people.stage < 3], "y ~ age + C(stage)"))
+
+
+def test_a_declared_level_of_three_people_is_held(job_on, people):
+    frame = people.assign(stage=np.where(people.id < 3, 5, people.stage.clip(upper=2)))
+    with refused("held"):
+        job_on(fit_job("y ~ stage"), three(frame), COLUMNS)
