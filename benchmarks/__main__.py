@@ -20,6 +20,7 @@ SECTIONS = {
     "gram-pooled": "headline.gram_pooled",
     "sealed": "headline.sealed",
     "linking": "headline.linking",
+    "cox": "survival.cox",
     "graphs": "graphs.decentralised",
     "formats": "features.formats",
     "shapes": "features.shapes",

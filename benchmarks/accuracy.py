@@ -9,6 +9,7 @@ from benchmarks.measure import Trial
 # For the estimates; standard errors and the deviance are allowed ten times as much. A peer is held
 # to the tolerance of the method that it is compared with.
 TOLERANCES = {"newton": 1e-6, "gram": 1e-6, "admm": 1e-5, "peer": 1e-5, "sealed": 1e-4}
+TOLERANCES["cox"] = 1e-5  # its reference is lifelines, which stops sooner
 
 
 def checked(trial: Trial, reference: Reference, method: str) -> Trial:

@@ -59,4 +59,5 @@ FLOWER = Environment("flower", ("flwr==1.42.0", "grpcio==1.86.1", NUMPY, "polars
 SKLEARN = Environment("sklearn", ("scikit-learn==1.9.1", NUMPY, "scipy==1.17.1"))
 SPU = Environment("spu", ("spu==0.9.5", "jax==0.4.34", "numpy==1.26.4"), python="3.11")
 PSI = Environment("psi", ("openmined.psi==2.0.6", "protobuf==6.30.2"))
-ENVIRONMENTS = (FLOWER, SKLEARN, SPU, PSI)
+LIFELINES = Environment("lifelines", ("lifelines==0.30.3", NUMPY, "scipy==1.17.1"))
+ENVIRONMENTS = (FLOWER, SKLEARN, SPU, PSI, LIFELINES)

@@ -48,7 +48,7 @@ class Contest:
     def row(
         self, work: str, clock: str, target: str, ratio: float, most_bytes: float | None = None
     ) -> Row:
-        """`clock` is "process", or a key of fedglm's `seconds`. Less than `ratio` misses."""
+        """`clock` is "process", "cpu" or a key of fedglm's `seconds`. Less than `ratio` misses."""
         cells = [work, self.peer_name]
         for side in self.peer, self.ours:
             if isinstance(side, Unmeasured):
@@ -181,6 +181,8 @@ def _contest(
 def _times(trials: list[Trial], clock: str) -> list[float]:
     if clock == "process":
         return [trial.wall for trial in trials]
+    if clock == "cpu":
+        return [trial.result["cpu"] for trial in trials]
     # A peer's script has one clock, and fedglm has several.
     clocks = [trial.result["seconds"] for trial in trials]
     return [each[clock] if isinstance(each, dict) else each for each in clocks]

@@ -104,6 +104,7 @@ class Release(StrEnum):
     SANDWICH = "sandwich", _MATRIX, "Sums of squared scores, for robust errors"
     CLUSTER_SANDWICH = "cluster_sandwich", _MATRIX, "Clusters' number and sums of squared scores"
     FIRTH_GRADIENT = "firth_gradient", _SUM, "The model's loss and its gradient"
+    HAZARD_TREND = "hazard_trend", _MATRIX._replace(cost=2), "Score and Hessian weighted by time"
     UPDATE = "update", _SUM, "The site's own estimate in each round of ADMM"
     HELD_OUT = "held_out", _SUM, "The deviance of a held-out fold"
     SUMMARY = "summary", _SUM, "Fit statistics, and a digest of which rows were used"

@@ -53,8 +53,9 @@ class HorizontalFit:
         cross_products: bool = True,
     ) -> Self:
         began = time.perf_counter()
-        # Firth's first leverages need the cross-products of all rows.
-        await pool.allow(request, want_sample and not request.model.firth)
+        # Firth's first leverages need all rows, and so do risk sets and clusters.
+        whole = request.model.firth or pool.likelihood.regroups
+        await pool.allow(request, want_sample and not whole)
         covariance = covariance_of(request)
 
         def estimation_of(model: Model, moments: Moments) -> Estimation:
@@ -64,9 +65,9 @@ class HorizontalFit:
             return Estimation(layout, moments, progress, request.max_rounds, request.tolerance)
 
         penalised = is_penalised(pool.layout.model) or request.HasField("tuning")
-        moments = await pool.moments(cross_products, find_aliases=not penalised)
+        moments = await cls.first_sums(pool, cross_products, find_aliases=not penalised)
         estimation = estimation_of(pool.layout.model, moments)
-        estimation.takes_firth = True
+        estimation.takes_firth = not pool.likelihood.regroups
         noise = rounding_noise(pool.family, moments.outcome_mean, moments.outcome_spread)
         loss = WholeLoss(pool, noise, reserved=covariance.matrices)
         null_model = await estimation.null_model(loss)
@@ -84,6 +85,10 @@ class HorizontalFit:
             )
             estimation = estimation_of(model, moments)
         return cls(pool, request, covariance, estimation, loss, null_model, candidates, began)
+
+    @staticmethod
+    async def first_sums(pool: Pool, cross_products: bool, find_aliases: bool) -> Moments:
+        return await pool.moments(cross_products, find_aliases)
 
     @property
     def spare_hessians(self) -> int:
@@ -132,8 +137,11 @@ class HorizontalFit:
     async def _statistics(self, beta: Floats, extra: Floats) -> Statistics:
         (sums,) = await self.pool.ask(Summary(beta, float(self.null_model.beta[0]), extra))
         if sums.at_edge:
-            raise _edge_error(self.pool.family)
+            raise self._edge_error(beta)
         return sums
+
+    def _edge_error(self, beta: Floats) -> FedglmError:
+        return _domain_error(self.pool.family)
 
     async def _summarise(
         self, result: FitResult, sums: Statistics, beta: Floats, extra: Floats
@@ -148,13 +156,14 @@ class HorizontalFit:
         result.tuning.extend(self.candidates)
         for name in pool.sites:
             result.sites.add(site=name)
-        if pool.family.binary and pool.masked:
+        # A row's risk would depend on a baseline hazard or an intercept that stays at its site.
+        if pool.family.binary and pool.masked and not pool.likelihood.regroups:
             brier = result.validation.brier
             result.validation.CopyFrom(await validate(pool, beta, sums, result.n, brier))
         return result
 
 
-def _edge_error(family: Family) -> FedglmError:
+def _domain_error(family: Family) -> FedglmError:
     if not family.binary:
         reached, remedy = "means reach 0 or infinity", "Use --link log"
     elif family.link.name == "log":

@@ -28,8 +28,6 @@ def check_model(model: Model) -> None:
         raise FedglmError("bad_formula", "strata() needs an outcome such as Surv(time, status).")
     if model.HasField("random"):
         _check_random(model)
-    if has_dependent_rows(model):
-        raise _unsupported("No method can fit this model yet.")
 
 
 def check_fit(fit: Fit, linked: bool = False) -> None:

@@ -216,6 +216,8 @@ def _reference_first(
 def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
     """The other value, then the event."""
     outcome = model.outcome
+    if model.HasField("time") and (named := sorted_levels(reports)) == ["0", "1", "2"]:
+        _statuses(model, named)  # refuses them, where the usual advice would be to merge two
     classes = _levels(outcome, reports, [], outcome_of=model) or []
     wanted = _spelt_as_level(model.event, classes, shared_labels(outcome.column, reports))
     # A class that is rare at every site goes unnamed, yet may be common enough in all.

@@ -7,6 +7,7 @@ import msgspec
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.tuning import check_tuning, with_penalty
 from fedglm.common.limits import MOST_ROUNDS, WIDEST_HESSIAN
+from fedglm.common.model.dependence import check_fit, has_dependent_rows
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.protocol.rules import Rules, strictest
 from fedglm.protos.attempt_pb2 import Hello
@@ -41,6 +42,7 @@ def penalties_of(fit: Fit, model: Model) -> Model:
 
 
 def check_request(fit: Fit, model: Model, rules: Rules) -> None:
+    check_fit(fit)
     if fit.HasField("tuning"):
         check_tuning(fit.tuning)
     robust, penalised = (
@@ -71,6 +73,7 @@ def check_request(fit: Fit, model: Model, rules: Rules) -> None:
 
 
 def choose_method(fit: Fit, model: Model, hellos: list[Hello]) -> str:
+    check_fit(fit, linked=is_vertical(hellos))
     if fit.method not in ("", "auto"):
         return fit.method
     model = penalties_of(fit, model)
@@ -78,4 +81,4 @@ def choose_method(fit: Fit, model: Model, hellos: list[Hello]) -> str:
         granted = all("gram" in hello.grants for hello in hellos)
         return "gram" if model.l2 and granted else "sealed"
     wide = model.l2 and len(model.terms) > WIDEST_HESSIAN
-    return "admm" if model.l1 or wide else "newton"
+    return "admm" if (model.l1 or wide) and not has_dependent_rows(model) else "newton"

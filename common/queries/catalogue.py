@@ -11,10 +11,12 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.queries.clusters import ClusterSandwich
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
 from fedglm.common.queries.firth import FirthGradient
+from fedglm.common.queries.hazards import HazardTrend, TimeSums
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query
 from fedglm.common.queries.scores import RankSum, ScoreBins, ScoreCounts
 from fedglm.common.queries.summary import HeldOut, Summary
+from fedglm.common.queries.variance_ratio import NormalEquations, RemlCriterion
 
 Known = (
     ColumnSums
@@ -25,6 +27,10 @@ Known = (
     | FirthGradient
     | Sandwich
     | ClusterSandwich
+    | TimeSums
+    | HazardTrend
+    | NormalEquations
+    | RemlCriterion
     | HeldOut
     | Summary
     | ScoreCounts

@@ -61,7 +61,9 @@ class Shard:
         sizes, left_out, hashes, heads = zip(*records.map(_glance), strict=True)
         self.size, self.left_out, self.digest = sum(sizes), sum(left_out), keyed(sum(hashes))
         row_bytes = 8 * (len(design.names) + 4)
-        if max(sizes) * row_bytes > memory_limit:
+        # Regrouped rows are all held, and for a moment three times over.
+        held = 3 * self.size if setup.likelihood.regroups else max(sizes)
+        if held * row_bytes > memory_limit:
             raise FedglmError.of(Cause.MEMORY)
         head = design.rows(heads[int(np.argmax(sizes))]).x[1:]
         self._shift = np.median(head, axis=1) if self.size else np.zeros(len(head))

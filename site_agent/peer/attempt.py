@@ -14,6 +14,7 @@ from fedglm.common.disclosure.publishing import publish
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.fitting.solver import SearchPlan
+from fedglm.common.horizontal.choice import fit_type
 from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
@@ -151,7 +152,7 @@ async def _fit(sums: _Sums, clearance: PeerClearance, given: int, progress: Prog
     try:
         setup = sums.answers.shard.setup
         pool = Pool(sums, setup.layout, setup.rules, await clearance.sizes(), masked=False)
-        fit = await HorizontalFit.begin(pool, request, progress)
+        fit = await fit_type(pool.layout.model).begin(pool, request, progress)
         start = await first_step(fit)
     except BudgetSpent:
         raise FedglmError(
@@ -168,7 +169,8 @@ async def _fit(sums: _Sums, clearance: PeerClearance, given: int, progress: Prog
     admm = Admm(network, fit, local)
     try:
         # Under Firth's correction every matrix of the allowance is needed for leverages.
-        if len(sums.names) == 1 or request.model.firth:
+        # Strata and random intercepts have no local update, so they too go by sums alone.
+        if len(sums.names) == 1 or request.model.firth or pool.likelihood.regroups:
             return await fit.finish(fit.null_model)
         await admm.run()
         if len(fit.estimation.history) < request.max_rounds:

@@ -77,7 +77,7 @@ class StudyTable:
     def admit_cluster(self, model: Model) -> None:
         """Lets this job read an id, if all that the model does with it is to group rows."""
         ids = Names(self.identifiers)
-        cluster = ids.find(model.cluster.column)
+        cluster = ids.find(model.random.column or model.cluster.column)
         if cluster and cluster not in map(ids.find, columns_for_values(model)):
             self._names = Names([*self.columns, cluster])
 

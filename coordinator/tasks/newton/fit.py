@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Start
+from fedglm.common.horizontal.choice import fit_type
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.horizontal.pool import PooledLoss
 from fedglm.common.queries.shard import SAMPLE
@@ -17,7 +18,7 @@ _CHEAP_HESSIAN = 2e7  # rows times columns squared, below which a round trip cos
 
 async def run(session: Session, model: Model) -> FitResult:
     pool = await prepare(session, model)
-    fit = await HorizontalFit.begin(pool, session.job.fit, session.progress, want_sample=True)
+    fit = await fit_type(model).begin(pool, session.job.fit, session.progress, want_sample=True)
     if pool.sample_weight:
         return await fit.finish(await _from_sample(fit))
     if fit.estimation.moments.rows * pool.columns**2 < _CHEAP_HESSIAN:
