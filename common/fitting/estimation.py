@@ -213,6 +213,7 @@ class Estimation:
         result = self.report_estimates(solution.beta)
         result.deviance = max(2 * solution.loss, 0.0)
         if self.penalised:
+            result.error_factor = self._error_factor(solution, result).tobytes()
             return result
         inverse = np.linalg.inv(solution.curvature)
         if dispersion is not None:

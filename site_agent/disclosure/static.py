@@ -45,7 +45,7 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
     for term, tree, variable in parts:
         own = [fold(name) for name in columns_of(tree) if table.holds(name)]
         is_factor = variable.transform == Variable.FACTOR and rules.constant_digits < _ANY_DIGITS
-        measures = _measures(_argument(variable)) if is_factor else []
+        measures = _measures(tree) if is_factor else []
         if continuous := [name for name in own if name in measures and facts.is_continuous(name)]:
             find(Concern.CONTINUOUS_FACTOR, term, continuous, "")
         for point in _points(tree, variable):
@@ -62,13 +62,8 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
     return list(findings.values())
 
 
-def _argument(variable: Variable) -> Expression:
-    has_tree = variable.HasField("expression")
-    return variable.expression if has_tree else Expression(column=variable.column)
-
-
 def _tree(variable: Variable) -> Expression:
-    argument = _argument(variable)
+    argument = term_of(variable).tree
     if variable.transform == Variable.POWER:
         return apply(E.POWER, argument, Expression(number=variable.power))
     return apply(E.SQRT, argument) if variable.transform == Variable.SQRT else argument

@@ -87,6 +87,17 @@ def test_every_real_number_of_a_fit_loses_its_last_digits(tables):
     assert Result(result).to_dict()["precision"] == 0.01
 
 
+def test_a_lasso_keeps_its_zeros_and_its_predictions(tables, monkeypatch):
+    options = {"formula": "y ~ year + dose + noise", "l1": 25.0}
+    exact = fit(tables, rules=NO_RULES, **options)
+    monkeypatch.setattr("fedglm.common.disclosure.rounding.step_for", lambda group: 0.01)
+    rounded = fit(tables, rules=Rules(hold_jobs=False), **options)
+    assert not exact.error_factor + rounded.error_factor
+    assert estimates(rounded)["noise"] == estimates(exact)["noise"] == 0
+    design = np.column_stack([np.ones(200), *(tables[0][c] for c in ("year", "dose", "noise"))])
+    assert 1e-6 < np.abs(design @ (coefficients(rounded) - coefficients(exact))).max() < 3e-3
+
+
 def test_no_count_of_one_to_four_is_kept_even_without_rounding():
     site = SiteRows(site="a", matched=40, unmatched=2, incomplete=0)
     result = FitResult(n=40, events=37, incomplete=4, sites=[site])

@@ -4,6 +4,7 @@ from inmemory import contexts
 from msgspec.structs import replace
 
 from fedglm.common.disclosure.concerns import kind_name
+from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.sql import parse
 from fedglm.common.model.terms import expand
 from fedglm.common.protocol.rules import NO_RULES, Rules
@@ -117,6 +118,27 @@ def test_an_exact_constant_is_found_however_it_is_put(study, where):
     [
         ("cut(kg, [70, 85]) + C(grade) + I(age**3) + kg:I(kg**2) + log(kg)", None),
         ("cut(kg, [70, 80.35])", "constant"),
+        ("I(age / 10) + I(sbp >= 140) + I(kg / cm^2) + log(hb + 1) + I(b - a)", None),
+        ("I(age / 365.25) + I((age - 60) / 10) + pmin(sbp, 180) + C(sbp >= 140)", None),
+        ("ns(age, knots=[45, 55], boundary=[30, 80]):male + ifelse(kg > 80, hb, 0)", None),
+        ("ns(kg, knots=[80.3], boundary=[50, 110])", "constant"),
+        ("ns(kg, knots=[80], boundary=[50.1, 110])", "constant"),
+        ("I(kg * 10 > 803)", "constant"),
+        ("I(kg - 80.3)", "constant"),
+        ("log(kg - 40 - 0.3)", "constant"),
+        ("cut(kg - 80, [0.3])", "constant"),
+        ("cut(log(kg), [4.4])", "constant"),
+        ("pmax(kg - 80, 0.3)", "constant"),
+        ("ifelse(kg > 80.3, 1, 0)", "constant"),
+        ("I(kg %in% c(70, 80))", "constant"),
+        ("I(kg %% 1)", "constant"),
+        ("I(kg %/% 80.3)", "constant"),
+        ("C(kg + 1)", "continuous_factor"),
+        ("I(kg * kg * kg * kg)", "power"),
+        ("I((kg^2)^2)", "power"),
+        ("I(1 / kg^4)", "power"),
+        ("I(kg^male)", "power"),
+        ("exp(kg)", "power"),
         ("C(kg)", "continuous_factor"),
         ("C(age)", "continuous_factor"),
         ("I(kg**4)", "power"),
@@ -140,3 +162,13 @@ def test_a_declaration_beats_what_the_cells_look_like(study, tmp_path):
     study = replace(study, definition=load_definition(tmp_path / "study.toml"))
     assert not findings(study, "y ~ cut(kg, [80.5]) + cut(age, [105]) + C(grade)")
     assert kinds(study, "y ~ cut(kg, [80.3]) + C(male)") == {"constant", "continuous_factor"}
+
+
+def test_the_outcome_and_its_times_are_judged_too(study):
+    assert kinds(study, "I(kg > 80.3) ~ male") == {"constant"}
+    assert kinds(study, "Surv(pmin(age, 61.5), male) ~ kg + strata(site())") == {"constant"}
+
+
+def test_an_expression_that_doubles_the_work_at_each_level_is_refused(study):
+    with pytest.raises(FedglmError, match="too large"):
+        findings(study, where=f"{'ABS(' * 20}kg{')' * 20} > 1")

@@ -8,6 +8,7 @@ import pytest
 from peer.neighbours import Neighbours, results, slow, the_error
 from samples import assert_same_fit, by_rows, people, pooled
 
+from fedglm.common.protocol.census import Census
 from fedglm.site_agent.peer import node
 
 FORMULA = "y ~ age + sex"
@@ -39,6 +40,26 @@ def test_a_break_in_any_phase_leaves_the_answer(ring, fault, label, number):
     fired = ring.at(label, number, cut if fault == "cut" else partial(restart, ring, "site1"))
     assert_all_have_the_pooled_fit(ring.fit(FORMULA))
     assert fired
+
+
+def test_breaks_never_let_out_more_matrices_than_one_fit_may(tmp_path, monkeypatch):
+    monkeypatch.setattr(Census, "hessians", lambda census, smallest_group: 2)
+    ring, matrices = Neighbours(tmp_path, by_rows(people(), 3), "star"), set()
+
+    def note(sender, recipient, frame):
+        if (sender, frame.label) == ("site1", "hessian"):
+            matrices.add(frame.data)
+
+    def flap():
+        ring.cut("site0", "site1")
+        ring.mend("site0", "site1")
+
+    ring.on_frame = note
+    fired = [ring.at("hessian", number, flap) for number in (4, 8, 12)]
+    for fit in results(ring.fit(FORMULA)):
+        assert_same_fit(fit, pooled(people(), FORMULA))
+    assert all(fired)
+    assert len(matrices) == 1
 
 
 def test_a_graph_cut_in_two_waits_for_a_link_to_return(ring):
