@@ -15,13 +15,13 @@ from fedglm.common.likelihoods.choice import likelihood_of
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Parameters
 from fedglm.common.model.coding import coded_terms, column_names
 from fedglm.common.model.design import Design, Rows
-from fedglm.common.model.terms import side_variables
-from fedglm.common.protocol.census import pooled_rules
+from fedglm.common.model.terms import predictors, side_variables
+from fedglm.common.model.transforms import has_site
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records, positions_hash
 from fedglm.protos.attempt_pb2 import Subset
-from fedglm.protos.model_pb2 import Layout
+from fedglm.protos.model_pb2 import Layout, Model
 
 T = TypeVar("T")
 ALL = Subset()
@@ -37,7 +37,7 @@ class Setup:
         self.family = self.likelihood.family
         self.columns = len(column_names(layout))
         # Whether the rules apply to all rows together, and not to each site's.
-        self.pooled = masked and pooled_rules(layout.model, len(sites))
+        self.pooled = masked and _pooled_rules(layout.model, len(sites))
 
 
 class Shard:
@@ -133,6 +133,11 @@ class Shard:
     def _sample(self) -> Chunks[Rows]:
         sample = self.rows.map(partial(Rows.only, subset=SAMPLE))
         return sample.held() if self.size / 32 <= self.rows_that_fit else sample
+
+
+def _pooled_rules(model: Model, sites: int) -> bool:
+    """With two sites each can subtract its own part, and site() isolates every site."""
+    return sites >= 3 and not has_site([*predictors(model).values(), model.cluster])
 
 
 def _mixed(scaling: Scaling, shift: Floats, rows: Rows) -> Rows:
