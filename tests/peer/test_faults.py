@@ -8,7 +8,7 @@ import pytest
 from peer.neighbours import Neighbours, results, slow, the_error
 from samples import assert_same_fit, by_rows, people, pooled
 
-from fedglm.common.protocol.census import Census
+from fedglm.common.disclosure.agreed import Sizes
 from fedglm.site_agent.peer import node
 
 FORMULA = "y ~ age + sex"
@@ -43,7 +43,7 @@ def test_a_break_in_any_phase_leaves_the_answer(ring, fault, label, number):
 
 
 def test_breaks_never_let_out_more_matrices_than_one_fit_may(tmp_path, monkeypatch):
-    monkeypatch.setattr(Census, "hessians", lambda census, smallest_group: 2)
+    monkeypatch.setattr(Sizes, "matrices", lambda sizes, rules, request: 2)
     ring, matrices = Neighbours(tmp_path, by_rows(people(), 3), "star"), set()
 
     def note(sender, recipient, frame):
