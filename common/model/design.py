@@ -40,12 +40,6 @@ class Rows:
     time: Floats | None = None  # of a Cox model, whose `y` says if that time ends in the event
     start: Floats | None = None
 
-    @property
-    def measures(self) -> list[Floats]:
-        """The values of the model's `measures`, in their order."""
-        every = self.y, self.offset, self.weights, self.time, self.start
-        return [values for values in every if values is not None]
-
     def within(self, subset: Subset) -> Flags | None:
         """None stands for every row."""
         if subset.kind == Subset.ALL:
