@@ -175,7 +175,7 @@ def _policy_line(entry: Entry) -> str:
 
 def _job_lines(record: JobRecord) -> list[str]:
     again = f", {record.attempts} attempts" if record.attempts > 1 else ""
-    approved = "approved, " if record.decision == "approved" else ""
+    approved = "approved, " if record.decision == "approved" and record.ending != "held" else ""
     sent = [
         f"sent {label}: {counted(tally['messages'], 'message')}, {size(tally['bytes'])}"
         for label, tally in record.sent.items()

@@ -42,7 +42,8 @@ def sentences(told: dict[str, Any]) -> list[str]:
     exposed = (
         f"It could expose {people:,} {'person' if people == 1 else 'people'} at this site."
         if people
-        else "It is held for how it is put, and no particular person here was found exposed."
+        else "No particular person here is known to be exposed. If you approve, and the checks "
+        "then find one, you are asked again."
     )
     return [
         f"{told['analyst'] or 'This site'} asks, in the study {told['study']}, to {told['asked']}.",

@@ -87,6 +87,20 @@ def test_one_denial_fails_it_without_naming_the_site(analyst, ask):
     assert len(ask("south", "requests", "--denied")["requests"]) == 1
 
 
+def test_approving_a_constant_does_not_approve_the_people_that_it_picks(analyst, ask):
+    second = sorted(x for rows in TABLES.values() for x in rows["x"])[-2]
+    job = hold(analyst, f"z ~ cut(x, [{second - 1e-6:.7f}])", family="gaussian")
+    for site in SITES:
+        ask(site, "approve", ask(site, "requests")["requests"][-1]["request"], "--yes")
+
+    def exposed():
+        return sum(each["people"] for site in SITES for each in ask(site, "requests")["requests"])
+
+    eventually(lambda: exposed() == 2)
+    reaches(analyst, job, "held")
+    analyst.cancel(job)
+
+
 def test_it_can_be_cancelled(analyst):
     assert analyst.cancel(hold(analyst, "y ~ cut(x, [0.213])")).state == "cancelled"
 
