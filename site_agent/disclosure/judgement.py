@@ -16,6 +16,7 @@ from fedglm.common.arrays import Flags, Integers
 from fedglm.common.concurrency import holding
 from fedglm.common.disclosure.hidden import LARGEST_GROUP
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.tables.lots import LOTS
 from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Common, Concern, Glance
 from fedglm.protos.job_pb2 import Job
@@ -55,6 +56,9 @@ class Judgement:
             self._history = History(self._context, self._table)
             if lost := [f"entry {number}" for number in self._history.lost]:
                 found.append(Finding(Concern(kind=Concern.LEDGER_LOST), lost, [""]))
+            # Folds go by a row's hash, or two jobs on a reordered table would cut across them.
+            if self._job.fit.HasField("tuning"):
+                self._table.lots = (self._history.version.hashes() % LOTS).astype(np.uint16)
         return self._held(found)
 
     def naming_rules(self) -> Rules:

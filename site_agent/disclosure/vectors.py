@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
+from fedglm.common.expressions.tree import E, columns_of
 from fedglm.common.model.design import Design
 from fedglm.common.model.selection import is_complete, meets, parts, select
 from fedglm.common.model.terms import (
@@ -35,6 +36,8 @@ class Part(NamedTuple):
 
 Vector = tuple[Part, ...]  # their product
 ROWS: Vector = ()  # 1 in each of the job's rows
+_MOST_CROSSED = 6  # conditions, each of which doubles the number of groups
+_YES_NO = {E.AND, E.OR, E.NOT, E.AMONG, *range(E.EQUAL, E.IS_FALSE + 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,8 @@ class Use:
     def variables(self) -> dict[str, Variable]:
         model, own = self.layout.model, set(self.columns)
         every = [*side_variables(model), *predictors(model).values()]
-        return {label(each): each for each in every if own.issuperset(term_of(each).sources)}
+        held = {label(each): each for each in every if own.issuperset(term_of(each).sources)}
+        return held | {label(c): c for each in held.values() for c in _conditions(each)}
 
     @cached_property
     def terms(self) -> list[tuple[str, ...]]:
@@ -94,11 +98,26 @@ class Use:
         return list(dict.fromkeys(filter(None, own)))
 
     @cached_property
+    def conditions(self) -> list[tuple[str, ...]]:
+        """Those inside each expression. `x + (x > 120)` less `x` would select a group too."""
+        inside = ([*dict.fromkeys(map(label, _conditions(v)))] for v in self.variables.values())
+        return [
+            tuple(each[start : start + _MOST_CROSSED])
+            for each in inside
+            for start in range(0, len(each), _MOST_CROSSED)
+        ]
+
+    @cached_property
     def groups(self) -> dict[tuple[str, ...], list[Vector]]:
         """The yes/no vectors into which each factor, flag and interaction divides the rows."""
         crossed = [tuple(name for name in term if self._sides(name)) for term in self.terms]
+        crossed += self.conditions
         units = [*((name,) for term in crossed for name in term), *filter(None, crossed)]
         return {unit: list(itertools.product(*map(self._sides, unit))) for unit in units}
+
+    @cached_property
+    def flagged(self) -> dict[str, float]:
+        return {**self.flags, **dict.fromkeys(itertools.chain(*self.conditions), 1.0)}
 
     def vectors_of(self, term: tuple[str, ...]) -> list[Vector]:
         return list(itertools.product(*map(self._columns, term)))
@@ -115,7 +134,7 @@ class Use:
 
     def _sides(self, name: str) -> list[Part]:
         is_factor = name in self.layout.levels
-        count = len(self.layout.levels[name].names) if is_factor else 2 * (name in self.flags)
+        count = len(self.layout.levels[name].names) if is_factor else 2 * (name in self.flagged)
         return [Part(name, place, True) for place in range(count)]
 
     def _columns(self, name: str) -> list[Part]:
@@ -127,7 +146,9 @@ class Use:
         if part.label in self.layout.levels:
             side = repr(self.layout.levels[part.label].names[part.place])
         else:
-            side = f"{part.place} is {self.flags[part.label]!r}" if part.yes_no else str(part.place)
+            side = (
+                f"{part.place} is {self.flagged[part.label]!r}" if part.yes_no else str(part.place)
+            )
         return f"{self.definitions[part.label]} {side}"
 
     @cached_property
@@ -139,6 +160,17 @@ class Use:
             bare.position = 0
             definitions[name] = bare.SerializeToString(deterministic=True).hex()
         return definitions
+
+
+def _conditions(variable: Variable) -> Iterator[Variable]:
+    """The largest yes/no parts of its expression, other than the whole."""
+    pending = [] if variable.expression.operator in _YES_NO else [*variable.expression.operands]
+    while pending:
+        node = pending.pop()
+        if node.operator not in _YES_NO:
+            pending.extend(node.operands)
+        elif columns_of(node):
+            yield Variable(expression=node)
 
 
 def is_yes_no(vector: Vector) -> bool:
@@ -166,7 +198,7 @@ class Values:
         if part.label in use.layout.levels:
             return np.equal(columns[0], part.place)
         if part.yes_no:
-            return np.asarray((columns[0] == use.flags[part.label]) == bool(part.place))
+            return np.asarray((columns[0] == use.flagged[part.label]) == bool(part.place))
         return columns[part.place]
 
     def _variable(self, name: str) -> list[Floats]:

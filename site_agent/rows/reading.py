@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
@@ -40,6 +42,7 @@ class StudyTable:
     def __init__(self, study: Study, same_query: Table | None = None) -> None:
         """A database may give its rows in another order each time, unless `same_query` is used."""
         self.study = study
+        self.lots: NDArray[np.uint16] | None = None  # unless set, a row's lot goes by its place
         self.version = fingerprint(study.data)
         self.is_scanned = is_scanned(study.data)
         self.scanning: Guard = nullcontext
@@ -119,7 +122,8 @@ class StudyTable:
                 table = replace(table, frame=frame.collect().lazy())
         chunks = read_records(table, sources, keep.expr if keep else None, cluster)
         steps = (functools.partial(_piece, self.scanning, step) for step in chunks.steps)
-        return replace(chunks, steps=tuple(steps))
+        chunks = replace(chunks, steps=tuple(steps))
+        return chunks if self.lots is None else chunks.map(functools.partial(_drawn, self.lots))
 
     def visible(self) -> Table:
         """All that any job may read."""
@@ -190,6 +194,10 @@ def _scanning(source: Source, version: Hashable) -> Iterator[None]:
     except (OSError, pl.exceptions.PolarsError) as error:
         _check_unchanged(source, version)
         raise damaged("Parquet", error) from None
+
+
+def _drawn(lots: NDArray[np.uint16], records: Records) -> Records:
+    return replace(records, lots=lots[records.positions])
 
 
 def _piece(guard: Guard, read: Callable[[Any], Records], span: Any) -> Records:

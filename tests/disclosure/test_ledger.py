@@ -55,7 +55,7 @@ def test_three_cohorts_may_isolate_someone_whom_no_two_do(tmp_path):
     assert study.held("sbp ~ 1", where="c = 1")
 
 
-@pytest.mark.parametrize(("size", "shift"), [(1e-8, 0), (1.0, 1e11), (1e6, 0)])
+@pytest.mark.parametrize(("size", "shift"), [(1e-6, 0), (1.0, 1e11), (1e6, 0)])
 def test_a_column_that_differs_in_one_row_is_held_at_any_scale(tmp_path, size, shift):
     table = TABLE.with_columns(
         one=pl.col("kg") + shift, two=pl.col("kg") + shift + size * (ROW == 5)
@@ -63,6 +63,24 @@ def test_a_column_that_differs_in_one_row_is_held_at_any_scale(tmp_path, size, s
     study = Standing(tmp_path, table)
     study.fit("sbp ~ one")
     assert study.held("sbp ~ two")
+
+
+def test_a_difference_too_faint_for_the_ledger_is_lost_in_rounding(tmp_path):
+    study = Standing(tmp_path, TABLE.with_columns(twin=pl.col("kg") + 1e-9 * (ROW == 5)))
+    one, two = (study.fit(f"sbp ~ {name}").coefficients[1] for name in ("kg", "twin"))
+    assert one.estimate == two.estimate
+
+
+@pytest.mark.parametrize("term", ["I(kg + (a == 1))", "I(kg + (b == 1) * (c == 1) * (d == 1))"])
+def test_a_condition_inside_an_expression_is_a_group(tmp_path, term):
+    rare = ROW < 3
+    flags = {
+        name: (rare | (ROW % 7).is_in(some)) * 1
+        for name, some in zip("bcd", [[0, 1], [1, 2], [2, 0]], strict=True)
+    }
+    assert "very few people" in Standing(tmp_path, TABLE.with_columns(a=rare * 1, **flags)).held(
+        f"sbp ~ {term}"
+    )
 
 
 def test_a_flag_is_one_whatever_its_two_values(tmp_path):
@@ -167,7 +185,7 @@ def test_a_lost_or_damaged_ledger_holds_jobs_until_the_steward_acts(study, harm)
         "garble": lambda: first.write_bytes(first.read_bytes().replace(b"age", b"agg")),
         "hashes": lambda: hashes.write_bytes(hashes.read_bytes()[:-8]),
     }[harm]()
-    assert "ledger" in study.held("sbp ~ age")
+    assert "record of earlier jobs" in study.held("sbp ~ age")
     study.approve()
     assert not study.held("sbp ~ age") and not study.held("sbp ~ hiv")
 
