@@ -38,6 +38,7 @@ class Moments:
     outcome_mean: float
     outcome_spread: float = 1.0
     offset_mean: float = 0.0
+    indicators: Flags | None = None  # which columns hold only 0 and 1, if `scaling` cannot tell
 
 
 @dataclass(frozen=True)
@@ -262,6 +263,13 @@ class Estimation:
     def separation_error(self, columns: list[int]) -> FedglmError:
         names = column_names(self.layout)
         involved = [names[j] for j in columns]
+        if self.layout.model.HasField("time"):
+            return FedglmError(
+                "separation",
+                f"The partial likelihood keeps rising with the effect of {listed(involved)} "
+                "(monotone likelihood), as when a group has no events, so no finite hazard ratio "
+                "exists. Drop those terms, merge their levels, or add a ridge penalty with --l2.",
+            )
         firth = "Drop"
         if self.family.link.name == "logit" and self.takes_firth:
             firth = "Use Firth's correction with --firth, or drop"

@@ -116,6 +116,8 @@ def is_on_plateau(estimation: Estimation, solution: Solution, share: float = _PL
 
 def _are_indicators(estimation: Estimation, columns: list[int]) -> bool:
     """Columns of 0 and 1 have no extreme values. Their mean square equals their mean."""
+    if (known := estimation.moments.indicators) is not None:
+        return bool(columns) and bool(known[columns].all())
     scaling = estimation.moments.scaling
     mean, spread = scaling.centre[columns], scaling.scale[columns]
     return bool(columns) and np.allclose(mean**2 + spread**2, mean, rtol=1e-9, atol=0)

@@ -1,6 +1,7 @@
 """Where a Cox fit differs: its first sums, its failures, and its test of proportional hazards."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -90,7 +91,8 @@ async def _first_sums(pool: Pool, find_aliases: bool) -> Moments:
         )
     if find_aliases:
         gram = gram * np.outer(kept, kept)
-    return Moments(round(sums.rows), weight, scaling, gram, events / weight)
+    moments = Moments(round(sums.rows), weight, scaling, gram, events / weight)
+    return replace(moments, indicators=np.isclose(means, squares, rtol=1e-9, atol=0))
 
 
 async def _proportionality(
