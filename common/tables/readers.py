@@ -17,6 +17,7 @@ from fedglm.common.tables import (
     folders,
     parquet,
     statistical,
+    typed_json,
     workbook,
 )
 from fedglm.common.tables.source import Source
@@ -25,6 +26,7 @@ from fedglm.common.tables.table import Raw, Table, damaged, name_key, tidy_name
 NO_ROWS = "The table has no rows of data. Export it again."
 _SIGNATURES = {
     folders.MAGIC: "parquet",
+    typed_json.MAGIC: "typed_json",
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "workbook",
     b"SQLite format 3\0": "sqlite",
@@ -87,6 +89,8 @@ def _read(source: Source, exact: set[str]) -> Raw:
             return database.read_sqlite(_path(source), source.query or "", exact)
         case "parquet":
             return parquet.read(_path(source))
+        case "typed_json":
+            return typed_json.read(_path(source))
         case "workbook":
             return workbook.read(_path(source), source, exact)
         case "statistical":

@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> int:
     parser = build_parser()
     args = parser.parse_args(argv)
+    if args.arguments_from_stdin:
+        args = parser.parse_args(_arguments_from_stdin(parser))
     if args.version:
         print(f"fedglm {import_module('fedglm').__version__}")
         return 0
@@ -62,6 +64,15 @@ def _run(argv: Sequence[str] | None) -> int:
     return 1
 
 
+def _arguments_from_stdin(parser: argparse.ArgumentParser) -> list[str]:
+    import msgspec
+
+    try:
+        return msgspec.json.decode(sys.stdin.buffer.read(), type=list[str])
+    except (ValueError, msgspec.DecodeError):
+        parser.error("standard input must be a JSON list of strings")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fedglm",
@@ -70,6 +81,11 @@ def build_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
+    parser.add_argument(
+        "--arguments-from-stdin",
+        action="store_true",
+        help="for programs: read the command and its arguments as a JSON list",
+    )
     commands = parser.add_subparsers(prog="fedglm", metavar="COMMAND", help=argparse.SUPPRESS)
     # argparse cannot group commands, so their help lines are gathered under each role here.
     listing, sections = commands._choices_actions, []

@@ -34,6 +34,13 @@ def register(commands: options.Commands) -> None:
     options.add_json(parser)
     effects.add_options(parser)
 
+    parser = commands.add_parser("intervals", help="a fit's confidence intervals at any level")
+    parser.set_defaults(run=intervals)
+    parser.add_argument("fit", metavar="FIT", help=_FIT_HELP)
+    parser.add_argument("--level", type=float, default=0.95, metavar="X", help="default: 0.95")
+    options.add_directory(parser, required=False)
+    options.add_json(parser)
+
     parser = commands.add_parser("predict", help="apply a saved model to a local table")
     parser.set_defaults(run=predict)
     parser.add_argument("model", type=Path, metavar="MODEL", help=_MODEL_HELP)
@@ -41,7 +48,9 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("--id", metavar="COLUMN", help="label rows with this, not their number")
     parser.add_argument("--site", metavar="NAME", help="whose effect to use for a site() term")
     parser.add_argument("--mapping", metavar="FILE", help="how DATA meets the model's definition")
-    parser.add_argument("--out", type=Path, metavar="FILE.csv", help="default: standard output")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--out", type=Path, metavar="FILE.csv", help="default: standard output")
+    options.add_json(form)
     options.add_reading(parser)
 
     parser = commands.add_parser("report", help="write the HTML report of a saved model")
@@ -109,7 +118,27 @@ def show_effects(args: argparse.Namespace) -> None:
     print("\n\n".join(str(grid) for grid in grids if grid.rows) or nothing)
 
 
+def intervals(args: argparse.Namespace) -> None:
+    from fedglm.inference.estimates import estimates
+    from fedglm.report.summary import cut_short
+
+    if not 1e-9 < args.level < 1 - 1e-9:
+        args.usage_error("--level must be between 0 and 1, such as 0.9")
+    result = _find(args.fit, args)
+    terms = estimates(result.fit, 1 - args.level)
+    if not result.converged:
+        say(f"This model did not converge. {cut_short(result.fit)}")
+    if args.json:
+        show_json({"level": args.level, "terms": [term._asdict() for term in terms]})
+        return
+    rows = [[t.term, *map(figure, (t.estimate, t.ci_low, t.ci_high))] for t in terms]
+    percent = f"{100 * args.level:g}%"
+    print(Grid(["Term", "Estimate", f"Lower {percent}", f"Upper {percent}"], rows))
+
+
 def predict(args: argparse.Namespace) -> None:
+    import msgspec
+
     from fedglm.common.tables.export import write_csv
     from fedglm.inference.prediction import predictions
     from fedglm.report.summary import cut_short
@@ -121,12 +150,16 @@ def predict(args: argparse.Namespace) -> None:
     frame = predictions(
         model.fit, options.source(args.data, args), args.id, args.site, args.mapping
     )
-    content = io.BytesIO()
-    write_csv(frame, content)
-    if args.out:
-        write_whole(args.out, content.getvalue())
+    if args.json:
+        # msgspec writes a mean that overflowed as null, where json would refuse it.
+        content = msgspec.json.encode(frame.to_dict(as_series=False)) + b"\n"
     else:
-        sys.stdout.buffer.write(content.getbuffer())
+        write_csv(frame, buffer := io.BytesIO())
+        content = buffer.getvalue()
+    if args.out:
+        write_whole(args.out, content)
+    else:
+        sys.stdout.buffer.write(content)
     if blank := frame["prediction"].null_count():
         say(f"No prediction for {counted(blank, 'row')} with a missing value.")
     if not model.converged:

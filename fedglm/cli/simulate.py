@@ -11,6 +11,9 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="a site's table, named by its stem"
     )
+    parser.add_argument(
+        "--name", action="append", metavar="SITE", help="name the sites instead: once for each FILE"
+    )
     options.add_local_study(parser)
     defining.add_definition(parser)
     options.add_model(parser)
@@ -23,9 +26,12 @@ def run(args: argparse.Namespace) -> int:
 
     terms = [args.definition, *(args.mapping or {}).values()]
     output.refuse_overwriting([*args.files, *map(str, filter(None, terms))], args.save, args.report)
+    sources = [options.source(file, args) for file in args.files]
+    if args.name and not len(set(args.name)) == len(args.name) == len(sources):
+        args.usage_error("give each site a name of its own, or name none")
     with output.progress_line() as progress:
         result = simulate(
-            [options.source(file, args) for file in args.files],
+            dict(zip(args.name, sources, strict=True)) if args.name else sources,
             args.formula,
             id=args.id,
             rules=args.rules != "off",
