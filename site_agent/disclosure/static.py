@@ -1,7 +1,7 @@
 """The rules that read none of a job's rows, so that their verdict tells nothing of anybody."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import timedelta
 
@@ -32,11 +32,12 @@ _ANY_DIGITS = 15  # a rule of this many digits allows every constant
 
 def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> list[Finding]:
     """Of an expanded model. A site judges only the columns that it holds."""
-    facts, findings = ColumnFacts(table), {}
+    facts = ColumnFacts(table)
+    found: dict[tuple[Concern.Kind.ValueType, str, tuple[str, ...]], set[str]] = defaultdict(set)
 
     def find(kind: Concern.Kind.ValueType, term: str, columns: list[str], fact: object) -> None:
         subject = f"{job.study}: {Concern.Kind.Name(kind)} {columns} {fact}"
-        findings[term, subject] = Finding(Concern(kind=kind, terms=[term]), [subject], columns)
+        found[kind, term, tuple(columns)].add(subject)
 
     variables = [*side_variables(model), *predictors(model).values()]
     parts = [(label(each), _tree(each), each) for each in variables if term_of(each).sources]
@@ -48,9 +49,9 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
         measures = _measures(tree) if is_factor else []
         if continuous := [name for name in own if name in measures and facts.is_continuous(name)]:
             find(Concern.CONTINUOUS_FACTOR, term, continuous, "")
+        whole = sha256(tree.SerializeToString() + repr(_edges(variable)).encode()).hex()
         for point in _points(tree, variable):
             if {*point.columns} <= {*own} and _is_too_exact(point, facts, rules.constant_digits):
-                whole = sha256(f"{tree}{_edges(variable)}".encode()).hex()
                 fact = whole if math.isnan(point.value) else f"{point.use} {point.value:.12g}"
                 find(Concern.CONSTANT, term, list(point.columns), fact)
     products = [[each] for each in side_variables(model)] + [[*t.variables] for t in model.terms]
@@ -59,7 +60,10 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
         for column, degree in sum(map(_variable_degrees, product), Counter[str]()).items():
             if degree > rules.max_power and table.holds(column):
                 find(Concern.POWER, term, [column], term)
-    return list(findings.values())
+    return [
+        Finding(Concern(kind=kind, terms=[term]), sorted(subjects), list(columns))
+        for (kind, term, columns), subjects in found.items()
+    ]
 
 
 def _tree(variable: Variable) -> Expression:

@@ -169,6 +169,12 @@ def test_the_outcome_and_its_times_are_judged_too(study):
     assert kinds(study, "Surv(pmin(age, 61.5), male) ~ kg + strata(site())") == {"constant"}
 
 
-def test_an_expression_that_doubles_the_work_at_each_level_is_refused(study):
+def test_an_expression_that_doubles_the_work_at_each_level_is_refused(study, monkeypatch):
+    monkeypatch.setattr("fedglm.site_agent.disclosure.constants._MOST_WORK", 1000)
     with pytest.raises(FedglmError, match="too large"):
         findings(study, where=f"{'ABS(' * 20}kg{')' * 20} > 1")
+
+
+def test_a_long_list_of_values_is_one_finding(study):
+    (found,) = findings(study, where=f"kg IN ({', '.join(map(str, range(1, 2001)))})")
+    assert len(found.subjects) == 2000
