@@ -73,11 +73,11 @@ def test_the_message_names_every_term_in_one_order_and_no_site():
     concerns = [
         Concern(kind=Concern.DIFFERENCE, complete=["lab"]),
         Concern(kind=Concern.SMALL_GROUP, terms=["b"]),
-        Concern(kind=Concern.SMALL_GROUP, terms=["a", "b"]),
+        Concern(kind=Concern.SMALL_GROUP, terms=["c", "a"]),
     ]
     error = JobHeld(concerns, ["oslo"])
     assert str(error) == str(JobHeld(reversed(concerns), ["lund"]))
-    assert ": a, b." in str(error)
+    assert ": a, b, c." in str(error)
     assert "--complete lab" in str(error)
     assert b"oslo" not in error.to_failure().SerializeToString()
     assert set(WORDS) == set(Concern.Kind.values())
