@@ -38,7 +38,7 @@ class Metric:
         """A row's length clears most rows, in one cheap pass."""
         steep, stretch = self._bound
         with np.errstate(over="ignore"):
-            lengths = np.einsum("ij,ij,i->j", rows, rows, self._norms**-2.0)
+            lengths = self._norms**-2.0 @ np.square(rows)
             doubtful: Flags = ~(stretch * lengths + _squares(steep @ rows) < limit)
         doubtful[doubtful] = ~(self.leverages(rows[:, doubtful]) < limit)
         return doubtful
