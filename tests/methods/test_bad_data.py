@@ -108,6 +108,8 @@ def test_an_unknown_column_points_at_its_place_and_suggests_the_nearest():
     [
         ("y ~ agee", {}),
         ("y ~ age", {"family": "poisson"}),
+        ("y ~ age", {"where": "age > dose"}),
+        ("y ~ age", {"link": "probit"}),
         ("y ~ age", {"max_bytes": 1000}),
     ],
 )

@@ -132,10 +132,10 @@ def test_a_factor_tells_no_more_than_its_gram_matrix():
 @pytest.mark.parametrize(
     ("formula", "options", "advice"),
     [
-        ("y ~ age", {"l1": 1}, "--l2"),
+        ("y ~ age", {"l1": 1, "l2": 1, "method": "gram"}, "sealed"),
         ("y ~ age", {"l2": 1, "family": "poisson"}, "binomial"),
-        ("y ~ age", {"l2": 1, "weights": "weight"}, "--weights"),
-        ("y ~ age:dose", {"l2": 1}, "one site"),
+        ("y ~ age", {"l2": 1, "weights": "weight", "method": "gram"}, "sealed"),
+        ("y ~ age:dose", {"l2": 1, "method": "gram"}, "sealed"),
         ("y ~ age", {"method": "gram"}, "sealed"),
         ("y ~ age", {"method": "newton"}, "auto"),
     ],

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sealed.test_fits import assert_agrees, fit, ridge
 
 from fedglm.common.protocol.rules import NO_RULES
-from fedglm.coordinator.tasks.sealed import fit as sealed
+from fedglm.coordinator.tasks.sealed import search as sealed
 from fedglm.coordinator.tasks.sealed.first_guess import NormalLoss
 
 HELD = ["x0 x1 y", "x2 x3"]

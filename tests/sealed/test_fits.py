@@ -12,10 +12,10 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.rules import NO_RULES
+from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.coordinator.tasks.sealed import fit as sealed
 from fedglm.coordinator.tasks.sealed.losses import LogisticLoss
-from fedglm.protos.attempt_pb2 import Subset, Verdict
+from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.job_pb2 import Tuning
 
 
@@ -146,6 +146,10 @@ def test_linear_predictors_in_the_hundreds_are_not_separation():
     assert_agrees(result, table)
 
 
+# A group of five has a cell of fewer in its table with the outcome.
+SMALL_CELLS = Rules(min_group=1)
+
+
 def with_group_of_five(rows, seed, events):
     table, _ = people(rows, seed=seed)
     table["rare"] = (table.index < 5).astype(float)
@@ -168,7 +172,7 @@ def hessians_opened(monkeypatch):
 def test_a_group_of_five_is_fitted_or_found_separated_with_two_hessians(monkeypatch, rows, seed):
     held, opened = ["x0 x1 y", "x2 rare x3"], hessians_opened(monkeypatch)
     table = with_group_of_five(rows, seed, events=1)
-    assert_agrees(fit(table, held), table)
+    assert_agrees(fit(table, held, rules=SMALL_CELLS), table)
     assert len(opened) <= 2
     error = refusal("separation", with_group_of_five(rows, seed, events=5 * (seed % 2)), held)
     assert "by 'rare'," in error.message
@@ -242,42 +246,38 @@ def test_cross_validation_chooses_as_gram_does_and_opens_no_hessian_of_a_fold(mo
 
 
 def test_the_rules_apply_to_each_fold():
-    table = with_group_of_five(400, 0, events=2)
+    table = with_group_of_five(400, 0, events=5)
     error = refusal("policy", table, ["x0 y", "rare"], tuning=Tuning(folds=2))
-    assert "within a fold" in error.message and error.site == "site1"
+    assert "within a fold" in error.message and "rare" in error.message
 
 
 def test_a_site_keeps_the_hessian_budget_itself(monkeypatch):
-    async def overstated(session):
-        await session.sites.gather("verdict", Verdict)
-        await session.sites.announce(Verdict(hessians=100))
-        return 100
-
-    async def greedy(estimation, loss, hessians):
+    async def greedy(session, estimation, loss, columns, hessians):
         for _ in range(3):
             await loss.evaluate(np.full(3, 0.1), hessian=True)
 
-    monkeypatch.setattr(sealed, "clear", overstated)
-    monkeypatch.setattr(sealed, "_solve", greedy)
-    error = refusal("policy", with_group_of_five(100, 0, events=2), ["x0 y", "rare"])
+    monkeypatch.setattr(sealed, "solve_checked", greedy)
+    error = refusal("policy", with_group_of_five(100, 0, events=5), ["x0 y", "rare"])
     assert "Hessians" in error.message and error.site == "site1"
 
 
 @pytest.mark.parametrize("subset", [Subset(kind=Subset.FOLD, folds=10), Subset(kind=Subset.SAMPLE)])
 def test_a_site_refuses_rows_that_the_rules_did_not_clear(monkeypatch, subset):
-    mask = sealed._Fit.mask
-    monkeypatch.setattr(sealed._Fit, "mask", lambda fit, _, count: mask(fit, subset, count))
-    assert "did not clear" in refusal("policy", people()[0], HALVES).message
+    async def asking(session, estimation, loss, columns, hessians):
+        loss._subset = subset
+        await loss.loss(np.full(5, 0.1))
+
+    monkeypatch.setattr(sealed, "solve_checked", asking)
+    assert "does not allow" in refusal("protocol", people()[0], HALVES).message
 
 
 @pytest.mark.parametrize(
     ("formula", "options", "remedy"),
     [
-        ("y ~ x0", {"l1": 1.0}, "--l2"),
-        ("y ~ x0", {"robust": True}, "--robust"),
-        ("y ~ x0", {"weights": "x1"}, "--weights"),
         ("y ~ x0", {"family": "poisson"}, "binomial"),
-        ("y ~ x0:x2", {}, "one site"),
+        ("y ~ x0", {"link": "probit"}, "logit"),
+        ("y ~ x0", {"where": "x0 > x2"}, "AND"),
+        ("y ~ x0", {"where": "x0 > 0 OR x2 > 0"}, "AND"),
     ],
 )
 def test_what_sealed_cannot_do_is_refused_with_what_would_work(formula, options, remedy):

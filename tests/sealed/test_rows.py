@@ -8,52 +8,76 @@ from sealed.wired import Wired
 from fedglm.common.crypto.shares import blocks
 from fedglm.common.crypto.shares.series import LARGEST_BOUND
 from fedglm.common.errors import FedglmError
+from fedglm.protos.sealed_pb2 import SealedRange
 
 ROW_ERROR = 2e-8  # of a row's probability, with its rounding, as docs/sealed.md promises
 
 
+def wired(columns, widths, outcome, offset=None):
+    """The last site holds the outcome, and the first any offset. There is no intercept."""
+    names = [f"x{j}" for j in range(columns.shape[1])]
+    held = np.split(np.arange(len(names)), np.cumsum(widths)[:-1])
+    tables = [{names[j]: columns[:, j] * 1.0 for j in own} for own in held]
+    for site, table in enumerate(tables):
+        table |= {"id": np.arange(len(outcome)), f"spare{site}": np.arange(len(outcome)) % 2}
+    tables[-1]["y"] = outcome
+    if offset is not None:
+        tables[0]["o"] = offset
+    options = {"l2": 1e-9} | ({} if offset is None else {"offset": "o"})  # a ridge keeps aliases
+    return Wired(tables, f"y ~ 0 + {' + '.join(names)}", options)
+
+
 def check(columns, widths, outcome, beta, offset=None):
     """Every answer is as close as the promised error of each row allows."""
-    eta = columns @ beta + (0 if offset is None else offset)
+    job, kept = wired(columns, widths, outcome, offset), ~np.isnan(columns).any(axis=1)
+    columns, outcome = columns[kept], outcome[kept]
+    eta = columns @ beta + (0 if offset is None else offset[kept])
     residual, n = expit(eta) - outcome, len(outcome)
-    loss = np.logaddexp(0, np.where(outcome, -eta, eta)).sum()
+    expected = np.logaddexp(0, np.where(outcome, -eta, eta)).sum()
 
-    async def ask(rows):
-        answers = [await rows.evaluate(beta, hessian) for hessian in (False, True)]
+    async def ask(loss):
+        scale = loss.moments.scaling.scale
+        x, at = columns / scale, beta * scale
+        answers = [await loss.evaluate(at, hessian) for hessian in (False, True)]
         # Rounding the columns to words moves eta, which is a change of data and not noise.
-        moved = (1 + np.linalg.norm(beta)) * 2.0**-31 * n**0.5
+        moved = (1 + np.linalg.norm(at)) * 2.0**-31 * n**0.5
         slack = n * (ROW_ERROR + 10 * moved)
-        assert rows.gram == pytest.approx(columns.T @ columns, abs=slack)
+        assert n * loss.moments.gram == pytest.approx(x.T @ x, abs=slack)
         for answer in answers:
-            assert answer.gradient == pytest.approx(residual @ columns, abs=slack)
-        hessian = (columns.T * expit(eta) * expit(-eta)) @ columns
-        assert answers[1].hessian == pytest.approx(hessian, abs=slack)
-        losses = [await rows.loss(beta), *(answer.loss for answer in answers)]
-        assert losses == pytest.approx([loss] * 3, abs=slack + n * ROW_ERROR * np.abs(eta).max())
+            assert answer.gradient == pytest.approx(residual @ x, abs=slack)
+        assert answers[1].hessian == pytest.approx((x.T * expit(eta) * expit(-eta)) @ x, abs=slack)
+        losses = [await loss.loss(at), *(answer.loss for answer in answers)]
+        assert losses == pytest.approx([expected] * 3, abs=slack + n * ROW_ERROR * abs(eta).max())
         # The solver relies on the declared noise to tell a real rise in the loss from rounding.
-        assert np.ptp(losses) <= n * rows.noise.loss
-        assert await rows.brier(beta) == pytest.approx(np.mean(residual**2), abs=slack / n)
+        assert np.ptp(losses) <= n * loss.noise.loss
+        assert await loss.brier(at) == pytest.approx(np.mean(residual**2), abs=slack / n)
+        assert await loss.meat(at) == pytest.approx((x.T * residual**2) @ x, abs=slack)
 
-    wired = Wired(columns, widths, outcome, offset)
-    wired.run(ask)
-    return wired
+    job.run(ask)
+    return job
+
+
+def alternating(rows):
+    return np.arange(rows) % 2
 
 
 @pytest.mark.parametrize("widths", [[2, 3], [0, 4], [3, 0], [1, 0, 7, 2], [1] * 9], ids=str)
-@pytest.mark.parametrize("rows", [1, 2, 300])
-def test_sums_agree_for_any_split(widths, rows):
+@pytest.mark.parametrize(("rows", "gaps"), [(2, 0), (300, 0), (300, 40)])
+def test_sums_agree_for_any_split(widths, rows, gaps):
     rng = np.random.default_rng(rows)
     columns, beta = rng.uniform(-1, 1, (rows, sum(widths))), rng.normal(size=sum(widths))
-    check(columns, widths, rng.integers(0, 2, rows) * 1.0, beta, rng.normal(size=rows))
+    columns[rng.integers(0, rows, gaps), rng.integers(0, sum(widths), gaps)] = np.nan
+    check(columns, widths, alternating(rows), beta, rng.normal(size=rows))
 
 
 def test_many_blocks_larger_than_the_links_hold_do_not_deadlock(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_WORDS", 4000)
+    monkeypatch.setattr(blocks, "_BLOCK_WORDS", 1000)
     monkeypatch.setattr("fedglm.common.protocol.link.CHUNK_BYTES", 256)
     rng = np.random.default_rng(0)
-    columns, outcome = rng.normal(size=(1100, 5)), rng.integers(0, 2, 1100) * 1.0
-    wired = check(columns, [2, 1, 2], outcome, rng.normal(size=5) / 3)
-    padded = [data for *_, label, data in wired.messages if label == "sealed_padded"]
+    columns = rng.normal(size=(1100, 5))
+    columns[::9, 2] = np.nan
+    job = check(columns, [2, 1, 2], alternating(1100), rng.normal(size=5) / 3)
+    padded = [data for *_, label, data in job.messages if label == "sealed_padded"]
     words = np.frombuffer(b"".join(padded), np.uint64)
     assert len(padded) > 500
     assert len(np.unique(words)) == len(words)
@@ -63,43 +87,45 @@ def test_many_blocks_larger_than_the_links_hold_do_not_deadlock(monkeypatch):
 def test_the_largest_possible_sums_do_not_wrap(sign):
     rows = 4096  # a power of four, at which the scales have no slack
     ones, spike = np.ones(rows), np.eye(1, rows)[0] * rows**0.5
-    columns, outcome = np.c_[ones, -spike, -ones, spike], ones * (sign < 0)
-    check(columns, [2, 2], outcome, np.array([sign * 30.0, 0, 0, 0]))  # every residual is 1
-    check(columns, [2, 2], outcome, np.array([1e-9, 0, 0, 0]))  # every weight is the largest
+    columns, outcome = np.c_[ones, -spike, -ones, spike], (np.arange(rows) > 0) == (sign < 0)
+    check(columns, [2, 2], 1 * outcome, np.array([sign * 30.0, 0, 0, 0]))  # residuals are 1
+    check(columns, [2, 2], 1 * outcome, np.array([1e-9, 1e-9, 0, 0]))  # weights are the largest
 
 
 def test_a_linear_predictor_at_the_limit_is_exact_and_past_it_is_refused():
     columns = np.c_[[1, -1, 0, 1, 1e-4], [1, -1, 0, -1, 1e-4]]
-    outcome, beta = np.array([0.0, 0, 1, 1, 0]), np.full(2, LARGEST_BOUND / 2 - 0.01)
+    outcome, beta = np.array([0, 0, 1, 1, 0]), np.full(2, LARGEST_BOUND / 2 - 0.01)
     check(columns, [1, 1], outcome, beta)
     for factor in (1.01, 1e100):
         with pytest.raises(FedglmError, match="16,384") as refusal:
-            Wired(columns, [1, 1], outcome).run(lambda rows, by=factor: rows.loss(by * beta))
+            check(columns, [1, 1], outcome, factor * beta)
         assert refusal.value.reason == "too_large"
 
 
-def test_an_offset_off_the_log_odds_scale_is_refused():
-    with pytest.raises(FedglmError, match="offset") as refusal:
-        Wired(np.ones((2, 2)), [1, 1], np.ones(2), np.array([0, 1e6])).run(None)
-    assert refusal.value.reason == "too_large"
-
-
 @pytest.mark.parametrize("beta", [[np.nan, 0], [1, np.inf]])
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_site_refuses_coefficients_that_do_not_fit(beta):
     with pytest.raises(FedglmError, match="coefficients") as refusal:
-        Wired(np.eye(2), [1, 1], np.ones(2)).run(lambda rows: rows.loss(np.array(beta)))
+        wired(np.eye(2), [1, 1], alternating(2)).run(lambda loss: loss.loss(np.array(beta)))
     assert refusal.value.reason == "protocol"
 
 
-def bound_told(columns, beta, offset=None):
-    wired = check(np.array(columns, float), [1, 1], np.ones(len(columns)), np.array(beta), offset)
-    return {int.from_bytes(m[3], "little") for m in wired.messages if m[1:3] == (0, "sealed_bound")}
+def range_told(columns, beta):
+    job = check(np.array(columns, float), [1, 1], alternating(len(columns)), np.array(beta))
+    (told,) = {data for _, to, label, data in job.messages if (to, label) == (0, "sealed_range")}
+    return SealedRange.FromString(told)
 
 
-@pytest.mark.parametrize(("beta", "bound"), [([0, 3.9], 8), ([4.1, 1], 12), ([700, 9], 1040)])
+@pytest.mark.parametrize(("beta", "bound"), [([0, 3.9], 8), ([4.1, 1], 12), ([700, 600], 2048)])
 def test_sites_are_told_only_a_sum_of_powers_of_two(beta, bound):
-    assert bound_told([[1, 1], [-1, 1]] * 10, beta) == {bound}
+    assert range_told([[1, 1], [0, 1], [1, 0]] * 20, beta) == SealedRange(bound=bound)
+
+
+@pytest.mark.parametrize("size", [700, -700, 5e6])
+def test_one_sites_large_part_is_cut_off_and_needs_no_long_series(size):
+    columns = [[1, 1], [1, 0], [0, 1], [0, 0], [0, 1]] * 4
+    assert range_told(columns, [size, 9]).bound == 16 + 16 + 20
 
 
 def test_large_parts_that_cancel_need_no_long_series():
-    assert bound_told([[1, -1], [-1, 1]], [1e5, 1e5 + 1], np.array([30.0, 0])) == {2 + 32 + 4}
+    assert range_told([[1, 1], [0, 0]], [1e5, -1e5 - 1.5]).bound == 2

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from fedglm.common.crypto.shares import arithmetic as ops
+from fedglm.common.crypto.shares import bits, matrices
 from fedglm.common.crypto.shares.blocks import blocks, schedule
-from fedglm.common.crypto.shares.logistic import Scales
+from fedglm.common.crypto.shares.columns import Scales, cross_products, deal_cross_products
 from fedglm.common.crypto.shares.parties import Dealer, Holder, Seat
 from fedglm.common.crypto.shares.series import (
     LARGEST_BOUND,
@@ -19,6 +20,7 @@ from fedglm.common.crypto.shares.series import (
     deal_sum_series,
     series_rounding,
     sum_series,
+    to_angle,
 )
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
@@ -33,6 +35,7 @@ class Played:
     total: np.ndarray
     rounds: int
     words: int
+    shares: list
 
 
 def play(sites, seed, deal, work):
@@ -40,25 +43,29 @@ def play(sites, seed, deal, work):
     rng = np.random.default_rng(seed)
     keys, group_key = [rng.bytes(32) for _ in range(sites)], rng.bytes(32)
     dealer = Dealer(keys, seed)
-    own = deal(dealer)
+    deal(dealer)
     delivery = dealer.delivery()
     parties = [
         work(Holder(Seat(k, sites, key, group_key), seed, delivery if mine else None), k)
         for k, key in enumerate(keys)
         for mine in [k == dealer.recipient]
     ]
-    total, words = None, delivery.size
-    for shape in dealer.openings:
-        messages = [party.send(total) for party in parties]
-        assert all(message.shape == shape for message in messages)
-        total = sum(messages)
-        words += 2 * sites * total.size
-    shares = [] if own is None else [own]
-    for party in parties:
+    replies, words = [None] * sites, delivery.size
+    for exchange in dealer.exchanges:
+        sent, awaited = zip(
+            *(p.send(reply) for p, reply in zip(parties, replies, strict=True)), strict=True
+        )
+        assert [message.size for message in sent] == exchange.sizes
+        replies = [reply.copy() for reply in exchange.answer([each.flatten() for each in sent])]
+        assert tuple(map(len, replies)) == awaited
+        words += sum(exchange.sizes) + sum(awaited)
+    shares = []
+    for party, reply in zip(parties, replies, strict=True):
         with pytest.raises(StopIteration) as end:
-            party.send(total)
+            party.send(reply)
         shares.append(end.value.value)
-    return Played(sum(shares).view(np.int64), len(dealer.openings), words)
+    total = sum(shares) + dealer.share()
+    return Played(total.view(np.int64), len(dealer.exchanges), words, shares)
 
 
 def split(values, sites, seed):
@@ -105,37 +112,56 @@ def test_a_row_of_shifts_truncates_each_column_by_its_own():
     assert played.total.tolist() == [[-3, 2**60], [3, -(2**22)]]
 
 
-def owned(holder, k, columns, widths):
-    own = slice(sum(widths[:k]), sum(widths[: k + 1]))
-    return ops.mask_owned(holder, columns[own].view(np.uint64), own, len(columns))
+def owned(holder, columns, widths):
+    own = np.arange(sum(widths[: holder.index]), sum(widths[: holder.index + 1]))
+    mask = holder.random(len(own), columns.shape[1])
+    opened = yield from holder.publish(columns[own].view(np.uint64) - mask, widths)
+    return ops.Masked(opened, mask, own, np.ones(len(own), bool))
 
 
-widths_of_sites = st.lists(st.integers(0, 7), min_size=2, max_size=4).filter(sum)
+def deal_owned(dealer, widths, rows):
+    dealer.publish(widths, rows)
+    return dealer.random_by_owner(widths, rows)
+
+
+widths_of_sites = st.lists(st.integers(0, 17), min_size=2, max_size=4).filter(sum)
 
 
 @quick
-@given(widths_of_sites, seeds, st.sampled_from([1, 2, 7, 700]))
-def test_inner_products_are_exact_up_to_the_edge_of_the_ring(widths, seed, rows):
+@given(widths_of_sites, seeds, st.sampled_from([1, 2, 7, 100]), st.booleans())
+def test_cross_products_are_exact_up_to_the_edge_of_the_ring(widths, seed, rows, gaps):
     rng, sites, width = np.random.default_rng(seed), len(widths), sum(widths)
     largest = int((2**63 / rows) ** 0.5) - 1
     columns = rng.choice([-largest, largest, 1, 0], (width, rows))
     columns[0] = largest
-    other = np.stack([columns[0], -columns[0], columns[-1]])
-    shares = split(other, sites, seed)
+    keep = rng.integers(0, 2, (1, rows)) | (not gaps)
+    shares = split(keep, sites, seed)
 
     def deal(dealer):
-        masks = ops.deal_mask_owned(dealer, widths, rows), ops.deal_mask_shared(dealer, 3, rows)
-        return np.hstack([ops.deal_inner_products(masks[0], mask) for mask in masks])
+        mask = deal_owned(dealer, widths, rows)
+        of_keep = ops.deal_mask_shared(dealer, 1, rows) if gaps else None
+        deal_cross_products(dealer, mask, of_keep, widths[-1])
 
     def work(holder, k):
-        left = yield from owned(holder, k, columns, widths)
-        right = yield from ops.mask_shared(holder, shares[k])
-        return np.hstack([ops.inner_products(left, left), ops.inner_products(left, right)])
+        masked = yield from owned(holder, columns, widths)
+        bit = (yield from ops.mask_shared(holder, shares[k])) if gaps else None
+        return (yield from cross_products(holder, masked, bit, widths[-1]))
 
     played = play(sites, seed, deal, work)
-    exact = [columns.astype(object) @ right.T.astype(object) for right in (columns, other)]
-    assert played.total.tolist() == np.hstack(exact).tolist()
-    assert (played.rounds, played.words) == (2, 2 * sites * (width + 3) * rows)
+    exact = (columns * keep).astype(object) @ columns.T.astype(object)
+    assert played.total.tolist() == exact[np.tril_indices(width)].tolist()
+    of_gaps = 2 * sites + (sites + 1) * width - widths[-1]
+    assert played.words == rows * (sites * width + gaps * of_gaps)
+
+
+@pytest.mark.parametrize("word", [None, 2**63, 2**64 - 1, 2**43 + 2**21, 2**43 + 2**21 - 1])
+def test_wide_products_by_limbs_are_exact(word):
+    left, right = np.random.default_rng(0).integers(0, 2**64, (2, 260, 600), np.uint64)
+    if word:
+        left[::2], right[::2] = word, word
+    exact = np.einsum("ir,jr->ij", left, right)
+    assert np.array_equal(matrices.dot(left, right), exact)
+    assert np.array_equal(matrices.lower_dot(left, right), matrices.lower(exact))
 
 
 @quick
@@ -147,16 +173,69 @@ def test_scaling_rows_is_exact_up_to_the_edge_of_the_ring(widths, seed):
     shares = split(factor, sites, seed)
 
     def deal(dealer):
-        mask = ops.deal_mask_owned(dealer, widths, rows)
+        mask = deal_owned(dealer, widths, rows)
         ops.deal_scale_rows(dealer, ops.deal_mask_shared(dealer, 1, rows), mask)
 
     def work(holder, k):
-        masked = yield from owned(holder, k, columns, widths)
+        masked = yield from owned(holder, columns, widths)
         return ops.scale_rows(holder, (yield from ops.mask_shared(holder, shares[k])), masked)
 
     played = play(sites, seed, deal, work)
     assert played.total.tolist() == (columns.astype(object) * factor.astype(object)).tolist()
-    assert played.words - 2 * sites * (width + 1) * rows == width * rows
+    assert played.words - sites * (width + 2) * rows == width * rows
+
+
+@quick
+@given(st.integers(2, 9), seeds)
+def test_the_keep_bit_is_the_product_of_the_sites_bits(sites, seed):
+    own = np.random.default_rng(seed).random((sites, 60)) < np.linspace(0, 1, 60)
+    played = play(
+        sites,
+        seed,
+        lambda dealer: bits.deal_all_say(dealer, 60),
+        lambda holder, k: bits.all_say(holder, own[k]),
+    )
+    assert played.total.tolist() == own.all(axis=0).tolist()
+
+
+def blinded(counts, sites=2, seed=0):
+    *shares, dealers = split(counts, sites + 1, seed)
+    return play(
+        sites,
+        seed,
+        lambda dealer: bits.deal_blinded_differences(dealer, dealers),
+        lambda holder, k: bits.blinded_differences(holder, shares[k], range(1, 5)),
+    )
+
+
+@quick
+@given(site_counts, seeds)
+def test_a_hidden_test_finds_just_the_small_counts(sites, seed):
+    counts = np.random.default_rng(seed).choice([0, 1, 4, 5, 6, MOST_LINKED_ROWS], (30, 3))
+    zeros = blinded(counts, sites, seed).total % bits.PRIME == 0
+    assert zeros.sum(axis=1).tolist() == ((counts > 0) & (counts < 5)).sum(axis=1).tolist()
+
+
+def test_and_tells_the_dealer_neither_which_count_nor_its_size():
+    played = blinded(np.tile([2, 7], (4000, 1)))
+    residues = played.total % bits.PRIME
+    assert np.bincount(np.argmin(residues, axis=1)) == pytest.approx([500] * 8, abs=110)
+    eighths = np.bincount(residues[residues > 0] * 8 // bits.PRIME)
+    assert eighths == pytest.approx([3500] * 8, abs=280)
+
+
+def test_nor_a_site_anything():
+    """With all that one site holds kept the same, what it is sent is new in every run."""
+    shares, replies = split([[3] * 400], 3, 0), []
+    for other_seed in (b"1" * 32, b"2" * 32):
+        keys = [bytes(32), other_seed]
+        dealer = Dealer(keys, 0)
+        bits.deal_blinded_differences(dealer, shares[2])
+        deliveries = [dealer.delivery(), None]
+        holders = [Holder(Seat(k, 2, keys[k], bytes(32)), 0, deliveries[k]) for k in (0, 1)]
+        sent = [next(bits.blinded_differences(h, shares[h.index], range(1, 5)))[0] for h in holders]
+        replies.append([*deliveries[0].reshape(2, -1), *sum(sent)[:, 0]])
+    assert all(len(set(change)) == 400 for change in np.subtract(*replies).tolist())
 
 
 @pytest.mark.parametrize("sites", [2, 3])
@@ -170,8 +249,8 @@ def test_the_series_give_the_logistic_functions_up_to_the_bound(bound, sites):
     played = play(
         sites,
         bound,
-        lambda dealer: deal_sum_series(dealer, sigmoid.terms, len(eta)),
-        lambda holder, k: sum_series(holder, sigmoid.angle(parts[k]), series),
+        lambda dealer: deal_sum_series(dealer, sigmoid.terms, np.zeros(len(eta), np.uint64)),
+        lambda holder, k: sum_series(holder, to_angle(parts[k] / sigmoid.period), series),
     )
     probability, weight, loss = played.total / 2**SERIES_BITS
     rounding = 3 * series_rounding(sigmoid.terms)
@@ -192,18 +271,17 @@ def test_no_sum_over_rows_can_wrap(rows):
     residual = (2**scales.residual_bits * 1.001 + 1) * rows**0.5
     assert max(column, residual) ** 2 < 2**63
     assert column * 2**30 * 1.001 < 2**62  # the weighted column that is truncated
-    assert rows * (2**scales.loss_bits * 1.001 + 1) < 2**63
-    assert rows * (scales.offset_unit * LARGEST_BOUND + 1) < 2**63
+    assert 4**scales.factor_bits * rows**0.5 < 2**62  # a product of several sites' columns
     assert scales.residual_bits >= 18
 
 
 @quick
 @given(st.integers(1, 10**6), st.integers(1, 10**4), st.integers(1, 5))
 def test_the_schedule_covers_every_row_with_few_blocks_under_way(rows, words, rounds):
-    cuts = blocks(rows, words)
+    cuts = blocks(slice(0, rows), words)
     assert [cut.start for cut in cuts] + [rows] == [0] + [cut.stop for cut in cuts]
     due = {}
-    for block, step in schedule(len(cuts), rounds):
+    for block, step in schedule(len(cuts), due):
         assert due.pop(block, 0) == step
         if step < rounds:
             due[block] = step + 1

@@ -81,15 +81,13 @@ def sent(messages, sender, label):
 
 def sealed_suspects(messages):
     """Each site's row-sized messages and their totals, then the masked columns plus the masks."""
-    parts = [
-        [np.frombuffer(data, np.uint64).reshape(-1, ROWS) for data in sent(messages, site, label)]
-        for site, label in [("site0", "sealed_padded"), ("site1", "sealed_padded")]
+    seeds = sent(messages, "coordinator", "sealed_seed")
+    mask = Dealer(seeds, 0).random_by_owner([WIDTH, 3], ROWS)[:WIDTH]
+    padded = [*sent(messages, "site0", "sealed_padded"), *sent(messages, "site1", "sealed_padded")]
+    arrays = [
+        np.frombuffer(data, "u8").reshape(-1, ROWS) for data in padded if len(data) % ROWS == 0
     ]
-    totals = [one + other for one, other in zip(*parts, strict=True)]
-    dealer = Dealer(sent(messages, "coordinator", "sealed_seed"), 0)
-    mask = dealer.random_by_owner([WIDTH, 2], ROWS)
-    arrays = [*parts[0], *parts[1], *totals, parts[0][0] + mask, totals[0] + mask]
-    return [to_floats(array[:WIDTH]) for array in arrays]
+    return [to_floats(array[:WIDTH]) for array in [*arrays, arrays[0] + mask]]
 
 
 def test_binary_columns_are_recovered_from_a_gram_transcript(record):
@@ -116,13 +114,12 @@ def test_after_linking_a_job_has_only_the_documented_messages(record):
         own = [message for message in messages if site in message[:2]]
         after = own[[label for *_, label, _ in own].index("ready") + 1 :]
         assert {label for sender, _, label, _ in after if sender == site} == {
-            *["verdict", "column_moments", "sealed_factor", "done"],
-            *["sealed_bound", "sealed_padded", "sealed_sums"],
-            *(["fold_sizes", "sealed_folds"] if site == "site1" else []),
+            *["sealed_columns", "sealed_tests", "verdict", "any_gap", "ready", "done"],
+            *["column_moments", "sealed_factor", "sealed_bound", "sealed_padded", "sealed_sums"],
         }
         assert {label for sender, _, label, _ in after if sender != site} == {
-            *["verdict", "sealed_folds", "sealed_seed", "sealed_rows", "sealed_query", "result"],
-            *["sealed_bound", "sealed_dealt", "sealed_opened"],
+            *["sealed_plan", "verdict", "any_gap", "sealed_query", "result"],
+            *["sealed_range", "sealed_dealt", "sealed_opened"],
         }
     (folds,) = sent(messages, "site1", "sealed_folds")
     assert len(set(folds)) > 100  # of 256, where unpadded folds would take two values

@@ -6,61 +6,92 @@ uniform too, and each table row is one independent sample of it. Whatever the pa
 out from its own keys is the same in both runs, and so shows as structure in that difference.
 """
 
+from dataclasses import replace
+
+import inmemory
+import msgspec
 import numpy as np
 import pytest
-from sealed.wired import COORDINATOR, Secrets, Wired
+from sealed.wired import COORDINATOR, Secrets, Wired, linked_sites
 
-from fedglm.common.arrays import unpack
 from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.shares import parties
+from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.definition import Definition
+from fedglm.protos.job_pb2 import Job, Score
+from fedglm.protos.sealed_pb2 import SealedQuery
 
-ROWS = 601
-ROW_SIZED = {"sealed_padded", "sealed_opened", "sealed_dealt"}
-
-
-async def gradient_then_hessian(rows):
-    beta = np.linspace(0.2, 0.5, len(rows.gram))
-    await rows.evaluate(beta, hessian=False)
-    await rows.evaluate(-beta, hessian=True)
-
-
-async def validation(rows):
-    beta = np.linspace(0.2, 0.5, len(rows.gram))
-    await rows.loss(beta)
-    await rows.brier(beta)
+ROWS = 1009
+SHARES = {"sealed_padded", "sealed_opened", "sealed_dealt"}
+MASKED = {"any_gap", "rows_digest", "sealed_tests", "sealed_weights", "sealed_bound"}
+MASKED |= {"sealed_sums", "sealed_hessian", "sealed_sandwich", "scores", "scored"}
+# They hold the parties' keys, which are new in each run.
+KEYS = {"hello", "plan", "group_key"}
 
 
-def table(widths, seed=0):
+def asking(*queries, size=1.0):
+    """The same points in every run, whatever the sums are."""
+
+    async def ask(loss):
+        of_words = np.zeros(len(loss._products))
+        of_words[-1] = size / loss._rows.scales.unit
+        for query in queries:
+            await loss._rows.ask(SealedQuery(**{"digits": 1, **query}), of_words, np.inf)
+
+    return ask
+
+
+HESSIAN, SANDWICH = {"want": SealedQuery.HESSIAN}, {"want": SealedQuery.SANDWICH}
+GRADIENT = {"want": SealedQuery.GRADIENT, "digits": 8}
+
+
+def tables(sites=2, seed=0, gaps=True):
+    """Each site has one column, and the last has the outcome and weights too."""
     rng = np.random.default_rng(seed)
-    columns = rng.choice([-1.0, 1.0], (ROWS, sum(widths)))
-    return columns, widths, rng.integers(0, 2, ROWS) * 1.0, rng.random(ROWS)
+    held = [{"id": np.arange(ROWS), f"x{k}": rng.uniform(-1, 1, ROWS)} for k in range(sites)]
+    held[-1] |= {"y": rng.integers(0, 2, ROWS), "w": rng.uniform(0.5, 1, ROWS)}
+    if gaps:
+        held[-1][f"x{sites - 1}"][rng.random(ROWS) < 0.3] = np.nan
+    return held
 
 
-def view(party, data, draw, ask):
-    wired = Wired(*data, Secrets(draw, kept_by=party))
-    wired.run(ask)
+def job(held, formula="y ~ . - w", **options):
+    return Wired(held, formula, options, Rules())
+
+
+# Between them they make every kind of pass.
+CASES = {
+    "complete": (job(tables(gaps=False)), asking(GRADIENT, {**HESSIAN, "quick": True})),
+    "gaps": (job(tables()), asking({}, HESSIAN, SANDWICH)),
+    "weights": (job(tables(), weights="w"), asking(HESSIAN, SANDWICH)),
+    "product": (job(tables(), "y ~ x0:x1"), asking({})),
+    "cut off": (job(tables(gaps=False)), asking(HESSIAN, SANDWICH, size=100)),
+    "gaussian": (job(tables(gaps=False), family="gaussian"), asking(SANDWICH)),
+}
+
+
+def view(party, wired, draw, ask):
+    wired = replace(wired, secrets=Secrets(draw, kept_by=party), messages=[])
+    ask(wired) if getattr(ask, "plays", False) else wired.run(ask)
     received = [(sender, *rest) for sender, to, *rest in wired.messages if to == party]
     return sorted(received, key=lambda message: str(message[0]))
 
 
-def leaks(party, data, ask=gradient_then_hessian, other_data=None):
+def leaks(party, wired, ask, other=None):
     """Each way in which the party's view falls short of uniform."""
     found, changes = [], []
-    views = view(party, data, 0, ask), view(party, other_data or data, 1, ask)
-    for (_, label, one), (_, same_label, other) in zip(*views, strict=True):
-        assert (label, len(one)) == (same_label, len(other))
-        if label in ROW_SIZED or (party == COORDINATOR and label != "sealed_factor"):
-            change = np.frombuffer(one, np.uint64) - np.frombuffer(other, np.uint64)
-            if label in ROW_SIZED:
+    views = view(party, wired, 0, ask), view(party, other or wired, 1, ask)
+    for (_, label, one), (_, same_label, two) in zip(*views, strict=True):
+        assert label == same_label
+        if label in SHARES or label == "scores" or (party == COORDINATOR and label in MASKED):
+            change = np.frombuffer(one, np.uint64) - np.frombuffer(two, np.uint64)
+            if label in SHARES and not len(change) % ROWS:
                 changes.append(change.reshape(-1, ROWS))
-            elif np.abs(change.view(np.int64)).min() < 2**40:
-                found.append(f"a site's own {label}")
-        elif one != other:
+            elif np.abs(change.view(np.int64)).min(initial=2**62) < 2**36:
+                found.append(f"a bare {label}")
+        elif one != two and label not in KEYS:
             found.append(f"{label} is not a stated output")
     words = np.concatenate(changes)
-    if party != COORDINATOR:  # the first opening also hands a site its own masked columns back
-        widths = data[1]
-        words = np.delete(words, slice(sum(widths[:party]), sum(widths[: party + 1])), axis=0)
     parities = (words & 1).astype(bool)
     high, low = np.exp(2j * np.pi * (words / 2.0**64)).astype(np.complex64), 1 - 2.0 * parities
     for name, statistic in {
@@ -87,53 +118,72 @@ def rank_modulo_two(bits):
     return len(pivots)
 
 
-@pytest.mark.parametrize("ask", [gradient_then_hessian, validation])
-@pytest.mark.parametrize("widths", [[1, 1], [2, 1, 0], [1, 1, 1, 1]], ids=str)
-def test_every_view_is_uniform_but_for_the_stated_outputs(widths, ask):
-    for party in [COORDINATOR, *range(len(widths))]:
-        assert leaks(party, table(widths), ask) == []
+@pytest.mark.parametrize("case", CASES)
+def test_every_view_is_uniform_but_for_the_stated_outputs(case):
+    for party in (COORDINATOR, 0, 1):
+        assert leaks(party, *CASES[case]) == []
 
 
-def test_a_site_cannot_tell_two_tables_of_its_partner_apart():
-    columns, widths, outcome, offset = table([1, 2])
-    other = np.c_[columns[:, :1], np.ones((ROWS, 2))]
-    assert leaks(0, table(widths), other_data=(other, widths, 1 - outcome, offset)) == []
+@pytest.mark.parametrize("sites", [3, 4])
+def test_so_it_is_among_more_sites(sites):
+    for party in (COORDINATOR, *range(sites)):
+        assert leaks(party, job(tables(sites)), asking({**HESSIAN, "quick": True})) == []
 
 
-def test_the_only_unmasked_message_of_a_site_follows_from_the_opened_moments():
-    wired = Wired(*table([1, 2]))
-
-    async def gram(rows):
-        return rows.gram / ROWS
-
-    own = wired.run(gram)[1:, 1:]
-    (factor,) = [data for k, _, label, data in wired.messages if (k, label) == (1, "sealed_factor")]
-    assert np.tril(unpack(np.frombuffer(factor))) == pytest.approx(np.linalg.cholesky(own), 1e-6)
+def with_another_partner(held):
+    return [held[0], tables(seed=1)[1]]
 
 
-# Every draw that two sites make in the three passes. A site whose shares are sent draws fewer.
-SERIES = ["angle", "dealt harmonics", "truncation", "dealt high bits", "dealt top bit", "residual"]
-HESSIAN = [*SERIES, "dealt weights", *(f"{name} of wX" for name in SERIES[2:5]), "wX"]
-PASSES = [["columns", "outcome and offset"], SERIES, HESSIAN]
+def test_a_site_cannot_tell_its_partners_values_or_which_of_its_people_are_complete():
+    assert leaks(0, job(tables()), asking(HESSIAN), job(with_another_partner(tables()))) == []
 
 
-def undealt(names):
-    return [name for name in names if not name.startswith("dealt")]
+def test_nor_who_is_in_its_partners_part_of_the_cohort():
+    held = tables(gaps=False)
+    one, other = (job(each, where="w > 0.7") for each in (held, [held[0], tables(2, 1, False)[1]]))
+    assert leaks(0, one, asking(HESSIAN), other) == []
 
 
-DRAWS = {
-    f"pass {block}, {kind} {site}: {name}": (block, kind, site, index)
-    for block, names in enumerate(PASSES)
-    for site in (0, 1)
-    for kind, drawn in [
-        ("mask", undealt(names) if site == parties.recipient(block, 2) else names),
-        ("pad", undealt(names)),
-    ]
-    for index, name in enumerate(drawn)
-}
+def test_nor_whom_a_registry_lists():
+    columns = {"id": {"type": "id"}, "x0": {"type": "number"}}
+    columns["y"] = {"type": "category", "levels": ["0", "1"], "absent": "0"}
+    definition = msgspec.convert({"version": 1, "name": "study", "columns": columns}, Definition)
+    practice = tables()[0]
+    one, other = (
+        replace(
+            job([practice, {"id": ids, "y": np.ones(len(ids))}], "y ~ x0"), definition=definition
+        )
+        for ids in (np.arange(0, ROWS, 3), np.arange(500, 1200))
+    )
+    assert leaks(0, one, asking(HESSIAN), other) == []
 
 
-def watch_draws(monkeypatch, on_draw):
+def test_nor_in_scoring_unless_it_gets_the_scores(tmp_path):
+    sites = linked_sites(tmp_path, tables())
+    fitted = inmemory.run_job(inmemory.fit_job("y ~ x0 * x1", "sealed"), sites).fit
+
+    def score(wired):
+        fresh = linked_sites(tmp_path, wired.tables)  # in the folders that hold the shares
+        wired.play(Job(score=Score(fit_id=fitted.job_id, recipient="site1")), fresh)
+
+    score.plays = True
+    other = tables(seed=1)[1]
+    other["x1"][0] = np.nanmax(np.abs(tables()[1]["x1"]))
+    assert leaks(0, job(tables()), score, job([tables()[0], other])) == []
+    assert leaks(COORDINATOR, job(tables()), score) == []
+
+
+def test_a_sites_means_and_covariances_leave_only_blurred():
+    """Less the sums over the rows that count, exact ones would give those that were left out."""
+    wired = job(tables())
+    wired.run(asking())
+    (told,) = [data for k, _, label, data in wired.messages if (k, label) == (0, "sealed_factor")]
+    (centre, spread), column = np.frombuffer(told), wired.tables[0]["x0"]
+    one_row = np.abs(column).max() / ROWS
+    assert abs(centre - column.mean()) > 20 * one_row and abs(spread - column.std()) > 20 * one_row
+
+
+def watch_draws(patch, on_draw):
     """Pass each draw through `on_draw((block, kind, site, index), words)`, at every party."""
     stream_for = parties._stream
     owners = {Secrets(draw).seed(site): site for draw in (0, 1) for site in (0, 1)}
@@ -149,42 +199,70 @@ def watch_draws(monkeypatch, on_draw):
             self.index += 1
             return on_draw((*self.name, self.index), self.stream.words(*shape))
 
-    monkeypatch.setattr(parties, "_stream", Watched)
+    patch.setattr(parties, "_stream", Watched)
 
 
-def test_the_mutations_cover_every_draw(monkeypatch):
-    seen = set()
-    watch_draws(monkeypatch, lambda draw, words: seen.add(draw) or words)
-    Wired(*table([1, 1])).run(gradient_then_hessian)
-    assert seen == set(DRAWS.values())
+def draws_for_rows(wired, ask):
+    """Those of the rules' tests, which are not one for each row, are in test_shares.py."""
+    sizes = {}
+    with pytest.MonkeyPatch.context() as patch:
+        watch_draws(patch, lambda draw, words: (sizes.update({draw: words.size}), words)[1])
+        view(0, wired, 0, ask)
+    return sorted(draw for draw, size in sizes.items() if size and not size % ROWS)
 
 
-@pytest.mark.parametrize("removed", DRAWS.values(), ids=DRAWS)
-def test_removing_any_one_mask_or_pad_is_caught(monkeypatch, removed):
-    watch_draws(monkeypatch, lambda draw, words: 0 * words if draw == removed else words)
-    _, kind, site, _ = removed
-    assert leaks(COORDINATOR if kind == "pad" else 1 - site, table([1, 1]))
+@pytest.mark.parametrize("every", [11, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", CASES)
+def test_removing_any_one_mask_or_pad_is_caught(case, every):
+    draws, missed = draws_for_rows(*CASES[case]), []
+    assert len(draws) > 20
+    for removed in draws[list(CASES).index(case) % every :: every]:
+        _, kind, site, _ = removed
+        with pytest.MonkeyPatch.context() as patch:
+            watch_draws(patch, lambda draw, words, gone=removed: words * np.uint64(draw != gone))
+            if not leaks(COORDINATOR if kind == "pad" else 1 - site, *CASES[case]):
+                missed.append(removed)
+    assert missed == []
 
 
-@pytest.mark.parametrize("removed", range(6))
-def test_removing_the_mask_of_any_one_sum_is_caught(monkeypatch, removed):
-    hide = PairMasks.hide_words
+def test_removing_the_mask_of_any_one_sum_is_caught():
+    hide, wired, ask = PairMasks.hide_words, CASES["weights"][0], asking(HESSIAN)
+    sums = [
+        data for k, label, data in view(COORDINATOR, wired, 0, ask) if k == 0 and label in MASKED
+    ]
+    assert len(sums) == 9
+    for removed in {*range(len(sums) + 1)} - {1}:  # there is no column to compare digests of
 
-    def hide_all_but_one(masks, words):
-        masks.calls = getattr(masks, "calls", -1) + 1
-        return words if masks.calls == removed else hide(masks, words)
+        def hide_all_but_one(masks, words, removed=removed):
+            masks.calls = getattr(masks, "calls", -1) + 1
+            hidden = hide(masks, words)
+            return words if masks.calls == removed else hidden
 
-    monkeypatch.setattr(PairMasks, "hide_words", hide_all_but_one)
-    assert leaks(COORDINATOR, table([1, 1]))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(PairMasks, "hide_words", hide_all_but_one)
+            assert shares_alone(wired, ask), removed
+
+
+def shares_alone(wired, ask):
+    """Whether the coordinator gets a site's own sum, which only the pair's key may change."""
+    other = replace(wired, secrets=Secrets(), messages=[])
+    other.secrets.pair = lambda *two: bytes(32)
+    other.run(ask)
+    sent = [(k, label, data) for k, to, label, data in other.messages if to == COORDINATOR]
+    return {m for m in view(COORDINATOR, wired, 0, ask) if m[1] in MASKED and m[0] == 0} & {*sent}
+
+
+def test_with_their_masks_no_sum_is_a_sites_own():
+    assert not shares_alone(CASES["weights"][0], asking(HESSIAN))
 
 
 @pytest.mark.parametrize(("kind", "party"), [("pad", COORDINATOR), ("shares", 0)])
 def test_using_masks_or_pads_twice_is_caught(monkeypatch, kind, party):
     stream_for = parties._stream
     monkeypatch.setattr(
-        parties, "_stream", lambda key, use: stream_for(key, use.replace(f"{kind} 2", f"{kind} 1"))
+        parties, "_stream", lambda key, use: stream_for(key, use.replace(f"{kind} 5", f"{kind} 3"))
     )
-    assert leaks(party, table([1, 1]))
+    assert leaks(party, job(tables(gaps=False)), asking(HESSIAN, HESSIAN, HESSIAN))
 
 
 def test_pads_that_the_coordinator_could_derive_are_caught(monkeypatch):
@@ -194,4 +272,4 @@ def test_pads_that_the_coordinator_could_derive_are_caught(monkeypatch):
         "_stream",
         lambda key, use: stream_for(Secrets().seed(0) if "pad" in use else key, use),
     )
-    assert leaks(COORDINATOR, table([1, 1]))
+    assert leaks(COORDINATOR, *CASES["gaps"])

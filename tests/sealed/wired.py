@@ -1,22 +1,23 @@
-"""Both halves of a set of sealed rows, joined in memory, with chosen secrets and a wire tap."""
+"""A whole sealed job with chosen secrets and a wire tap, stopped once the columns are masked."""
 
-import asyncio
 import hashlib
-from dataclasses import dataclass, field
+import tempfile
+from dataclasses import dataclass, field, replace
 
+import inmemory
+import msgspec
 import numpy as np
+import pytest
 
 from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.shares.parties import Seat
 from fedglm.common.protocol.inbox import as_bytes
 from fedglm.common.protocol.link import linked_in_memory
-from fedglm.common.releases import Setting
-from fedglm.coordinator.tasks.sealed import passes as dealing
-from fedglm.coordinator.tasks.sealed import rows as at_coordinator
-from fedglm.protos.sealed_pb2 import SealedQuery
-from fedglm.site_agent.gate import Gate, Permit
-from fedglm.site_agent.tasks.sealed import passes as holding
-from fedglm.site_agent.tasks.sealed import rows as at_site
+from fedglm.common.protocol.rules import NO_RULES
+from fedglm.coordinator.tasks.sealed import fit as at_coordinator
+from fedglm.coordinator.tasks.vertical import sharing as dealing
+from fedglm.site_agent.tasks.vertical import linking
+from fedglm.site_agent.tasks.vertical import sharing as holding
 
 COORDINATOR = "coordinator"
 
@@ -42,63 +43,80 @@ class Secrets:
         return self.key(f"pair {sorted(two)}", two)
 
 
+class Answered(Exception):
+    pass
+
+
 @dataclass
 class Wired:
-    """The last site holds the outcome, and the first any offset."""
-
-    columns: np.ndarray
-    widths: list
-    outcome: np.ndarray
-    offset: np.ndarray | None = None
+    tables: list
+    formula: str = "y ~ ."
+    options: dict = field(default_factory=dict)
+    rules: object = NO_RULES
+    definition: object = None
     secrets: Secrets = field(default_factory=Secrets)
     messages: list = field(default_factory=list)  # (sender, receiver, label, bytes)
 
     def run(self, ask):
-        """The result of `await ask(rows)` at the coordinator."""
-        return asyncio.run(self._run(ask))
+        """The result of `await ask(loss)` at the coordinator, in place of the search."""
 
-    async def _run(self, ask):
-        ends = [linked_in_memory(COORDINATOR, str(k)) for k in range(len(self.widths))]
-        for k, (down, up) in enumerate(ends):
-            self._tap(down, COORDINATOR, k)
-            self._tap(up, k, COORDINATOR)
-        sharing = dealing.Sharing([down for down, _ in ends])
-        sharing._seeds = [self.secrets.seed(k) for k in range(len(ends))]
+        async def asked(session, estimation, loss, columns, hessians):
+            raise Answered(await ask(loss))
 
-        async def coordinator():
-            places = np.split(np.arange(sum(self.widths)), np.cumsum(self.widths)[:-1])
-            rows = at_coordinator.SealedRows(sharing, places, len(self.outcome))
-            return await ask(await rows.mask())
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(Answered) as answer:
+            patch.setattr(at_coordinator, "solve_checked", asked)
+            self.play(inmemory.fit_job(self.formula, "sealed", **self.options))
+        return answer.value.args[0]
 
-        tasks = [asyncio.create_task(self._site(k, up)) for k, (_, up) in enumerate(ends)]
-        tasks.append(asyncio.create_task(coordinator()))
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return done.pop().result()
+    def play(self, job, sites=None):
+        with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+            self._choose_secrets(patch)
+            sites = sites or linked_sites(folder, self.tables, self.rules, self.definition)
+            return inmemory.run_job(job, sites, self._connect)
 
-    async def _site(self, k, link):
-        sites, secrets = len(self.widths), self.secrets
-        masks = PairMasks(str(k), {str(j): secrets.pair(j, k) for j in range(sites) if j != k})
-        seat = Seat(k, sites, secrets.seed(k), secrets.group(sites))
-        permit = Permit(Setting.LINKED, lambda *sent: None)
-        permit.introduce(masks)
-        permit.clear(1000)
-        link = Gate(link, permit)
-        rows = at_site.SealedRows(
-            holding.Sharing(link, seat),
-            self.widths,
-            len(self.outcome),
-            self.outcome if k == sites - 1 else None,
-            self.offset if k == 0 else None,
-        )
-        await rows.mask(self.columns[:, sum(self.widths[:k]) : sum(self.widths[: k + 1])].T)
-        while True:
-            await rows.answer(await link.receive("sealed_query", SealedQuery))
+    def _choose_secrets(self, patch):
+        secrets, sites = self.secrets, len(self.tables)
+        send_seeds = dealing.Sharing.send_seeds
+
+        async def send_chosen_seeds(sharing):
+            sharing._seeds = [secrets.seed(k) for k in range(sites)]
+            await send_seeds(sharing)
+
+        async def same_order_in_every_run(session):
+            k = session.sites.index(session.name)
+            pairs = {str(j): secrets.pair(j, k) for j in range(sites) if j != k}
+            session.gate.permit.masks = PairMasks(str(k), pairs)
+            await agree(session)
+            return bytes(32)
+
+        agree, generator = linking._agree_group_key, np.random.default_rng
+        patch.setattr(dealing.Sharing, "send_seeds", send_chosen_seeds)
+        patch.setattr(linking, "_agree_group_key", same_order_in_every_run)
+        patch.setattr(holding, "Seat", lambda *seat: Seat(*seat[:3], secrets.group(sites)))
+        patch.setattr(np.random, "default_rng", lambda seed=0: generator(seed))
+
+    def _connect(self, site, coordinator):
+        up, down = linked_in_memory(site, coordinator)
+        seat = int(site.removeprefix("site"))
+        return self._tap(up, seat, COORDINATOR), self._tap(down, COORDINATOR, seat)
 
     def _tap(self, link, sender, receiver):
         send = link.send
 
         async def tapped(label, payload=b""):
-            self.messages.append((sender, receiver, label, bytes(as_bytes(payload))))
+            self.messages.append((sender, receiver, str(label), bytes(as_bytes(payload))))
             await send(label, payload)
 
         link.send = tapped
+        return link
+
+
+def linked_sites(folder, tables, rules=inmemory.DEFAULT_RULES, definition=None):
+    sites = inmemory.contexts(folder, tables, "id", rules)
+    if definition is None:
+        return sites
+    defined = {
+        name: msgspec.structs.replace(each.study, definition=definition)
+        for name, each in sites.items()
+    }
+    return {name: replace(each, study=defined[name]) for name, each in sites.items()}

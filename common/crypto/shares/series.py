@@ -83,7 +83,7 @@ def _harmonics(angle: Words, terms: int) -> Floats:
 
 
 def power_of_two_above(size: float) -> float:
-    return 2.0 ** math.ceil(math.log2(size)) if size > 0 else 1.0
+    return 2.0 ** math.ceil(math.log2(min(size, 1e300))) if size > 0 else 1.0
 
 
 def to_angle(turns: Floats) -> Words:
