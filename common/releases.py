@@ -126,6 +126,7 @@ class Release(StrEnum):
     VERDICT = "verdict", Terms(LINKED, INTRODUCED, NONE), "How many Hessians its rules allow"
     SEALED_COLUMNS = "sealed_columns", Terms(LINKED, INTRODUCED, NONE), "Which columns are yes/no"
     SEALED_PADDED = "sealed_padded", Terms(LINKED, INTRODUCED, PADDED), "Secret shares of the rows"
+    ROW_SETS = "row_sets", Terms(LINKED, INTRODUCED, NONE), "Which of its jobs had the same rows"
     SEALED_TESTS = "sealed_tests", _BEFORE_VERDICT, "Whether any group is too small"
     SEALED_WEIGHTS = "sealed_weights", _BEFORE_VERDICT, "Sums of the weights, for the rules"
     COLUMN_MOMENTS = "column_moments", Terms(LINKED, CLEARED, NONE), "Rough sizes of its columns"

@@ -131,15 +131,19 @@ def check_vertical(fit: Fit, model: Model, owners: Owners, method: str) -> None:
         raise _unsupported(f"Firth's correction {horizontal}. Here, use --l2.")
     if model.HasField("cluster"):
         raise _unsupported(f"Clustering {horizontal}. Here, leave --cluster out.")
-    beyond_gram = {
+    if method == "gram" and (what := beyond_gram(fit, model, owners)):
+        raise _unsupported(f"{what} is beyond gram. Use --method sealed.")
+
+
+def beyond_gram(fit: Fit, model: Model, owners: Owners) -> str:
+    """What only `sealed` can do, if anything."""
+    asked = {
         "The lasso": model.l1 or (fit.HasField("tuning") and fit.tuning.penalty == Tuning.L1),
-        "The gaussian family": not family.binary,
+        "The gaussian family": model.family == "gaussian",
         "Weighting": model.weights,
         "An interaction of two sites' columns": any(len(set(each)) > 1 for each in owners.terms),
     }
-    for what, asked in beyond_gram.items():
-        if asked and method == "gram":
-            raise _unsupported(f"{what} is beyond gram. Use --method sealed.")
+    return next((what for what in asked if asked[what]), "")
 
 
 def _unsupported(message: str, position: int = 0) -> FedglmError:

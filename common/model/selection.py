@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from fedglm.common.arrays import Flags
 from fedglm.common.expressions.translation import row_filter
 from fedglm.common.expressions.tree import E, columns_of, operator_of
 from fedglm.common.model.terms import needed_variables
@@ -61,3 +62,15 @@ def parts(condition: Expression) -> list[Part]:
     if operator_of(condition) == E.AND:
         return [part for operand in condition.operands for part in parts(operand)]
     return [Part(condition, columns_of(condition))]
+
+
+def own_bits(records: Records, model: Model) -> Flags:
+    """A linked site's keep-bits. `records` have those of the model's columns that it holds."""
+    held = set(records.frame.columns)
+    bits = is_complete(records, needed_variables(model)).to_numpy(writable=True)
+    if model.weights in held:  # a row without weight adds nothing, and R does not count it either
+        bits &= (records.frame[model.weights].cast(pl.Float64) != 0).fill_null(False).to_numpy()
+    for part in parts(model.where) if model.HasField("where") else []:
+        if held.issuperset(part.columns):
+            bits &= meets(records, part.condition).to_numpy()
+    return bits

@@ -1,6 +1,6 @@
 """What both sides read from the sites' hellos, and which method a job gets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -8,9 +8,11 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.tuning import check_tuning, with_penalty
 from fedglm.common.limits import MOST_ROUNDS, WIDEST_HESSIAN
 from fedglm.common.model.dependence import check_fit, has_dependent_rows
+from fedglm.common.model.ownership import Owners, beyond_gram
 from fedglm.common.model.terms import is_penalised
+from fedglm.common.protocol.agreement import holders
 from fedglm.common.protocol.rules import Rules, strictest
-from fedglm.protos.attempt_pb2 import Hello
+from fedglm.protos.attempt_pb2 import HeldColumn, Hello
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Model
 
@@ -72,13 +74,16 @@ def check_request(fit: Fit, model: Model, rules: Rules) -> None:
         raise FedglmError("unsupported", "The tolerance must lie between 0 and 0.01.")
 
 
-def choose_method(fit: Fit, model: Model, hellos: list[Hello]) -> str:
+def choose_method(
+    fit: Fit, model: Model, hellos: list[Hello], columns: Sequence[HeldColumn]
+) -> str:
     check_fit(fit, linked=is_vertical(hellos))
     if fit.method not in ("", "auto"):
         return fit.method
     model = penalties_of(fit, model)
     if is_vertical(hellos):
         granted = all("gram" in hello.grants for hello in hellos)
-        return "gram" if model.l2 and granted else "sealed"
+        owners = Owners.of(model, holders(model, columns, [hello.site for hello in hellos]))
+        return "gram" if model.l2 and granted and not beyond_gram(fit, model, owners) else "sealed"
     wide = model.l2 and len(model.terms) > WIDEST_HESSIAN
     return "admm" if (model.l1 or wide) and not has_dependent_rows(model) else "newton"

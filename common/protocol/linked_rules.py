@@ -13,11 +13,12 @@ import numpy as np
 from fedglm.common.arrays import Integers, Words
 from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.crypto.shares.matrices import entries
+from fedglm.common.disclosure.agreed import LARGEST_SIZE, Sizes
 from fedglm.common.errors import FedglmError
-from fedglm.common.limits import MOST_ROUNDS
 from fedglm.common.model.ownership import Product
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.sealed_pb2 import Mark, SealedColumns
 
 _MOST_TESTS = 100_000_000
@@ -109,19 +110,13 @@ def hidden_tests(
 
 
 def concerns_of(tests: Sequence[Test], zeros: Sequence[Integers]) -> list[Concern]:
-    """From the rows of each test that failed. A concern that follows from another is left out."""
+    """From the rows of each test that failed. Folds matter only if all the rows pass."""
     failed = zip(tests, zeros, strict=True)
     found = itertools.chain(*(map(test.concern, map(int, rows)) for test, rows in failed))
     distinct = {(each.kind, tuple(sorted(each.terms))): each for each in found}
-    if (Concern.FEW_ROWS, ()) in distinct:  # and then which groups are small would tell too much
-        return [Concern(kind=Concern.FEW_ROWS)]
     in_whole = any(kind != Concern.SMALL_FOLD for kind, _ in distinct)
-    return [
-        each
-        for (kind, terms), each in sorted(distinct.items())
-        if not (in_whole and kind == Concern.SMALL_FOLD)
-        and not (len(terms) > 1 and any((kind, (term,)) in distinct for term in terms))
-    ]
+    hidden = Concern.SMALL_FOLD if in_whole else None
+    return [each for (kind, _), each in sorted(distinct.items()) if kind != hidden]
 
 
 def smallest_group(marks: Sequence[Mark], sizes: Integers, least: int = 1) -> int:
@@ -132,7 +127,6 @@ def smallest_group(marks: Sequence[Mark], sizes: Integers, least: int = 1) -> in
     return int(groups[groups >= max(least, 1)].min(initial=rows))
 
 
-def hessians_allowed(marks: Sequence[Mark], sizes: Integers, rules: Rules) -> int:
-    """Each exact Hessian gives further equations in the covariates of the smallest group."""
-    smallest = min(smallest_group(marks, sizes, rules.min_group), max(64, rules.min_group))
-    return max(2, smallest // 2) if rules.limit_hessians else MOST_ROUNDS
+def matrices_allowed(marks: Sequence[Mark], sizes: Integers, rules: Rules, request: Fit) -> int:
+    smallest = min(smallest_group(marks, sizes, rules.min_group), LARGEST_SIZE)
+    return Sizes(int(sizes[0]), smallest, 0).matrices(rules, request)

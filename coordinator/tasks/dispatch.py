@@ -48,7 +48,7 @@ async def _fit(session: Session) -> FitResult:
     model = await asyncio.to_thread(
         expand_offered, request.model, session.plan.columns, session.sites.names
     )
-    method = choose_method(request, model, session.hellos)
+    method = choose_method(request, model, session.hellos, session.plan.columns)
     check_request(request, model, governing(method, session.rules))
     if request.max_bytes:
         raise FedglmError("unsupported", "A budget of bytes applies only to the method 'peer'.")

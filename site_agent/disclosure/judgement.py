@@ -47,7 +47,9 @@ class Judgement:
         self.countings: list[Counting] = []
         self.spaces: list[Space] = []
         self.ledger_digest = b""
-        self._new: list[Summed] = []
+        self.new: list[Summed] = []
+        self.earlier: list[Summed] = []
+        self.hidden: Sequence[Concern] = ()  # of linked rows, which no one site can judge
         self._known_group: int | None = None
 
     def first_findings(self, models: Sequence[Model]) -> list[Finding]:
@@ -103,17 +105,17 @@ class Judgement:
                 self.countings.append(Counting(use, rows, self.rules, folds, pooled))
             rule = digest(msgspec.json.encode([*terms, use.marginal, use.selection]))
             name = self._history.rows_name(rows) if self._history else rule
-            self._new.append(Summed(use, rule, name, rows))
-        earlier = self._history.refresh() if self._history else []
-        keys = sorted({key for each in [*earlier, *self._new] for key in each.keys})
+            self.new.append(Summed(use, rule, name, rows))
+        self.earlier = earlier = self._history.refresh() if self._history else []
+        keys = sorted({key for each in [*earlier, *self.new] for key in each.keys})
         self.ledger_digest = digest(msgspec.json.encode(keys)).encode()
-        self._known_group = self._history.smallest_group(self._new) if self._history else None
+        self._known_group = self._history.smallest_group(self.new) if self._history else None
         if self.adds_vectors and np.isfinite(limits(self.rules)).any():
             self._review(earlier)
 
     def _review(self, earlier: Sequence[Summed]) -> None:
-        fits = [each for each in self._new if not each.use.marginal]
-        for new in filter(None, [fits, *([each] for each in self._new if each.use.marginal)]):
+        fits = [each for each in self.new if not each.use.marginal]
+        for new in filter(None, [fits, *([each] for each in self.new if each.use.marginal)]):
             about = set().union(*(each.use.about for each in new))
             related = [
                 each
@@ -151,9 +153,12 @@ class Judgement:
                 rare = self._finding(use, Concern(kind=Concern.RARE_LEVEL, terms=[name]), rows)
                 subjects = [f"levels {self._key}", *rare.subjects]
                 found.append(Finding(rare.concern, subjects, rare.columns, rare.people))
+        for concern in self.hidden:
+            subject = f"{concern.kind} {list(concern.terms)} {self._key} {self.new[0].rule}"
+            found.append(Finding(concern, [subject], ["", *sorted(self.new[0].use.about)]))
         found.extend(self._exposures())
         if self._history:
-            found.extend(self._history.changes(set().union(*(s.use.about for s in self._new))))
+            found.extend(self._history.changes(set().union(*(s.use.about for s in self.new))))
         return self._held(found)
 
     def withheld(self) -> list[str]:
@@ -162,7 +167,7 @@ class Judgement:
         return sorted({each.column for each in spaces if each.exposed.size})
 
     def record(self, smallest_group: int, withheld: Sequence[str] = ()) -> None:
-        given = [each for each in self._new if each.use.about.isdisjoint(withheld)]
+        given = [each for each in self.new if each.use.about.isdisjoint(withheld)]
         if self._history and given and self.adds_vectors:
             self._history.record(self._job.id, given, smallest_group)
 
@@ -185,8 +190,8 @@ class Judgement:
         columns = ["", *sorted(use.about)]
         if rows is not None:
             return Finding(concern, self._people(rows), columns, len(rows))
-        index = next(i for i, each in enumerate(self._new) if each.use is use)
-        subject = f"{concern.kind} {self._key} {self._new[index].rows}"
+        index = next(i for i, each in enumerate(self.new) if each.use is use)
+        subject = f"{concern.kind} {self._key} {self.new[index].rows}"
         size = next(each.cells.rows for each in self.countings if each.use is use)
         return Finding(concern, [subject], columns, size * (concern.kind != Concern.SMALL_GROUP))
 

@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.expressions.tree import E, columns_of
 from fedglm.common.model.design import Design
-from fedglm.common.model.selection import is_complete, meets, parts, select
+from fedglm.common.model.selection import own_bits, select
 from fedglm.common.model.terms import (
     label,
     needed_variables,
@@ -59,10 +60,7 @@ class Use:
         model = self.layout.model
         if self.held is None:
             return select(records, model)
-        for part in parts(model.where) if model.HasField("where") else ():
-            if set(part.columns) <= set(self.held):
-                records = records.where(meets(records, part.condition))
-        return records.where(is_complete(records, needed_variables(model)))
+        return records.where(pl.Series(own_bits(records, model)))
 
     @property
     def selection(self) -> list[object]:

@@ -4,7 +4,7 @@ coordinator/tasks/judge.py has the other side, and common/disclosure/hidden.py t
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fedglm.common.disclosure.agreed import Sizes, gives_cover, is_uneven, size_
 from fedglm.common.disclosure.concerns import distinct
 from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.releases import Release
-from fedglm.protos.disclosure_pb2 import Common, Concerns, Inquiry, Ruling, Standing
+from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns, Inquiry, Ruling, Standing
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.disclosure.counting import FIRST_CELL
@@ -55,11 +55,20 @@ class Clearance:
             self._key = await agree_group_key(self._session)
         self._common = await self._gate.receive("common", Common)
 
-    async def seek(self, uses: Sequence[tuple[Use, Rows]]) -> Ruling:
-        """Returns only if the job may go on, and then the ledger has it."""
+    async def seek(
+        self,
+        uses: Sequence[tuple[Use, Rows]],
+        find_hidden: Callable[[], Awaitable[Sequence[Concern]]] | None = None,
+    ) -> Ruling:
+        """Returns only if the job may go on, and then the ledger has it.
+
+        `find_hidden` runs any tests that linked sites must make together.
+        """
         judgement, gate = self.judgement, self._gate
         async with judgement.locked():
             standing, tests = await asyncio.to_thread(self._examine, uses)
+            judgement.hidden = await find_hidden() if find_hidden else ()
+            standing.in_doubt |= bool(judgement.hidden)
             await gate.release(Release.STANDING, standing)
             if standing.tests:
                 await gate.release(Release.HIDDEN_COUNTS, tests)

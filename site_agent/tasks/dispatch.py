@@ -40,7 +40,7 @@ async def _fit(session: Session) -> None:
     model = await asyncio.to_thread(
         expand_offered, request.model, session.plan.columns, session.sites
     )
-    method = choose_method(request, model, session.hellos)
+    method = choose_method(request, model, session.hellos, session.plan.columns)
     check_request(request, model, governing(method, session.rules))
     await method_module(__package__, method, is_vertical(session.hellos)).run(session, model)
 

@@ -146,10 +146,6 @@ def test_linear_predictors_in_the_hundreds_are_not_separation():
     assert_agrees(result, table)
 
 
-# A group of five has a cell of fewer in its table with the outcome.
-SMALL_CELLS = Rules(min_group=1)
-
-
 def with_group_of_five(rows, seed, events):
     table, _ = people(rows, seed=seed)
     table["rare"] = (table.index < 5).astype(float)
@@ -172,7 +168,7 @@ def hessians_opened(monkeypatch):
 def test_a_group_of_five_is_fitted_or_found_separated_with_two_hessians(monkeypatch, rows, seed):
     held, opened = ["x0 x1 y", "x2 rare x3"], hessians_opened(monkeypatch)
     table = with_group_of_five(rows, seed, events=1)
-    assert_agrees(fit(table, held, rules=SMALL_CELLS), table)
+    assert_agrees(fit(table, held), table)
     assert len(opened) <= 2
     error = refusal("separation", with_group_of_five(rows, seed, events=5 * (seed % 2)), held)
     assert "by 'rare'," in error.message
@@ -247,8 +243,8 @@ def test_cross_validation_chooses_as_gram_does_and_opens_no_hessian_of_a_fold(mo
 
 def test_the_rules_apply_to_each_fold():
     table = with_group_of_five(400, 0, events=5)
-    error = refusal("policy", table, ["x0 y", "rare"], tuning=Tuning(folds=2))
-    assert "within a fold" in error.message and "rare" in error.message
+    error = refusal("held", table, ["x0 y", "rare"], tuning=Tuning(folds=2), rules=Rules())
+    assert "A fold" in error.message and "rare" in error.message
 
 
 def test_a_site_keeps_the_hessian_budget_itself(monkeypatch):

@@ -11,11 +11,12 @@ from scipy.special import expit
 from sealed.wired import linked_sites
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.rules import NO_RULES
+from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.common.study.definition import Definition
 from fedglm.coordinator.tasks.sealed import search
 from fedglm.coordinator.tasks.sealed.rows import SealedRows
 from fedglm.protos.job_pb2 import Job, Score, Tuning
+from fedglm.site_agent.control.requests import Requests
 
 HELD = ["age sex w", "dose arm z", "y level share trials"]
 
@@ -206,23 +207,47 @@ def test_a_small_cell_of_two_sites_columns_among_the_rows_that_count_is_refused(
     table.loc[250:299, "level"] = [2.0] * people_in_cell + [np.nan] * (50 - people_in_cell)
     held, formula = ["flag", "other", "z level"], "z ~ flag + other + level"
     if people_in_cell in (0, 5):
-        assert fit(table, formula, held, family="gaussian").n == table.level.count()
+        assert fit(table, formula, held, family="gaussian", rules=Rules()).n == table.level.count()
         return
-    with pytest.raises(FedglmError, match="flag with other has a group of fewer than 5"):
-        fit(table, formula, held, family="gaussian")
+    with pytest.raises(FedglmError, match=r"very few people: flag.*other"):
+        fit(table, formula, held, family="gaussian", rules=Rules())
+    (concern,) = fit(table, formula, held, family="gaussian").held
+    assert list(concern.terms) == ["flag", "other"]
 
 
 def test_too_few_rows_that_count_are_refused_though_each_site_has_many():
     table = people(gaps=0)
-    with pytest.raises(FedglmError, match="too few complete rows"):
-        fit(table, "z ~ age", family="gaussian", where="age > 75 AND dose > 2.5")
+    with pytest.raises(FedglmError, match="too few rows"):
+        fit(table, "z ~ age", family="gaussian", where="age > 75 AND dose > 2.5", rules=Rules())
 
 
 def test_weights_on_a_few_of_the_rows_that_count_are_refused():
     table = people()
-    table.loc[table.dropna().index[:3], "w"] = 1e6
-    with pytest.raises(FedglmError, match="weights put nearly everything"):
-        fit(table, "y ~ dose", weights="w")
+    table.loc[[*table.dropna().index[:3], *table.index[table.dose.isna()]], "w"] *= 1e4
+    with pytest.raises(FedglmError, match="nearly all the weight"):
+        fit(table, "y ~ dose", weights="w", rules=Rules())
+
+
+def test_rows_that_differ_by_a_few_from_an_earlier_jobs_are_held_until_approved(tmp_path):
+    """Each site's own rows differ by many, so only the rows that count can show it."""
+    table = people()
+    table["z"] = table.z.mask(table.age.isna())
+    table.loc[table.dropna().index[:2], "z"] = np.nan
+    sites = linked_sites(tmp_path, split(table, ["age y", "z", "level"]), Rules())
+
+    def run(formula):
+        return inmemory.run_job(inmemory.fit_job(formula), sites).fit
+
+    first = run("y ~ age")
+    assert run("y ~ age + level").n < first.n - 5
+    with pytest.raises(FedglmError, match="Set beside earlier jobs") as caught:
+        run("y ~ age + z")
+    assert caught.value.reason == "held"
+    assert run("y ~ age").n == first.n
+    for site in sites.values():
+        requests = Requests(site.directory)
+        requests.approve(*requests.listed("held"))
+    assert run("y ~ age + z").n == first.n - 2
 
 
 def registry_study(tmp_path, table):

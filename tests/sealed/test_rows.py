@@ -93,7 +93,7 @@ def test_the_largest_possible_sums_do_not_wrap(sign):
 
 
 def test_a_linear_predictor_at_the_limit_is_exact_and_past_it_is_refused():
-    columns = np.c_[[1, -1, 0, 1, 1e-4], [1, -1, 0, -1, 1e-4]]
+    columns = np.c_[[1.0, 1, 0, 1, 0], [1, 1, 0, 0, 1]]
     outcome, beta = np.array([0, 0, 1, 1, 0]), np.full(2, LARGEST_BOUND / 2 - 0.01)
     check(columns, [1, 1], outcome, beta)
     for factor in (1.01, 1e100):

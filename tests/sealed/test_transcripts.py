@@ -115,10 +115,12 @@ def test_after_linking_a_job_has_only_the_documented_messages(record):
         after = own[[label for *_, label, _ in own].index("ready") + 1 :]
         assert {label for sender, _, label, _ in after if sender == site} == {
             *["sealed_columns", "sealed_tests", "verdict", "any_gap", "ready", "done"],
+            *["row_sets", "standing"],
             *["column_moments", "sealed_factor", "sealed_bound", "sealed_padded", "sealed_sums"],
         }
         assert {label for sender, _, label, _ in after if sender != site} == {
-            *["sealed_plan", "verdict", "any_gap", "sealed_query", "result"],
+            *["turn", "row_sets", "hidden_concerns", "ruling"],
+            *["sealed_plan", "any_gap", "sealed_query", "result"],
             *["sealed_range", "sealed_dealt", "sealed_opened"],
         }
     (folds,) = sent(messages, "site1", "sealed_folds")

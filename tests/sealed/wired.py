@@ -112,7 +112,7 @@ class Wired:
 
 
 def linked_sites(folder, tables, rules=inmemory.DEFAULT_RULES, definition=None):
-    sites = inmemory.contexts(folder, tables, "id", rules)
+    sites = inmemory.contexts(folder, tables, "id", rules, secret_rows_digest=False)
     if definition is None:
         return sites
     defined = {

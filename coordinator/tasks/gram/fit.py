@@ -30,7 +30,7 @@ async def run(session: Session, model: Model) -> FitResult:
         raise FedglmError(
             "unsupported", "gram needs a ridge penalty. Give --l2, or use --method sealed."
         )
-    linked = await prepare(session, model, "gram", MOST_GRAM_COLUMNS)
+    linked = await prepare(session, model, None, MOST_GRAM_COLUMNS)
     session.progress("aggregating the Gram matrix")
     dual, folds = await _aggregate(session, linked)
     result = FitResult(layout=linked.layout, converged=True, n=linked.rows)

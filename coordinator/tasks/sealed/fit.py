@@ -18,6 +18,7 @@ from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.releases import Release
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.sealed.losses import GaussianLoss, LogisticLoss, SealedLoss
 from fedglm.coordinator.tasks.sealed.moments import Standardised, Words, without_empty_levels
 from fedglm.coordinator.tasks.sealed.rows import SealedRows
@@ -33,15 +34,10 @@ from fedglm.protos.sealed_pb2 import SealedColumns, SealedPlan
 
 async def run(session: Session, model: Model) -> FitResult:
     request = session.job.fit
-    linked = await prepare(session, model, "sealed", MOST_COLUMNS)
+    judge = Judge(session)
+    linked = await prepare(session, model, judge, MOST_COLUMNS)
     session.progress("masking the columns")
-    fit = await _Fit.open(session, linked)
-    if request.robust and fit.cleared.hessians < 3:
-        raise FedglmError(
-            "policy",
-            "Robust errors open one more matrix than the disclosure rules allow for the "
-            "smallest group. Merge rare levels, or do without --robust.",
-        )
+    fit = await _Fit.open(session, judge, linked)
     model, candidates = fit.layout.model, list[Candidate]()
     if request.HasField("tuning"):
         weight, held_out = fit.columns.moments(Subset()).weight, _Folds(fit).held_out
@@ -86,7 +82,7 @@ class _Fit:
     cleared: Cleared
 
     @classmethod
-    async def open(cls, session: Session, linked: LinkedDesign) -> Self:
+    async def open(cls, session: Session, judge: Judge, linked: LinkedDesign) -> Self:
         """Masks the columns, applies the rules, and opens the columns' products."""
         sites, model = session.sites, linked.layout.model
         plan = SealedPlan(
@@ -101,7 +97,7 @@ class _Fit:
         rows = SealedRows(linked.kept, at, linked.folds, leaders, model.family == "binomial")
         by_fold = await rows.mask()
         counts = rows.scales.counts(by_fold)
-        cleared = await clear(session, linked, marks, counts, plan.sites[0].earlier)
+        cleared = await clear(session, judge, linked, marks, counts)
 
         words = await Words.receive(session, linked, at, marks, products)
         rows.peaks = words.peaks
@@ -144,7 +140,7 @@ def _check_plan(plan: SealedPlan, shared: int, rows: int) -> None:
         )
     columns = [np.array([mark.column for mark in each.marks]) for each in plan.sites]
     fits = all(np.all(own < width) for own, width in zip(columns, widths, strict=True))
-    if not fits or len({each.earlier for each in plan.sites}) > 1:
+    if not fits:
         raise FedglmError("protocol", "The sites' accounts of their columns do not fit together.")
 
 

@@ -1,27 +1,36 @@
 """The coordinator's verdict on the rows that count. It sees no count until they have passed."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Integers, Words
+from fedglm.common.arrays import Integers, Words
 from fedglm.common.crypto.shares.arithmetic import to_floats
 from fedglm.common.crypto.shares.bits import PRIME, deal_all_say, deal_blinded_differences
 from fedglm.common.crypto.shares.blocks import blocks, consecutive
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.crypto.shares.sums import BITS
-from fedglm.common.errors import FedglmError
+from fedglm.common.disclosure.agreed import is_uneven
 from fedglm.common.model.coding import column_names
-from fedglm.common.protocol.linked_rules import Marks, concerns_of, hessians_allowed, hidden_tests
+from fedglm.common.protocol.linked_rules import (
+    Marks,
+    concerns_of,
+    hidden_tests,
+    matrices_allowed,
+    smallest_group,
+)
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.keeping import Kept
 from fedglm.coordinator.tasks.vertical.linking import no_overlap
 from fedglm.coordinator.tasks.vertical.steps import LinkedDesign
 from fedglm.protos.attempt_pb2 import Verdict
-from fedglm.protos.disclosure_pb2 import Concern
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
+from fedglm.protos.sealed_pb2 import RowSets
 
 
 @dataclass(frozen=True)
@@ -32,27 +41,39 @@ class Cleared:
 
 
 async def clear(
-    session: Session, linked: LinkedDesign, marks: Marks, by_fold: Words, earlier: int
+    session: Session, judge: Judge, linked: LinkedDesign, marks: Marks, by_fold: Words
 ) -> Cleared:
-    sites, kept, rules = session.sites, linked.kept, session.rules
-    parameters = len(column_names(linked.layout))
-    concerns = await find_concerns(kept, marks, by_fold, earlier, rules, parameters)
-    _judge(concerns, rules, parameters)
-    weights = np.zeros((1, 3))
-    if linked.layout.model.weights:
-        await sites.broadcast("weights_wanted")
-        sums = [await kept.sums(Release.SEALED_WEIGHTS, 3, fold) for fold in linked.folds]
-        weights = to_floats(np.array(sums)) / 2**BITS
-        _judge(_of_weights(weights, rules), rules, parameters)
+    """Raises `JobHeld` unless the job may go on."""
+    sites, kept, rules, model = session.sites, linked.kept, session.rules, linked.layout.model
+    async with judge.turn():
+        await sites.broadcast("turn")
+        earlier = _worth_comparing(await sites.gather(Release.ROW_SETS, RowSets))
+        await sites.broadcast("row_sets", RowSets(earlier=dict.fromkeys(earlier, "")))
+        parameters = len(column_names(linked.layout))
+        concerns = await find_concerns(kept, marks, by_fold, len(earlier), rules, parameters)
+        # The weights of a few rows would be those people's own.
+        if model.weights and all(each.kind != Concern.FEW_ROWS for each in concerns):
+            concerns += await _of_weights(session, linked)
+        await sites.broadcast("hidden_concerns", Concerns(concerns=concerns))
+        await judge.rule()
     allowed = [each.hessians for each in (await sites.gather(Release.VERDICT, Verdict)).values()]
-    await sites.announce(Verdict())
 
     await kept.check_usable()
     sizes = (await kept.sharing.reveal(Release.SEALED_SUMS, marks.sizes(by_fold))).view(np.int64)
     if not sizes[:, 0].any():
         raise no_overlap()
-    hessians = min(*allowed, hessians_allowed(marks.marks, sizes.sum(axis=0), rules))
-    return Cleared(sizes, hessians, float(weights[:, 2].sum()))
+    whole = sizes.sum(axis=0)
+    session.smallest_group = min(session.smallest_group, smallest_group(marks.marks, whole))
+    hessians = min(*allowed, matrices_allowed(marks.marks, whole, rules, session.job.fit))
+    logarithms = to_floats(await kept.sums(Release.SEALED_SUMS, 1))[0] if model.weights else 0.0
+    return Cleared(sizes, hessians, float(logarithms) / 2**BITS)
+
+
+def _worth_comparing(sets: Mapping[str, RowSets]) -> list[str]:
+    """One earlier job for each set of rows, or none if one of them had this job's rows."""
+    rules = sorted({rule for each in sets.values() for rule in each.earlier})
+    by_rows = {tuple(each.earlier.get(rule) for each in sets.values()): rule for rule in rules}
+    return [] if tuple(each.current for each in sets.values()) in by_rows else [*by_rows.values()]
 
 
 async def find_concerns(
@@ -79,26 +100,10 @@ async def find_concerns(
     return await asyncio.to_thread(concerns_of, tests, failed)
 
 
-def _of_weights(by_fold: Floats, rules: Rules) -> list[Concern]:
+async def _of_weights(session: Session, linked: LinkedDesign) -> list[Concern]:
+    await session.sites.broadcast("weights_wanted")
+    sums = [await linked.kept.sums(Release.SEALED_WEIGHTS, 2, fold) for fold in linked.folds]
+    by_fold = to_floats(np.array(sums)) / 2**BITS
     whole = by_fold.sum(axis=0, keepdims=True)
-    total, squares, _ = np.concatenate([whole, by_fold, whole - by_fold]).T
-    few = np.any(total**2 < rules.min_effective_rows * squares * (1 - 1e-6))
-    return [Concern(kind=Concern.WEIGHTS)] if few else []
-
-
-def _judge(concerns: list[Concern], rules: Rules, parameters: int) -> None:
-    if not concerns:
-        return
-    groups = ", ".join(" with ".join(each.terms) for each in concerns[:20] if each.terms)
-    few = (
-        f"There are too few complete rows: a fit needs {rules.min_rows}, and "
-        f"{rules.min_rows_per_parameter} for each of its {parameters} parameters"
-    )
-    breach = f"{groups} has a group of fewer than {rules.min_group} rows" if groups else few
-    remedy = "Merge rare levels with C(x, merge=...), or use fewer terms"
-    if concerns[0].kind == Concern.WEIGHTS:
-        breach = f"The weights put nearly everything on fewer than {rules.min_effective_rows} rows"
-        remedy = "Trim the largest of them"
-    elif concerns[0].kind == Concern.SMALL_FOLD:
-        breach, remedy = f"{breach} (within a fold)", f"{remedy} or folds"
-    raise FedglmError("policy", f"{breach}. The disclosure rules forbid that. {remedy}.")
+    uneven = is_uneven(np.concatenate([whole, by_fold, whole - by_fold]), session.rules)
+    return [Concern(kind=Concern.WEIGHTS, terms=[linked.layout.model.weights])] if uneven else []

@@ -15,6 +15,7 @@ from fedglm.common.protocol.agreement import agree_layout, holders
 from fedglm.common.protocol.rules import governing
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.keeping import Kept
 from fedglm.coordinator.tasks.vertical.linking import Linked, link_records, no_overlap
@@ -52,12 +53,17 @@ class LinkedDesign:
         return result
 
 
-async def prepare(session: Session, model: Model, method: str, most_columns: int) -> LinkedDesign:
-    """Returns once every site holds its design matrix."""
+async def prepare(
+    session: Session, model: Model, judge: Judge | None, most_columns: int
+) -> LinkedDesign:
+    """Returns once every site holds its design matrix. Only `gram` goes without a `judge`."""
+    method = "sealed" if judge else "gram"
     sites, held = session.sites, holders(model, session.plan.columns, session.sites.names)
     owners = Owners.of(model, held)
     check_vertical(session.job.fit, model, owners, method)
     await session.start_sites()
+    if judge:
+        await judge.begin()
     linked = await link_records(session)
     rows = await _open_kept(session, linked.people) if method == "gram" else linked.people
     folds = [slice(0, rows)]
@@ -69,7 +75,11 @@ async def prepare(session: Session, model: Model, method: str, most_columns: int
     kept = await Kept.share(sharing, rows)
     digests = await _gather_digests(kept, held, sites.names)
     rows_digest = (await kept.sums(Release.ROWS_DIGEST, 1)).astype(">u8").tobytes()
+    if judge:
+        await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, Survey)
+    if judge:
+        await judge.meet()
     session.terms.flags.extend(flags_in(surveys))
     _check_agreement(digests, surveys, model)
     layout = agree_layout(model, surveys, governing(method, session.rules), most_columns)

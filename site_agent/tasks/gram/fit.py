@@ -21,7 +21,7 @@ _MOST_EXTREME = 1e11  # past it, centring and rotating leave the other values to
 async def run(session: Session, model: Model) -> None:
     session.gate.permit.require_grant(Release.GRAM_FACTOR)  # before any token leaves
     gate = session.gate
-    linked = await prepare(session, model, "gram")
+    linked = await prepare(session, model, None)
     rows, columns = linked.rows, linked.columns
     if extreme := await asyncio.to_thread(extreme_value, linked, "gram", _MOST_EXTREME):
         raise extreme

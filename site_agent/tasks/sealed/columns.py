@@ -102,9 +102,17 @@ def _whitened(columns: Floats, unit: int) -> tuple[Floats, Floats, Floats]:
     blur += np.diag(random.uniform(0.6, 0.8, size))
     shift = random.uniform(-0.3, 0.3, size)
     mix = np.tril(exact @ np.linalg.inv(blur))
-    words = np.tril(np.linalg.inv(mix / spread.reshape(-1, 1))) * (unit / spread) @ columns
-    words += unit * np.reshape(shift, (-1, 1))
-    return mean - mix @ shift, mix, np.rint(words, out=words)
+    unmix = np.tril(np.linalg.inv(mix / spread.reshape(-1, 1))) / spread
+    moved = mix @ shift
+    for j in np.flatnonzero(list(map(_is_lopsided, columns))):
+        # Its spread is one row's. So wide a blur would make every row's part of eta large.
+        low, high = np.quantile(columns[j], [0.25, 0.75])
+        moved[j] = -random.uniform(low, high)
+    shift = unmix @ moved
+    shrink = np.maximum(np.hypot(np.linalg.norm(blur, axis=1), shift) * 1.01, 1)
+    words = (unmix.T * (unit / shrink)).T @ columns
+    words += np.reshape(unit * shift / shrink, (-1, 1))
+    return mean - moved, mix * shrink, np.rint(words, out=words)
 
 
 @dataclass(frozen=True)

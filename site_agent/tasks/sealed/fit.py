@@ -14,6 +14,7 @@ from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.sealed_pb2 import SealedPlan, SealedQuery
+from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.sealed.columns import Columns, Factors
 from fedglm.site_agent.tasks.sealed.rows import SealedRows
 from fedglm.site_agent.tasks.sealed.rules import clear
@@ -27,7 +28,8 @@ _MOST_EXTREME_IF_EXACT = 1e5  # past it, words leave the column's other values t
 
 async def run(session: Session, model: Model) -> None:
     gate, name = session.gate, session.name
-    linked = await prepare(session, model, "sealed")
+    clearance = Clearance(session)
+    linked = await prepare(session, model, clearance)
     products = linked.owners.products(linked.layout)
     columns = await asyncio.to_thread(Columns.of, linked, name, session.rules.min_group)
     await gate.release(Release.SEALED_COLUMNS, columns.summary)
@@ -46,7 +48,13 @@ async def run(session: Session, model: Model) -> None:
     weights = _spread(linked, linked.rows.weights)
     weight_scale = power_of_two_above(weights.max())
     await clear(
-        session, linked, columns, marks, rows.scales.counts(by_fold), weights / weight_scale
+        session,
+        clearance,
+        linked,
+        columns,
+        marks,
+        rows.scales.counts(by_fold),
+        weights / weight_scale,
     )
 
     await gate.release(Release.SEALED_FACTOR, columns.factor)

@@ -19,7 +19,7 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import derive
 from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
-from fedglm.common.model.selection import is_complete
+from fedglm.common.model.selection import is_complete, own_bits
 from fedglm.common.model.terms import needed_variables
 from fedglm.common.names import listed
 from fedglm.common.releases import Release
@@ -28,7 +28,7 @@ from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.session import Session
-from fedglm.site_agent.tasks.vertical.own_rows import own_bits, with_absent
+from fedglm.site_agent.tasks.vertical.absent import with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
 _NONCE = bytes(12)  # each wrapping key is used once
@@ -69,9 +69,7 @@ async def link_records(session: Session, columns: Sequence[str], model: Model) -
         people, places = int(told[0]), told[1:]
         if not (0 < people <= MOST_LINKED_ROWS and np.all((places >= 0) & (places < people))):
             raise gate.malformed("its places are not among the linked rows")
-        declared = {name: session.table.declared(name) for name in columns}
-        absent = {name: each.absent for name, each in declared.items() if each}
-        records = with_absent(records, places, people, absent)
+        records = with_absent(session.table, records, places, people)
     own = own_bits(records, model)
     return Linked(records, own, group_key, lists_cases)
 

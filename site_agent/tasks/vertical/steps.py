@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from fedglm.common.arrays import Flags, Floats
+from fedglm.common.arrays import Flags, Floats, Integers
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.crypto.shares.blocks import consecutive
@@ -21,13 +21,15 @@ from fedglm.common.releases import Release
 from fedglm.common.tables.chunks import Chunks
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Layout, Model
+from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.naming import column_values, tally
 from fedglm.site_agent.rows.survey import check_types, survey
+from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.steps import receive_layout
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.vertical import digests
 from fedglm.site_agent.tasks.vertical.keeping import Kept
-from fedglm.site_agent.tasks.vertical.linking import Linked, link_records
+from fedglm.site_agent.tasks.vertical.linking import ID, Linked, link_records
 from fedglm.site_agent.tasks.vertical.sharing import Sharing
 from fedglm.site_agent.tasks.vertical.usable import usable_rows
 
@@ -42,6 +44,8 @@ class LinkedDesign:
     kept: Kept
     folds: list[slice]  # of the linked rows; one, without cross-validation
     fault: FedglmError | None  # why it cannot use a row that it keeps, if there is such a row
+    positions: Integers  # of the linked rows in this site's table; -1 if it does not list one
+    use: tuple[Use, list[Records]]  # what its ledger judges
 
     @property
     def columns(self) -> Floats:
@@ -49,15 +53,22 @@ class LinkedDesign:
         return self.rows.x[1:]
 
 
-async def prepare(session: Session, model: Model, method: str) -> LinkedDesign:
-    gate, name, rules = session.gate, session.name, governing(method, session.rules)
+async def prepare(session: Session, model: Model, clearance: Clearance | None) -> LinkedDesign:
+    """Only `gram` goes without a `clearance`, under its grant."""
+    gate, name, method = session.gate, session.name, "sealed" if clearance else "gram"
+    rules = governing(method, session.rules)
     held = holders(model, session.plan.columns, session.sites)
     owners = Owners.of(model, held)
     check_vertical(session.job.fit, model, owners, method)
     variables = owners.variables_of(name, model)
     check_types(session.table, model, variables)
 
-    linked = await link_records(session, [column for column in held if name in held[column]], model)
+    if clearance:
+        await clearance.begin([model])
+        rules = await asyncio.to_thread(clearance.judgement.naming_rules)
+
+    columns = [column for column in held if name in held[column]]
+    linked = await link_records(session, columns, model)
     if method == "gram":  # under its grant, every party may know which rows count
         await gate.release(Release.KEPT, np.packbits(linked.own))
         packed = await gate.receive_array("kept", np.uint8, (len(linked.own) + 7) // 8)
@@ -69,13 +80,19 @@ async def prepare(session: Session, model: Model, method: str) -> LinkedDesign:
     await _release_digests(session, linked, kept, held)
 
     records = linked.records.where(pl.Series(linked.own))
+    positions, use = linked.records.positions, Use(Layout(model=model), name, held=columns)
     del linked
+    listed = [await asyncio.to_thread(_in_table_order, records)] if clearance else []
+    if clearance:
+        await clearance.glance([(use, listed)], positions[positions >= 0])
     chunks: Chunks[Records] = Chunks([records])
     levels = await asyncio.to_thread(survey, session.table, chunks, model, variables, rules)
     for column in (column for column, sites in held.items() if name in sites and len(sites) > 1):
         counts = await asyncio.to_thread(tally, records.frame[column])
         levels.shared[column].CopyFrom(column_values(session.table, column, counts, rules)[0])
     await gate.release(Release.LEVELS, levels)
+    if clearance:
+        await clearance.meet()
 
     layout = await receive_layout(session, model)
     terms = [*owners.terms_of(name, layout), *owners.parts_of(name, layout)]
@@ -86,7 +103,15 @@ async def prepare(session: Session, model: Model, method: str) -> LinkedDesign:
     if fault and method == "gram":
         raise fault
     await gate.release(Release.READY)
-    return LinkedDesign(layout, owners, design, rows, present, kept, folds, fault)
+    judged = replace(use, layout=layout), listed
+    return LinkedDesign(
+        layout, owners, design, rows, present, kept, folds, fault, positions, judged
+    )
+
+
+def _in_table_order(records: Records) -> Records:
+    order = np.argsort(records.positions)
+    return replace(records, frame=records.frame.drop(ID)).take(order[records.positions[order] >= 0])
 
 
 async def _sorted_into_folds(session: Session, linked: Linked) -> tuple[Linked, list[slice]]:
