@@ -50,9 +50,22 @@ class _Loss:
             return Evaluation(sums.loss, sums.gradient @ chain)
         curvature = chain.T @ sums.hessian @ chain
         curvature[-1, -1] += sums.gradient[-1] * self.std_dev
-        # The loss need not be convex away from its minimum, and the solver must step downhill.
-        values, axes = np.linalg.eigh(curvature)
-        return Evaluation(sums.loss, sums.gradient @ chain, axes * np.abs(values) @ axes.T)
+        gradient = sums.gradient @ chain
+        return Evaluation(sums.loss, gradient, _convex(curvature, gradient))
+
+
+def _convex(curvature: Floats, gradient: Floats) -> Floats:
+    """The loss is convex in the coefficients, but away from its minimum it need not be so in t.
+
+    So t gets the curvature that keeps its step downhill and within 1. The minimum keeps its own.
+    """
+    follow = np.linalg.lstsq(curvature[:-1, :-1], curvature[:-1, -1])[0]
+    own, slope = (
+        curvature[-1, -1] - follow @ curvature[:-1, -1],
+        gradient[-1] - follow @ gradient[:-1],
+    )
+    curvature[-1, -1] += max(abs(own), abs(slope)) - own
+    return curvature
 
 
 class QuadratureFit(HorizontalFit):
@@ -82,6 +95,8 @@ async def _search(
     )
     first = np.append(basis.T @ moments.gram @ start.beta, math.asinh(_FIRST_STD_DEV / loss.knee))
     curvature = np.diag(np.append(np.full(basis.shape[1], information), plain.clusters))
+    if pool.layout.model.intercept:
+        curvature[0, 0] = 1 / (1 / information + _FIRST_STD_DEV**2 / plain.clusters)
     if pool.hessians > 1:
         # What varies between clusters alone has far less curvature than it has in a plain model.
         exact = (await loss.evaluate(first, hessian=True)).hessian

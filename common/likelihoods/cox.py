@@ -22,6 +22,7 @@ from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult
 
 _LEAST_LOG_HAZARD = -600.0  # relative to the greatest. Any lower, and its reciprocal overflows
+_SUBTRACTION_ERROR = 1e-9  # relative, in the worst risk set
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,11 @@ class Hazards:
     @cached_property
     def _means(self) -> Floats:
         """Of each column, in the risk set that each event meets."""
-        sums = np.array([self.sets.met(self._risk * column) for column in self._rows.x])
+        sets, risk = self.sets, self._risk
+        subtract = sets.has_late_entry and np.allclose(
+            sets.met(risk, subtract=True), self._at_risk, rtol=_SUBTRACTION_ERROR, atol=0
+        )
+        sums = np.array([sets.met(risk * column, subtract) for column in self._rows.x])
         return sums / self._at_risk
 
 

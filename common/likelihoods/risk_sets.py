@@ -38,12 +38,13 @@ class RiskSets:
         self.events, self.event_time = self.events[order], self.event_time[order]
         earlier = (np.cumsum(self.ties) - self.ties)[self.event_time]
         self.lost = (np.arange(len(order)) - earlier) / self.ties[self.event_time]
-        self.is_ever_at_risk = after > first
+        self._first, self._after, self.is_ever_at_risk = first, after, after > first
         self._rows, self._padded = len(stop), 1 << len(times).bit_length()
 
         from_outset = np.flatnonzero(self.is_ever_at_risk & (first == 0))
         self._runs = [_Runs(from_outset, after[from_outset] - 1, self._padded, False)]
         late = np.flatnonzero(self.is_ever_at_risk & (first > 0))
+        self.has_late_entry = bool(len(late))
         levels = np.frexp(first[late] ^ (after[late] - 1))[1]  # the highest bit that differs
         for level in np.unique(levels).tolist():
             rows, block = late[levels == level], 1 << max(level - 1, 0)
@@ -59,6 +60,12 @@ class RiskSets:
             sums += _running(at_ends, block, onwards)
         return sums[: len(self.times)]
 
+    def by_subtraction(self, values: Floats) -> Floats:
+        """`over_rows` in the usual way, which is quicker with late entry but may lose digits."""
+        size = len(self.times) + 1
+        changes = np.bincount(self._after, values, size) - np.bincount(self._first, values, size)
+        return np.asarray(changes[:0:-1].cumsum()[::-1], np.float64)
+
     def over_times(self, values: Floats) -> Floats:
         """For each row, the sum of the values of the event times at which it is at risk."""
         sums, padded = np.zeros(self._rows), np.pad(values, (0, self._padded - len(values)))
@@ -70,10 +77,11 @@ class RiskSets:
         """For each event time, the sum of the values of its events."""
         return np.bincount(self.event_time, values, len(self.times)).astype(np.float64, copy=False)
 
-    def met(self, values: Floats) -> Floats:
+    def met(self, values: Floats, subtract: bool = False) -> Floats:
         """For each event, the sum of the rows' values over the risk set that it meets."""
         tied = self.over_ties(values[self.events])
-        return self.over_rows(values)[self.event_time] - self.lost * tied[self.event_time]
+        at_risk = self.by_subtraction(values) if subtract else self.over_rows(values)
+        return at_risk[self.event_time] - self.lost * tied[self.event_time]
 
     def meeting(self, values: Floats) -> Floats:
         """For each row, the sum of the values of the events that meet it: `met`, transposed."""
