@@ -82,6 +82,7 @@ class Release(StrEnum):
     DONE = "done", _STEERING, "That a step is finished"
     FINISHED = "attempt finished", _STEERING, "That a step is finished"
     LEVELS = "levels", Terms(ANY, INTRODUCED, NONE), "Column types, common levels, coarse profiles"
+    SPREAD = "spread", Terms(ANY, INTRODUCED, MASKED), "A whole column's counts at round values"
 
     # The disclosure rules. common/disclosure/hidden.py has how counts and rows are blinded.
     GLANCE = "glance", _JUDGING, "The two common values of any number that has only two"
@@ -108,6 +109,7 @@ class Release(StrEnum):
     UPDATE = "update", _SUM, "The site's own estimate in each round of ADMM"
     HELD_OUT = "held_out", _SUM, "The deviance of a held-out fold"
     SUMMARY = "summary", _SUM, "Fit statistics, and a digest of which rows were used"
+    FLOW = "flow", Terms(SUMS, CLEARED, NONE), "Its numbers of rows and events, unless they are few"
     SCORE_COUNTS = "score_counts", _SUM, "People by predicted risk, by site if the rules are"
     SCORE_BINS = "score_bins", _SUM, "Events in bins of predicted risk"
     RANK_SUM = "rank_sum", _SUM, "The sum of the events' ranks in predicted risk, for the AUC"

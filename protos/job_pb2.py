@@ -22,30 +22,31 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from fedglm.protos import expression_pb2 as fedglm_dot_protos_dot_expression__pb2
 from fedglm.protos import model_pb2 as fedglm_dot_protos_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64glm/protos/job.proto\x12\tfedglm.v1\x1a\x19\x66\x65\x64glm/protos/model.proto\"\xb6\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x03 \x01(\t\x12\x10\n\x08\x64\x65\x61\x64line\x18\x04 \x01(\x01\x12\x1d\n\x03\x66it\x18\x05 \x01(\x0b\x32\x0e.fedglm.v1.FitH\x00\x12\'\n\x08\x64\x65scribe\x18\x06 \x01(\x0b\x32\x13.fedglm.v1.DescribeH\x00\x12!\n\x05score\x18\x07 \x01(\x0b\x32\x10.fedglm.v1.ScoreH\x00\x42\x06\n\x04task\"\xa3\x01\n\x03\x46it\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06robust\x18\x03 \x01(\x08\x12!\n\x06tuning\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.Tuning\x12\x12\n\nmax_rounds\x18\x05 \x01(\r\x12\x11\n\tmax_bytes\x18\x06 \x01(\x04\x12\x11\n\ttolerance\x18\x07 \x01(\x01\"r\n\x06Tuning\x12*\n\x07penalty\x18\x01 \x01(\x0e\x32\x19.fedglm.v1.Tuning.Penalty\x12\r\n\x05\x66olds\x18\x02 \x01(\r\x12\x12\n\ncandidates\x18\x03 \x03(\x01\"\x19\n\x07Penalty\x12\x06\n\x02L2\x10\x00\x12\x06\n\x02L1\x10\x01\"\n\n\x08\x44\x65scribe\"*\n\x05Score\x12\x0e\n\x06\x66it_id\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\"@\n\x06Signed\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"h\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04site\x18\x03 \x01(\t\x12\x10\n\x08position\x18\x04 \x01(\r\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\r\n\x05names\x18\x06 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64glm/protos/job.proto\x12\tfedglm.v1\x1a\x1e\x66\x65\x64glm/protos/expression.proto\x1a\x19\x66\x65\x64glm/protos/model.proto\"\xb6\x01\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x03 \x01(\t\x12\x10\n\x08\x64\x65\x61\x64line\x18\x04 \x01(\x01\x12\x1d\n\x03\x66it\x18\x05 \x01(\x0b\x32\x0e.fedglm.v1.FitH\x00\x12\'\n\x08\x64\x65scribe\x18\x06 \x01(\x0b\x32\x13.fedglm.v1.DescribeH\x00\x12!\n\x05score\x18\x07 \x01(\x0b\x32\x10.fedglm.v1.ScoreH\x00\x42\x06\n\x04task\"\xa3\x01\n\x03\x46it\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06robust\x18\x03 \x01(\x08\x12!\n\x06tuning\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.Tuning\x12\x12\n\nmax_rounds\x18\x05 \x01(\r\x12\x11\n\tmax_bytes\x18\x06 \x01(\x04\x12\x11\n\ttolerance\x18\x07 \x01(\x01\"r\n\x06Tuning\x12*\n\x07penalty\x18\x01 \x01(\x0e\x32\x19.fedglm.v1.Tuning.Penalty\x12\r\n\x05\x66olds\x18\x02 \x01(\r\x12\x12\n\ncandidates\x18\x03 \x03(\x01\"\x19\n\x07Penalty\x12\x06\n\x02L2\x10\x00\x12\x06\n\x02L1\x10\x01\"0\n\x08\x44\x65scribe\x12$\n\x05where\x18\x01 \x01(\x0b\x32\x15.fedglm.v1.Expression\"P\n\x05Score\x12\x0e\n\x06\x66it_id\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12$\n\x05where\x18\x03 \x01(\x0b\x32\x15.fedglm.v1.Expression\"@\n\x06Signed\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"h\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04site\x18\x03 \x01(\t\x12\x10\n\x08position\x18\x04 \x01(\r\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\r\n\x05names\x18\x06 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedglm.protos.job_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOB']._serialized_start=66
-  _globals['_JOB']._serialized_end=248
-  _globals['_FIT']._serialized_start=251
-  _globals['_FIT']._serialized_end=414
-  _globals['_TUNING']._serialized_start=416
-  _globals['_TUNING']._serialized_end=530
-  _globals['_TUNING_PENALTY']._serialized_start=505
-  _globals['_TUNING_PENALTY']._serialized_end=530
-  _globals['_DESCRIBE']._serialized_start=532
-  _globals['_DESCRIBE']._serialized_end=542
-  _globals['_SCORE']._serialized_start=544
-  _globals['_SCORE']._serialized_end=586
-  _globals['_SIGNED']._serialized_start=588
-  _globals['_SIGNED']._serialized_end=652
-  _globals['_FAILURE']._serialized_start=654
-  _globals['_FAILURE']._serialized_end=758
+  _globals['_JOB']._serialized_start=98
+  _globals['_JOB']._serialized_end=280
+  _globals['_FIT']._serialized_start=283
+  _globals['_FIT']._serialized_end=446
+  _globals['_TUNING']._serialized_start=448
+  _globals['_TUNING']._serialized_end=562
+  _globals['_TUNING_PENALTY']._serialized_start=537
+  _globals['_TUNING_PENALTY']._serialized_end=562
+  _globals['_DESCRIBE']._serialized_start=564
+  _globals['_DESCRIBE']._serialized_end=612
+  _globals['_SCORE']._serialized_start=614
+  _globals['_SCORE']._serialized_end=694
+  _globals['_SIGNED']._serialized_start=696
+  _globals['_SIGNED']._serialized_end=760
+  _globals['_FAILURE']._serialized_start=762
+  _globals['_FAILURE']._serialized_end=866
 # @@protoc_insertion_point(module_scope)

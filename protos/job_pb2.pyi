@@ -4,6 +4,7 @@ isort:skip_file
 What an analyst asks for."""
 
 from collections import abc as _abc
+from fedglm.protos import expression_pb2 as _expression_pb2
 from fedglm.protos import model_pb2 as _model_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -156,12 +157,19 @@ Global___Tuning: _TypeAlias = Tuning  # noqa: Y015
 class Describe(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    WHERE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression:
+        """the cohort"""
+
     def __init__(
         self,
+        *,
+        where: _expression_pb2.Expression | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,18 +183,24 @@ class Score(_message.Message):
 
     FIT_ID_FIELD_NUMBER: _builtins.int
     RECIPIENT_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
     fit_id: _builtins.str
     recipient: _builtins.str
     """the one site that gets the scores"""
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression:
+        """whom its file lists, by its own columns"""
+
     def __init__(
         self,
         *,
         fit_id: _builtins.str = ...,
         recipient: _builtins.str = ...,
+        where: _expression_pb2.Expression | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fit_id", b"fit_id", "recipient", b"recipient"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fit_id", b"fit_id", "recipient", b"recipient", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

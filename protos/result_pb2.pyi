@@ -5,6 +5,7 @@ What an analyst gets back. The coordinator stores these, so field numbers never 
 
 from collections import abc as _abc
 from fedglm.protos import disclosure_pb2 as _disclosure_pb2
+from fedglm.protos import expression_pb2 as _expression_pb2
 from fedglm.protos import model_pb2 as _model_pb2
 from fedglm.protos import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
@@ -79,6 +80,8 @@ class FitResult(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    ALL_ROWS_FIELD_NUMBER: _builtins.int
+    COUNT_STEP_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     PRECISION_FIELD_NUMBER: _builtins.int
@@ -110,6 +113,10 @@ class FitResult(_message.Message):
     rows_digest: _builtins.bytes
     """equal for two fits exactly when they used the same rows"""
     study: _builtins.str
+    all_rows: _builtins.int
+    """horizontal: before the cohort was chosen"""
+    count_step: _builtins.int
+    """if not 0, sites' counts and a cohort's `incomplete` are rounded to this"""
     precision: _builtins.float
     """the step to which it was rounded, in standard errors; 0 if exact"""
     min_group: _builtins.int
@@ -186,6 +193,8 @@ class FitResult(_message.Message):
         incomplete: _builtins.int | None = ...,
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
+        all_rows: _builtins.int | None = ...,
+        count_step: _builtins.int = ...,
         terms: _study_pb2.StudyTerms | None = ...,
         held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
         precision: _builtins.float = ...,
@@ -198,12 +207,14 @@ class FitResult(_message.Message):
         random_std_dev: _builtins.float | None = ...,
         proportional_hazards: _abc.Iterable[Global___ScoreTest] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "random_std_dev", b"random_std_dev", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "random_std_dev", b"random_std_dev", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "count_step", b"count_step", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
+    _WhichOneofReturnType__all_rows: _TypeAlias = _typing.Literal["all_rows"]  # noqa: Y015
+    _WhichOneofArgType__all_rows: _TypeAlias = _typing.Literal["_all_rows", b"_all_rows"]  # noqa: Y015
     _WhichOneofReturnType__clusters: _TypeAlias = _typing.Literal["clusters"]  # noqa: Y015
     _WhichOneofArgType__clusters: _TypeAlias = _typing.Literal["_clusters", b"_clusters"]  # noqa: Y015
     _WhichOneofReturnType__deviance: _TypeAlias = _typing.Literal["deviance"]  # noqa: Y015
@@ -226,6 +237,8 @@ class FitResult(_message.Message):
     _WhichOneofArgType__theta_std_error: _TypeAlias = _typing.Literal["_theta_std_error", b"_theta_std_error"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__aic) -> _WhichOneofReturnType__aic | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__all_rows) -> _WhichOneofReturnType__all_rows | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__clusters) -> _WhichOneofReturnType__clusters | None: ...
     @_typing.overload
@@ -387,7 +400,7 @@ Global___Seconds: _TypeAlias = Seconds  # noqa: Y015
 
 @_typing.final
 class SiteRows(_message.Message):
-    """Counts are given for vertical fits. A horizontal site's size stays inside the masked sums."""
+    """The first three counts are those of a vertical fit, and the rest of a horizontal one."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -395,10 +408,18 @@ class SiteRows(_message.Message):
     MATCHED_FIELD_NUMBER: _builtins.int
     UNMATCHED_FIELD_NUMBER: _builtins.int
     INCOMPLETE_FIELD_NUMBER: _builtins.int
+    ALL_ROWS_FIELD_NUMBER: _builtins.int
+    COHORT_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     site: _builtins.str
     matched: _builtins.int
     unmatched: _builtins.int
     incomplete: _builtins.int
+    all_rows: _builtins.int
+    cohort: _builtins.int
+    complete: _builtins.int
+    events: _builtins.int
     def __init__(
         self,
         *,
@@ -406,17 +427,37 @@ class SiteRows(_message.Message):
         matched: _builtins.int | None = ...,
         unmatched: _builtins.int | None = ...,
         incomplete: _builtins.int | None = ...,
+        all_rows: _builtins.int | None = ...,
+        cohort: _builtins.int | None = ...,
+        complete: _builtins.int | None = ...,
+        events: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete", "_matched", b"_matched", "_unmatched", b"_unmatched", "incomplete", b"incomplete", "matched", b"matched", "unmatched", b"unmatched"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_all_rows", b"_all_rows", "_cohort", b"_cohort", "_complete", b"_complete", "_events", b"_events", "_incomplete", b"_incomplete", "_matched", b"_matched", "_unmatched", b"_unmatched", "all_rows", b"all_rows", "cohort", b"cohort", "complete", b"complete", "events", b"events", "incomplete", b"incomplete", "matched", b"matched", "unmatched", b"unmatched"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete", "_matched", b"_matched", "_unmatched", b"_unmatched", "incomplete", b"incomplete", "matched", b"matched", "site", b"site", "unmatched", b"unmatched"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_all_rows", b"_all_rows", "_cohort", b"_cohort", "_complete", b"_complete", "_events", b"_events", "_incomplete", b"_incomplete", "_matched", b"_matched", "_unmatched", b"_unmatched", "all_rows", b"all_rows", "cohort", b"cohort", "complete", b"complete", "events", b"events", "incomplete", b"incomplete", "matched", b"matched", "site", b"site", "unmatched", b"unmatched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__all_rows: _TypeAlias = _typing.Literal["all_rows"]  # noqa: Y015
+    _WhichOneofArgType__all_rows: _TypeAlias = _typing.Literal["_all_rows", b"_all_rows"]  # noqa: Y015
+    _WhichOneofReturnType__cohort: _TypeAlias = _typing.Literal["cohort"]  # noqa: Y015
+    _WhichOneofArgType__cohort: _TypeAlias = _typing.Literal["_cohort", b"_cohort"]  # noqa: Y015
+    _WhichOneofReturnType__complete: _TypeAlias = _typing.Literal["complete"]  # noqa: Y015
+    _WhichOneofArgType__complete: _TypeAlias = _typing.Literal["_complete", b"_complete"]  # noqa: Y015
+    _WhichOneofReturnType__events: _TypeAlias = _typing.Literal["events"]  # noqa: Y015
+    _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
     _WhichOneofReturnType__incomplete: _TypeAlias = _typing.Literal["incomplete"]  # noqa: Y015
     _WhichOneofArgType__incomplete: _TypeAlias = _typing.Literal["_incomplete", b"_incomplete"]  # noqa: Y015
     _WhichOneofReturnType__matched: _TypeAlias = _typing.Literal["matched"]  # noqa: Y015
     _WhichOneofArgType__matched: _TypeAlias = _typing.Literal["_matched", b"_matched"]  # noqa: Y015
     _WhichOneofReturnType__unmatched: _TypeAlias = _typing.Literal["unmatched"]  # noqa: Y015
     _WhichOneofArgType__unmatched: _TypeAlias = _typing.Literal["_unmatched", b"_unmatched"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__all_rows) -> _WhichOneofReturnType__all_rows | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cohort) -> _WhichOneofReturnType__cohort | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__complete) -> _WhichOneofReturnType__complete | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__events) -> _WhichOneofReturnType__events | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__incomplete) -> _WhichOneofReturnType__incomplete | None: ...
     @_typing.overload
@@ -524,6 +565,7 @@ class Description(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     CLASHES_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     partition: _builtins.str
@@ -535,6 +577,8 @@ class Description(_message.Message):
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ColumnSummary]: ...
     @_builtins.property
     def clashes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression: ...
     @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
         """as in FitResult"""
@@ -549,12 +593,13 @@ class Description(_message.Message):
         rows: _builtins.int | None = ...,
         columns: _abc.Iterable[Global___ColumnSummary] | None = ...,
         clashes: _abc.Iterable[_builtins.str] | None = ...,
+        where: _expression_pb2.Expression | None = ...,
         held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
         terms: _study_pb2.StudyTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "rows", b"rows", "terms", b"terms", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "held", b"held", "partition", b"partition", "rows", b"rows", "sites", b"sites", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rows", b"_rows", "clashes", b"clashes", "columns", b"columns", "held", b"held", "partition", b"partition", "rows", b"rows", "sites", b"sites", "terms", b"terms", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rows: _TypeAlias = _typing.Literal["rows"]  # noqa: Y015
     _WhichOneofArgType__rows: _TypeAlias = _typing.Literal["_rows", b"_rows"]  # noqa: Y015
@@ -657,20 +702,24 @@ class Scored(_message.Message):
     RECIPIENT_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
     FILE_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
     recipient: _builtins.str
     n: _builtins.int
     file: _builtins.str
     """relative to the recipient's directory"""
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression: ...
     def __init__(
         self,
         *,
         recipient: _builtins.str = ...,
         n: _builtins.int = ...,
         file: _builtins.str = ...,
+        where: _expression_pb2.Expression | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "n", b"n", "recipient", b"recipient"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file", b"file", "n", b"n", "recipient", b"recipient", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

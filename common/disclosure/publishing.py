@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from google.protobuf.message import Message
 
+from fedglm.common.disclosure.flow import withhold_flow
 from fedglm.common.disclosure.rounding import round_result
 from fedglm.common.protocol.rules import Rules
 from fedglm.protos.result_pb2 import FitResult, ScoreBin
@@ -19,6 +20,8 @@ def publish(result: FitResult, rules: Rules, smallest_group: int) -> None:
 
 def _withhold_small_counts(result: FitResult, rules: Rules) -> None:
     result.min_group = rules.min_group
+    if result.HasField("all_rows"):
+        withhold_flow(result, rules)
     counts: list[tuple[Message, str]] = [(result, "incomplete"), (result, "events")]
     counts += [(s, name) for s in result.sites for name in ("matched", "unmatched", "incomplete")]
     for message, name in counts:

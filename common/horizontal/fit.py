@@ -1,7 +1,7 @@
 """The steps that every horizontal fit shares, whoever adds up the sites' sums."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,11 +20,12 @@ from fedglm.common.horizontal.validation import validate
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Statistics
 from fedglm.common.model.families import Family, NegativeBinomial
 from fedglm.common.model.terms import is_penalised
+from fedglm.common.queries.flow import Flow
 from fedglm.common.queries.summary import HeldOut, Summary
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout, Model
-from fedglm.protos.result_pb2 import Candidate, FitResult
+from fedglm.protos.result_pb2 import Candidate, FitResult, SiteRows
 
 Progress = Callable[[str], None]
 _SEARCH_ERRORS = ("not_converged", "policy", "separation")
@@ -42,6 +43,7 @@ class HorizontalFit:
     null_model: Start
     candidates: list[Candidate]
     began: float
+    _by_site: Sequence[SiteRows] = ()  # asked for together with the statistics
 
     @classmethod
     async def begin(
@@ -135,7 +137,9 @@ class HorizontalFit:
         return await self._summarise(self.estimation.report_estimates(beta), sums, beta, NO_EXTRA)
 
     async def _statistics(self, beta: Floats, extra: Floats) -> Statistics:
-        (sums,) = await self.pool.ask(Summary(beta, float(self.null_model.beta[0]), extra))
+        summary = Summary(beta, float(self.null_model.beta[0]), extra)
+        sums, flow = await self.pool.ask(summary, Flow())
+        self._by_site = flow.rows(self.pool.sites)
         if sums.at_edge:
             raise self._edge_error(beta)
         return sums
@@ -150,12 +154,12 @@ class HorizontalFit:
         pool, weight = self.pool, self.estimation.moments.weight
         pool.likelihood.summarise(result, sums, weight, extra)
         result.incomplete = round(sums.incomplete)
+        result.all_rows = result.n + result.incomplete + round(sums.outside)
         result.rows_digest = round(sums.rows_digest).to_bytes(8, "big")
         if pool.family.binary:
             result.events = round(self.estimation.moments.outcome_mean * weight, 6)
         result.tuning.extend(self.candidates)
-        for name in pool.sites:
-            result.sites.add(site=name)
+        result.sites.extend(self._by_site)
         # A row's risk would depend on a baseline hazard or an intercept that stays at its site.
         if pool.family.binary and pool.masked and not pool.likelihood.regroups:
             brier = result.validation.brier

@@ -43,6 +43,7 @@ class Statistics(NamedTuple):
     clusters: float = 0  # only with a random intercept
     incomplete: float = 0  # rows left out for a missing value
     rows_digest: float = 0
+    outside: float = 0  # rows that are not in the cohort
 
 
 class Likelihood(ABC):

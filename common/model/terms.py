@@ -11,7 +11,7 @@ from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.dependence import check_model
 from fedglm.common.model.families import family_of
-from fedglm.common.model.transforms import TERMS, has_open_knots, term_of
+from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
 from fedglm.protos.model_pb2 import Model, Variable
 
@@ -212,8 +212,6 @@ def _check(model: Model) -> None:
     for variable in _written_variables(model):
         if variable.transform not in TERMS or not term_of(variable).is_well_formed():
             raise _bad("This term is not well formed.", variable)
-        if has_open_knots(variable):
-            raise _bad("Give ns() its knots= and its boundary=.", variable)
     check_model(model)
     outcome, offset = term_of(model.outcome), term_of(model.offset)
     for side in side_variables(model):

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import check_shape, columns_of
 from fedglm.common.model.terms import expand, used_columns
 from fedglm.common.names import Names, fold
+from fedglm.common.protocol.agreement import holders
 from fedglm.protos.attempt_pb2 import HeldColumn
-from fedglm.protos.model_pb2 import Model, Term
+from fedglm.protos.expression_pb2 import Expression
+from fedglm.protos.model_pb2 import Model, Term, Variable
 
 
 def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[str]) -> Model:
@@ -30,6 +33,25 @@ def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[
             raise left_out(name, sites[column.identifies[0]])
     groups = fold(model.cluster.column), fold(model.random.column)
     return expand(trimmed, [*names, *(name for name in ids if fold(name) in groups)])
+
+
+def cohort_model(
+    where: Expression, columns: Sequence[HeldColumn], sites: Sequence[str], at: Sequence[str]
+) -> Model:
+    """For a task that has no model: one with just its cohort, which the sites `at` apply."""
+    check_shape(where)
+    outcome = Variable(column=next(iter(columns_of(where)), ""))
+    bare = Model(outcome=outcome, family="gaussian", intercept=True, where=where)
+    model = expand_offered(bare, columns, sites)
+    for name, holding in holders(model, columns, sites).items():
+        if lacking := [site for site in at if site not in holding]:
+            raise FedglmError(
+                "bad_data",
+                f"It offers no column {name!r}, and for this task it must apply --where by itself. "
+                "Use columns that it holds.",
+                lacking[0],
+            )
+    return model
 
 
 def columns_for_values(model: Model) -> list[str]:

@@ -11,6 +11,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.queries.clusters import ClusterSandwich
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
 from fedglm.common.queries.firth import FirthGradient
+from fedglm.common.queries.flow import Flow
 from fedglm.common.queries.hazards import HazardTrend, TimeSums
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
 from fedglm.common.queries.query import Query
@@ -33,6 +34,7 @@ Known = (
     | RemlCriterion
     | HeldOut
     | Summary
+    | Flow
     | ScoreCounts
     | ScoreBins
     | RankSum

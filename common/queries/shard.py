@@ -58,8 +58,9 @@ class Shard:
         """`keyed` turns a hash of the rows' positions into a digest that may leave."""
         self.setup, self.site, layout = setup, site, setup.layout
         design = Design(layout, coded_terms(layout), side_variables(layout.model), site)
-        sizes, left_out, hashes, heads = zip(*records.map(_glance), strict=True)
+        sizes, left_out, outside, hashes, heads = zip(*records.map(_glance), strict=True)
         self.size, self.left_out, self.digest = sum(sizes), sum(left_out), keyed(sum(hashes))
+        self.outside = sum(outside)
         row_bytes = 8 * (len(design.names) + 4)
         # Regrouped rows are all held, and for a moment three times over.
         held = 3 * self.size if setup.likelihood.regroups else max(sizes)
@@ -145,6 +146,7 @@ def _mixed(scaling: Scaling, shift: Floats, rows: Rows) -> Rows:
     return replace(rows, x=np.vstack([ones, scaling.apply(columns, shift)]))
 
 
-def _glance(records: Records) -> tuple[int, int, int, Records]:
+def _glance(records: Records) -> tuple[int, int, int, int, Records]:
     head = records.take(np.arange(min(len(records.positions), 101)))
-    return len(records.positions), records.left_out, positions_hash(records.positions), head
+    size = len(records.positions)
+    return size, records.left_out, records.outside, positions_hash(records.positions), head

@@ -44,7 +44,9 @@ class Summary(Query[Statistics]):
         model = shard.setup.likelihood, shard.parameters(self.beta, self.extra), self.null_intercept
         sums = Statistics(*shard.total(partial(_statistics, *model)))
         sums = sums._replace(at_edge=sums.at_edge > 0, null_at_edge=sums.null_at_edge > 0)
-        return sums._replace(incomplete=shard.left_out, rows_digest=shard.digest)
+        return sums._replace(
+            incomplete=shard.left_out, outside=shard.outside, rows_digest=shard.digest
+        )
 
 
 def _loss(likelihood: Likelihood, at: Parameters, rows: Rows) -> Floats:

@@ -18,6 +18,7 @@ from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import order_clash, ordered_levels, sorted_levels
 from fedglm.common.names import fold, listed
 from fedglm.common.protocol.describe import ColumnCounts, described
+from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.query import flat_size, unflatten
 from fedglm.common.releases import Release
@@ -31,6 +32,9 @@ from fedglm.protos.result_pb2 import ColumnSummary, Description
 async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
     entries = described(session.plan.columns, session.vertical)
+    where = session.job.describe.where if session.job.describe.HasField("where") else None
+    if where is not None:
+        cohort_model(where, session.plan.columns, sites.names, at=sites.names)
     await session.start_sites()
     judge = Judge(session)
     await judge.begin()
@@ -40,7 +44,7 @@ async def describe(session: Session) -> Description:
     for name, survey in surveys.items():
         if len(survey.columns) != len(entries):
             raise sites.links[name].malformed("it described other columns than it offered")
-    result = Description(partition="vertical" if session.vertical else "horizontal")
+    result = Description(partition="vertical" if session.vertical else "horizontal", where=where)
     result.sites.extend(sites.names)
     result.terms.CopyFrom(session.terms)
     result.terms.flags.extend(flags_in(surveys))

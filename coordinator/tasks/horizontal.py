@@ -8,6 +8,7 @@ from fedglm.common.protocol.agreement import agree_layout, holders, require_ever
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.judge import Judge
+from fedglm.coordinator.tasks.quantiles import with_knots
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Model
@@ -22,6 +23,7 @@ async def prepare(session: Session, model: Model) -> Pool:
     await judge.begin()
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, Survey)
+    model = await with_knots(session, model)
     await judge.meet()
     session.terms.flags.extend(flags_in(surveys))
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):

@@ -9,6 +9,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.names import listed
 from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.keeping import Kept
@@ -25,6 +26,9 @@ async def score(session: Session) -> Scored:
         )
     if recipient not in sites.names:
         raise FedglmError("not_found", f"The recipient must be one of {listed(sites.names)}.")
+    where = session.job.score.where if session.job.score.HasField("where") else None
+    if where is not None:
+        cohort_model(where, session.plan.columns, sites.names, at=[recipient])
     await session.start_sites()
     people = (await link_records(session)).people
     sharing = Sharing(list(sites.links.values()))
@@ -44,7 +48,7 @@ async def score(session: Session) -> Scored:
 
     await sites.each(add)
     await sites.links[recipient].send("scores", total)
-    return Scored(recipient=recipient, n=scored, file=f"scores/{session.job.id}.csv")
+    return Scored(recipient=recipient, n=scored, file=f"scores/{session.job.id}.csv", where=where)
 
 
 async def _deal(session: Session, kept: Kept) -> None:

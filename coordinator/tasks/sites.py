@@ -14,7 +14,7 @@ from fedglm.common.protocol.inbox import M, Payload, as_bytes
 from fedglm.common.protocol.link import Link
 from fedglm.common.queries.catalogue import encode
 from fedglm.common.queries.query import Query
-from fedglm.common.releases import BY_LABEL
+from fedglm.common.releases import BY_LABEL, Protection
 from fedglm.protos.attempt_pb2 import Verdict
 from fedglm.protos.result_pb2 import Traffic
 
@@ -47,7 +47,10 @@ class Sites:
         await self.each(lambda _, link: link.receive_bytes(label, 0))
 
     async def total(self, label: str, size: int) -> Floats:
-        """The sum of the masked values that the sites send next."""
+        """The sum of the values that the sites send next, masked if their release says so."""
+        if BY_LABEL[label].terms.protection != Protection.MASKED:
+            parts = await self.each(lambda _, link: link.receive_array(label, np.float64, size))
+            return np.asarray(sum(parts.values()))
         ring = WIDE if self._wide or BY_LABEL[label].terms.wide else STANDARD
         limbs = np.zeros((ring.limbs, size), np.int64)
         turns = asyncio.Semaphore(1 + _ARRIVING_BYTES // (4 * limbs.size + 1))

@@ -15,6 +15,7 @@ from fedglm.inference.estimates import Contrast, Estimate, estimates, ratio_name
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import (
     charts,
+    cohort,
     dependence,
     disclosure,
     effect_charts,
@@ -57,6 +58,7 @@ class Report:
             summary.title(fit),
             fit.study,
             join([tag("p", summary.origin(fit)), tag("code", summary.formula(fit))]),
+            *(tag("p", line) for line in cohort.heading(fit)),
             summary.warning(fit),
             tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures)),
             *(exhibit.section() for exhibit in self._findings),
@@ -124,8 +126,10 @@ class Report:
                 definition, used_columns(fit.layout.model)
             )
         sent = disclosure.sent(fit)
+        flow = cohort.flow_grid(fit)
         return [
             Exhibit("Coefficients", summary.coefficients(fit), summary.notes(fit), exact),
+            *([Exhibit("Flow of people", flow, cohort.flow_notes(fit))] if flow else []),
             *(Exhibit(title, grid) for title, grid in grids.items() if grid),
             *([Exhibit("What each party disclosed", sent, disclosure.notes(fit))] if sent else []),
         ]

@@ -10,6 +10,7 @@ from fedglm.common.model.terms import label
 from fedglm.display.text import counted, joined
 from fedglm.formula.parser import write_formula
 from fedglm.protos.job_pb2 import Job
+from fedglm.report.cohort import cohort_text
 from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Request
 
@@ -61,6 +62,8 @@ def asked(job: Job) -> str:
     """Continues "asks to"."""
     if job.HasField("score"):
         return f"score people with fit {job.score.fit_id}, for {job.score.recipient}"
+    if where := cohort_text(job.describe):
+        return f"summarise each column, for people with {where}"
     if not job.HasField("fit"):
         return {"describe": "summarise each column"}.get(_task(job), f"run the task {_task(job)}")
     model = job.fit.model

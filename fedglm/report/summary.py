@@ -13,7 +13,7 @@ from fedglm.formula.parser import write_formula
 from fedglm.formula.special import written_outcome
 from fedglm.inference.estimates import Effect, aliased, estimates, optional, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import dependence
+from fedglm.report import cohort, dependence
 from fedglm.report.terms import term_notes
 
 LONGEST_SHOWN_FORMULA = 400
@@ -23,16 +23,17 @@ SPLITS = {"horizontal": "different people", "vertical": "different columns of th
 
 def as_text(fit: FitResult) -> str:
     alarm = [] if fit.converged else [_wrap(f"NOT CONVERGED. {cut_short(fit)}")]
-    heading = [title(fit), formula(fit), origin(fit)]
+    heading = [title(fit), formula(fit), *cohort.heading(fit), origin(fit)]
     parts = [
         *alarm,
         "\n".join(map(_wrap, heading)),
         coefficients(fit),
         "   ".join(f"{name} {value}" for name, value in figures(fit)),
         dependence.proportionality(fit),
+        cohort.flow_grid(fit),
         linkage(fit),
         tuning(fit),
-        "\n".join(map(_wrap, [*notes(fit), effort(fit)])),
+        "\n".join(map(_wrap, [*cohort.flow_notes(fit), *notes(fit), effort(fit)])),
         *alarm,
     ]
     return "\n\n".join(str(part) for part in parts if part)
@@ -44,15 +45,20 @@ def as_html(fit: FitResult) -> str:
         "div",
         tag("p", tag("strong", title(fit))),
         warning(fit),
-        tag("p", origin(fit)),
+        paragraphs([*cohort.heading(fit), origin(fit)]),
         table(coefficients(fit)),
         tag("p", ", ".join(f"{name} {value}" for name, value in figures(fit))),
         *(
             table(grid)
-            for grid in (dependence.proportionality(fit), linkage(fit), tuning(fit))
+            for grid in (
+                dependence.proportionality(fit),
+                cohort.flow_grid(fit),
+                linkage(fit),
+                tuning(fit),
+            )
             if grid
         ),
-        paragraphs([*notes(fit), effort(fit)]),
+        paragraphs([*cohort.flow_notes(fit), *notes(fit), effort(fit)]),
         class_="tex2jax_ignore mathjax_ignore",  # or a notebook reads $...$ in a name as TeX
     )
 
@@ -187,10 +193,12 @@ def is_chosen(fit: FitResult, penalty: float) -> bool:
 def notes(fit: FitResult) -> list[str]:
     model, said = fit.layout.model, []
     if fit.incomplete:
-        said.append(f"{counted(fit.incomplete, 'row')} with a missing value left out.")
+        about = "About " if fit.count_step and model.HasField("where") else ""
+        said.append(f"{about}{counted(fit.incomplete, 'row')} with a missing value left out.")
     is_whole = fit.partition == "horizontal" and fit.converged
     if fit.min_group and is_whole and not fit.HasField("incomplete"):
         said.append(f"Fewer than {fit.min_group} rows with a missing value left out.")
+    said += cohort.knot_notes(fit)
     if names := aliased(fit):
         said.append(f"No estimate, being determined by earlier terms: {text.joined(names)}.")
     penalties = [f"{name} = {v:g}" for name, v in (("l2", model.l2), ("l1", model.l1)) if v]

@@ -9,6 +9,7 @@ from fedglm.display import text
 from fedglm.display.text import Grid, Text
 from fedglm.inference.estimates import optional
 from fedglm.protos import result_pb2
+from fedglm.report.cohort import cohort_text
 from fedglm.report.summary import SPLITS
 from fedglm.report.terms import term_fields, term_notes
 
@@ -24,6 +25,7 @@ class Description:
         self.partition = message.partition
         self.sites = list(message.sites)
         self.rows: int | None = optional(message, "rows")
+        self.where = cohort_text(message)
         self.clashes = list(message.clashes)
         self.held = as_fields(message.held)
         self._terms = term_fields(message.terms)
@@ -45,6 +47,7 @@ class Description:
             "partition": self.partition,
             "sites": self.sites,
             "rows": self.rows,
+            "where": self.where,
             "held": self.held,
         }
         return {**study, "columns": columns, "clashes": self.clashes, **self._terms}
@@ -78,7 +81,14 @@ class Description:
     def _notes(self) -> list[str]:
         withheld = "A blank figure does not apply, or is withheld by the disclosure rules."
         clashes = [f"Clash: {clash}" for clash in self.clashes]
-        return [*term_notes(self.message.terms), *clashes, *as_notes(self.message.held), withheld]
+        cohort = [f"Cohort: {self.where}"] if self.where else []
+        return [
+            *cohort,
+            *term_notes(self.message.terms),
+            *clashes,
+            *as_notes(self.message.held),
+            withheld,
+        ]
 
     def _grid(self) -> Grid:
         rows = [

@@ -13,7 +13,6 @@ import numpy as np
 
 from fedglm.common.disclosure.concerns import as_fields
 from fedglm.common.errors import FedglmError
-from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.families import FAMILIES, family_of
 from fedglm.common.model.terms import label
 from fedglm.common.study.terms import definition_in
@@ -24,7 +23,7 @@ from fedglm.inference.estimates import Contrast, Estimate, finite, optional
 from fedglm.inference.heterogeneity import intraclass_correlation, median_ratio
 from fedglm.inference.wald import JointTest, proportionality_tests, sampling, term_tests
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import summary
+from fedglm.report import cohort, summary
 from fedglm.report.terms import as_dict, term_fields
 from fedglm.results.model_file import read_model, write_model, write_whole
 
@@ -85,8 +84,7 @@ class Result:
     @property
     def where(self) -> str | None:
         """The cohort's condition, as it was understood."""
-        model = self.fit.layout.model
-        return to_sql(model.where) if model.HasField("where") else None
+        return cohort.cohort_text(self.fit.layout.model)
 
     @property
     def definition(self) -> dict[str, Any] | None:
@@ -97,6 +95,16 @@ class Result:
     def flags(self) -> list[dict[str, Any]]:
         """The model's columns that may not mean the same at every site."""
         return list(term_fields(self.fit.terms)["flags"])
+
+    @property
+    def flow(self) -> dict[str, Any] | None:
+        """How many people there were in `all`, in the `cohort`, `complete` and with `events`."""
+        return cohort.flow(self.fit)
+
+    @property
+    def knots(self) -> dict[str, dict[str, list[float]]]:
+        """Each spline's inner `knots` and its `boundary`."""
+        return cohort.knots(self.fit)
 
     @property
     def df_resid(self) -> int | None:
@@ -262,6 +270,8 @@ class Result:
             "n": self.nobs,
             "events": self.events,
             "incomplete": optional(fit, "incomplete"),
+            "flow": self.flow,
+            "knots": self.knots,
             "sites": [
                 {"site": site.site} | _fields(site, "matched", "unmatched", "incomplete")
                 for site in fit.sites

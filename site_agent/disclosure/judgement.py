@@ -163,7 +163,7 @@ class Judgement:
 
     def withheld(self) -> list[str]:
         """The columns of which figures alone would expose someone."""
-        spaces = (each for each in self.spaces if each.review.new[0].use.marginal)
+        spaces = (each for each in self.spaces if _is_withheld(each))
         return sorted({each.column for each in spaces if each.exposed.size})
 
     def record(self, smallest_group: int, withheld: Sequence[str] = ()) -> None:
@@ -172,7 +172,7 @@ class Judgement:
             self._history.record(self._job.id, given, smallest_group)
 
     def _exposures(self) -> Iterator[Finding]:
-        spaces = [s for s in self.spaces if s.exposed.size and not s.review.new[0].use.marginal]
+        spaces = [s for s in self.spaces if s.exposed.size and not _is_withheld(s)]
         alone = np.concatenate([[], *(s.exposed for s in spaces if s.column == THIS_JOB)])
         for space in (each for each in spaces if each.column != THIS_JOB):
             review = space.review
@@ -212,6 +212,12 @@ class Judgement:
         if (found := self._unapproved(found)) and self.rules.hold_jobs:
             self._requests.hold(self._job, found)
         return found
+
+
+def _is_withheld(space: Space) -> bool:
+    """With a cohort the job is held instead, or a blank would answer a question about anyone."""
+    use = space.review.new[0].use
+    return use.marginal and not use.layout.model.HasField("where")
 
 
 def _flags_of(index: int, flags: Mapping[str, float]) -> dict[str, float]:

@@ -19,6 +19,7 @@ from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.declared import unnamed_levels, with_held
+from fedglm.common.model.knots import OpenKnots
 from fedglm.common.protocol.agreement import (
     agree_layout,
     holders,
@@ -44,6 +45,7 @@ from fedglm.site_agent.peer.meeting import Meeting
 from fedglm.site_agent.peer.network import BudgetSpent, Network
 from fedglm.site_agent.peer.run import Run
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
 from fedglm.site_agent.tasks.horizontal.steps import CompleteCases, cluster_for
@@ -112,6 +114,9 @@ async def _prepare(
     if (unnamed := unnamed_levels(surveys)).variables:
         held = await asyncio.to_thread(cases.held_levels, unnamed)
         surveys = with_held(surveys, unnamed, *await network.totals([(Release.COUNTS, held)]))
+    if (knots := OpenKnots(model, run.study.definition)).splines:
+        counts = await asyncio.to_thread(knot_counts, table, knots, knots.splines.values(), rules)
+        model = knots.placed(*await network.totals([(Release.SPREAD, counts)]))
     layout = agree_layout(model, surveys, rules, MOST_COLUMNS)
     await clearance.seek(cases.use(layout), permit)
     with _own_fault(run):

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,16 +11,20 @@ import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import columns_of
 from fedglm.common.model.clashes import CATEGORIES
+from fedglm.common.model.selection import meets
 from fedglm.common.names import fold
 from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.handshake import is_vertical
+from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.counts import Tally, differing, tally_columns
 from fedglm.common.queries.query import flatten
 from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
@@ -72,9 +76,14 @@ async def describe(session: Session) -> None:
     entries = described(session.plan.columns, is_vertical(session.hellos))
     own = [entry.name for entry in entries if place in entry.holders]
     clearance = Clearance(session)
-    await clearance.begin([])
+    request, sites, where = session.job.describe, session.sites, None
+    cohort = []
+    if request.HasField("where"):
+        cohort = [cohort_model(request.where, session.plan.columns, sites, at=sites)]
+        where = cohort[0].where
+    await clearance.begin(cohort)
     await clearance.glance([])
-    found = await asyncio.to_thread(_summarise, session.table, own, rules)
+    found = await asyncio.to_thread(_summarise, session.table, own, where, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
     coarse = await asyncio.to_thread(profiles, session.table, own, rules)
     survey = ColumnSurvey(columns=[column.values for column in columns], profiles=coarse)
@@ -83,7 +92,7 @@ async def describe(session: Session) -> None:
 
     agreed = (await gate.receive("levels", ColumnSurvey)).columns
     uses = [
-        _use(session, entry.name, values, place in entry.holders)
+        _use(session, entry.name, values, where, place in entry.holders)
         for entry, values in zip(entries, agreed, strict=True)
         if values.kind == "number" or (values.levels and values.kind in CATEGORIES)
     ]
@@ -106,26 +115,38 @@ async def describe(session: Session) -> None:
     await session.gate.release(Release.MOMENTS, squares + sizes * (means - pooled) ** 2)
 
 
-def _use(session: Session, name: str, agreed: Values, holds: bool) -> tuple[Use, Rows]:
+def _use(
+    session: Session, name: str, agreed: Values, where: Expression | None, holds: bool
+) -> tuple[Use, Rows]:
     """For the ledger, a column's figures are the sums of a model with no terms."""
-    layout = Layout(model=Model(outcome=Variable(column=name)))
+    layout = Layout(model=Model(outcome=Variable(column=name), where=where))
     if agreed.kind != "number":
         layout.levels[name].names[:] = agreed.levels
     use = Use(layout, session.name, marginal=True)
-    return use, session.table.records([name]).map(use.select) if holds else []
+    return use, session.table.records(use.columns).map(use.select) if holds else []
 
 
-def _summarise(table: StudyTable, names: list[str], rules: Rules) -> dict[str, _Column]:
+def _summarise(
+    table: StudyTable, names: list[str], where: Expression | None, rules: Rules
+) -> dict[str, _Column]:
     faulty = {name for name in names if table.own_name(name) in table.table.faults}
     columns = {name: _Column(Values(kind="unreadable")) for name in names}
     readable = [name for name in names if name not in faulty]
-    for chunk in table.records(readable).map(partial(_look, max(rules.min_group, 1))):
+    records = table.records(readable + ([] if where is None else columns_of(where)))
+    if where is not None:
+        records = records.map(partial(_cohort, where, readable))
+    for chunk in records.map(partial(_look, max(rules.min_group, 1))):
         for name, more in chunk.items():
             columns[name].add(more)
     for name in readable:
         column = columns[name]
         column.values, column.levels = column_values(table, name, column.levels, rules)
     return columns
+
+
+def _cohort(where: Expression, names: list[str], records: Records) -> Records:
+    kept = records.where(meets(records, where))
+    return replace(kept, frame=kept.frame.select(pl.selectors.by_name(names)))
 
 
 def _look(cap: int, records: Records) -> dict[str, _Column]:

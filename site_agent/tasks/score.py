@@ -13,14 +13,17 @@ from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.crypto.shares.scores import FACTOR_BITS, SCORE_BITS, score_words, scores
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import columns_of
 from fedglm.common.files import write_private
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.model.families import family_named
 from fedglm.common.model.ownership import BETWEEN_OWNERS, Owners, Product
 from fedglm.common.model.scoring import Scorer
+from fedglm.common.model.selection import meets
 from fedglm.common.model.terms import used_columns
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
+from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.releases import Release
 from fedglm.common.tables.export import write_csv
 from fedglm.protos.model_pb2 import Model, Term
@@ -53,7 +56,14 @@ async def score(session: Session) -> None:
     scorer = Scorer(share.layout, own, session.name, owners.offset == session.name, parts)
 
     needed = Model(terms=[Term(variables=scorer.variables)])
-    linked = await link_records(session, scorer.columns, needed)
+    # By another site's columns, a cohort would tell the recipient of each person's values there.
+    where, read = None, scorer.columns
+    if request.HasField("where") and session.name == request.recipient:
+        where = cohort_model(
+            request.where, session.plan.columns, session.sites, [session.name]
+        ).where
+        read = list(dict.fromkeys([*read, *columns_of(where)]))
+    linked = await link_records(session, read, needed)
     kept = await Kept.share(await Sharing.open(session, linked.group_key), linked.own)
     records = linked.records.where(pl.Series(linked.own))
     scorer.check(records)
@@ -78,6 +88,8 @@ async def score(session: Session) -> None:
     )
     positions = linked.records.positions
     listed = (positions >= 0) & (counts[0] == 1 if counts else True)
+    if where is not None:
+        listed &= meets(linked.records, where).to_numpy()
     order = np.flatnonzero(listed)[np.argsort(positions[listed])]
     path, text = context.directory / "scores" / f"{session.job.id}.csv", io.BytesIO()
     await asyncio.to_thread(write_csv, frame[order], text)

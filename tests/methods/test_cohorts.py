@@ -1,13 +1,22 @@
 """A cohort gives the fit of its rows alone."""
 
+import itertools
+
 import numpy as np
 import polars as pl
 import pytest
 
+from fedglm.common.disclosure.flow import STEPS, allowed
+from fedglm.common.disclosure.publishing import publish
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.sql import parse
 from fedglm.common.model.selection import parts
-from tests.inmemory import estimates, fit
+from fedglm.common.protocol.rules import Rules
+from fedglm.protos.job_pb2 import Describe, Job, Score
+from fedglm.protos.result_pb2 import FitResult
+from fedglm.report.cohort import flow
+from fedglm.results.result import Result
+from tests.inmemory import contexts, estimates, fit, fit_job, run_job
 
 
 def people(size=900):
@@ -50,3 +59,94 @@ def test_a_cohort_that_does_not_suit_the_tables_is_refused(where, words):
 def test_a_condition_splits_at_each_and():
     found = parts(parse("a > 1 AND (b < 2 AND (c = 1 OR a = 2))"))
     assert [part.columns for part in found] == [["a"], ["b"], ["c", "a"]]
+
+
+def by_site(tables, where):
+    cohorts = [table.sql(f"SELECT * FROM self WHERE {where}") for table in tables]
+    complete = [cohort.drop_nulls() for cohort in cohorts]
+    steps = zip(tables, cohorts, complete, strict=True)
+    return np.array([[len(a), len(b), len(c), c["y"].sum()] for a, b, c in steps])
+
+
+def counts(row):
+    return [row[key] for key in ("all", "cohort", "complete", "events")]
+
+
+def test_the_flow_is_told_overall_and_by_site(tmp_path):
+    tables = split(people())
+    result = Result(fit(tables, "y ~ age + ward", where="age >= 40"))
+    expected, flow = by_site(tables, "age >= 40"), result.to_dict()["flow"]
+    assert list(map(counts, flow["sites"])) == expected.tolist()
+    assert counts(flow) == expected.sum(axis=0).tolist()
+    result.report(tmp_path / "report.html")
+    for shown in result.summary(), (tmp_path / "report.html").read_text():
+        assert "Cohort: age" in shown
+        assert "In the cohort" in shown
+
+
+def test_real_sites_round_the_counts_that_the_ledger_does_not_judge():
+    tables = split(people())
+    flow = Result(fit(tables, "y ~ age + ward", where="age >= 40", rules=Rules())).flow
+    expected = by_site(tables, "age >= 40")
+    assert list(map(counts, flow["sites"])) == ((expected + 5) // 10 * 10).tolist()
+    everyone, cohort, complete, events = expected.sum(axis=0)
+    assert counts(flow) == [
+        everyone,
+        complete + (cohort - complete + 5) // 10 * 10,
+        complete,
+        events,
+    ]
+
+
+def test_no_small_count_is_left_by_subtraction():
+    random, rules = np.random.default_rng(0), Rules(round_results=False)
+    for _ in range(2000):
+        parts = random.choice([0, 1, 3, 5, 40], (3, 4), p=[0.2, 0.1, 0.1, 0.2, 0.4])
+        sites = parts[:, ::-1].cumsum(axis=1)[:, ::-1].tolist()
+        everyone, cohort, n, events = np.sum(sites, axis=0).tolist()
+        result = FitResult(
+            all_rows=everyone, incomplete=cohort - n, n=n, events=events, converged=True
+        )
+        for own in sites:
+            result.sites.add(**dict(zip(STEPS, allowed(own, rules), strict=True)))
+        if n >= rules.min_rows:
+            publish(result, rules, n)
+            told = flow(result)
+            rows = np.array([counts(told), *map(counts, told["sites"])], float)
+            for one, other in itertools.combinations(np.column_stack([rows, np.zeros(4)]).T, 2):
+                groups = one - other
+                assert not rules.is_small(groups).any()
+                assert not rules.is_small(groups[0] - np.nansum(groups[1:]))
+
+
+def test_describe_summarises_the_cohort_and_is_held_if_two_cohorts_differ_by_a_person(tmp_path):
+    frame = people()
+    sites = contexts(tmp_path, split(frame), rules=Rules(round_results=False))
+
+    def describe(where):
+        return run_job(Job(describe=Describe(where=parse(where))), sites).description
+
+    found, kept = describe("AGE >= 50"), frame.filter(pl.col("age") >= 50)
+    assert found.rows == len(kept)
+    assert found.columns[1].mean == pytest.approx(kept["dose"].mean())
+    young = frame.filter(pl.col("age") < 50)
+    age, dose, *_ = young.filter(pl.len().over("age", "dose") == 1).row(0)
+    with pytest.raises(FedglmError) as caught:
+        describe(f"age >= 50 OR (age >= {age} AND age < {age + 1} AND dose = {dose})")
+    assert caught.value.reason == "held"
+
+
+def test_joint_scores_follow_expressions_and_list_the_recipients_own_cohort(tmp_path):
+    frame = people().with_row_index("id")
+    sites = contexts(tmp_path, [frame.select("id", "y", "age"), frame.drop("y", "age")], "id")
+    job = fit_job("y ~ ns(age, 2) + addNA(ward) + I(dose > 3)", "gram", l2=1)
+    result = Result(run_job(job, sites).fit)
+
+    def score(where):
+        request = Score(fit_id=job.id, recipient="site0", where=parse(where))
+        return pl.read_csv(tmp_path / "site0" / run_job(Job(score=request), sites).scored.file)
+
+    expected = result.predict(frame.filter(pl.col("age") >= 50)).to_list()
+    assert score("age >= 50")["prediction"].to_list() == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(FedglmError, match="by itself"):
+        score("dose > 3")

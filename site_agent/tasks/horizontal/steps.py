@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.model.knots import OpenKnots
 from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
@@ -20,11 +21,12 @@ from fedglm.common.queries.catalogue import decode
 from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Survey, Verdict
-from fedglm.protos.model_pb2 import Layout, Model
+from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
+from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
@@ -78,6 +80,7 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         )
         await clearance.glance([(cases.bare, cases.rows)])
         await gate.release(Release.LEVELS, cases.survey)
+        await release_spread(session, model, predictors(model).values())
         await clearance.meet()
         if await gate.next_label() == "unnamed":
             asked = await gate.receive("unnamed", Survey)
@@ -91,9 +94,17 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes())
 
 
+async def release_spread(session: Session, model: Model, own: Collection[Variable]) -> None:
+    """For any of the `own` variables whose knots are to come from quantiles."""
+    knots = OpenKnots(model, session.context.study.definition)
+    if knots.splines:
+        counts = await asyncio.to_thread(knot_counts, session.table, knots, own, session.rules)
+        await session.gate.release(Release.SPREAD, counts)
+
+
 async def receive_layout(session: Session, model: Model) -> Layout:
     layout = await session.gate.receive("layout", Layout)
-    if layout.model != model:
+    if not OpenKnots(model, session.context.study.definition).allows(layout.model):
         raise FedglmError("policy", "It was sent a model other than the one that was signed.")
     return layout
 

@@ -25,7 +25,7 @@ from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.naming import column_values, tally
 from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.clearance import Clearance
-from fedglm.site_agent.tasks.horizontal.steps import receive_layout
+from fedglm.site_agent.tasks.horizontal.steps import receive_layout, release_spread
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.vertical import digests
 from fedglm.site_agent.tasks.vertical.keeping import Kept
@@ -91,6 +91,7 @@ async def prepare(session: Session, model: Model, clearance: Clearance | None) -
         counts = await asyncio.to_thread(tally, records.frame[column])
         levels.shared[column].CopyFrom(column_values(session.table, column, counts, rules)[0])
     await gate.release(Release.LEVELS, levels)
+    await release_spread(session, model, variables)
     if clearance:
         await clearance.meet()
 
