@@ -1,5 +1,6 @@
 """The coordinator's part in what every horizontal method shares: agreeing on a design."""
 
+from fedglm.common.errors import FedglmError
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.coding import column_names
@@ -29,7 +30,11 @@ async def prepare(session: Session, model: Model) -> Pool:
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):
         await sites.broadcast("unnamed", unnamed)
         surveys = with_held(surveys, unnamed, await sites.total(Release.COUNTS, len(pairs)))
-    layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
+    try:
+        layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
+    except FedglmError:
+        await judge.hold_if_few_rows()
+        raise
     await session.reserve_memory(len(column_names(layout)))
     async with judge.turn():
         await sites.broadcast("layout", layout)

@@ -58,6 +58,11 @@ class Judge:
 
     async def rule(self) -> Ruling:
         """Raises `JobHeld` unless the job may go on."""
+        ruling = await self._hear_standings()
+        await self._sites.broadcast("ruling", ruling)
+        return ruling
+
+    async def _hear_standings(self) -> Ruling:
         self._session.progress("checking the disclosure rules")
         standings = await self._sites.gather(Release.STANDING, Standing)
         first, every = standings[self._sites.names[0]], standings.values()
@@ -75,8 +80,14 @@ class Judge:
             inquiry.batches.extend(b for each in every for b in each.batches if inquiry.pooled)
             await self._inquire(inquiry, ruling)
         self._session.smallest_group = min(self._session.smallest_group, ruling.smallest_group)
-        await self._sites.broadcast("ruling", ruling)
         return ruling
+
+    async def hold_if_few_rows(self) -> None:
+        """Before an error about levels is given, which would tell no rows from a few."""
+        if self._session.rules.hold_jobs:
+            async with self.turn():
+                await self._sites.broadcast("rows_only")
+                await self._hear_standings()
 
     async def sizes(self) -> list[Sizes]:
         """Of each model's groups, once the job is clear."""

@@ -54,12 +54,12 @@ class Counting:
         counts, least = self.cells.counts, self._rules.min_group
         small = (counts < least) & ((counts > 0) | ~self.cells.may_be_empty)
         few = [ROWS] * (self.cells.rows < self._fewest_rows)
-        return [*few, *(np.flatnonzero(small) + FIRST_CELL).tolist()] if self.cells.rows else []
+        return [*few, *(np.flatnonzero(small) + FIRST_CELL).tolist()] if self._takes_part else []
 
     def breaches(self, failed: list[int], uneven: bool) -> Iterator[Breach]:
         """Those that concern this site's people."""
         cells, model = self.cells, self.use.layout.model
-        if ROWS in failed and cells.rows:
+        if ROWS in failed and self._takes_part:
             yield Concern(kind=Concern.FEW_ROWS), None
         if SITES in failed and ROWS not in failed and 0 < cells.rows < self._rules.min_rows:
             yield Concern(kind=Concern.ONE_SITE), None
@@ -85,6 +85,11 @@ class Counting:
         return (
             (n, rows) for n, rows in self.cells.unnamed.items() if not self.use.variables[n].levels
         )
+
+    @property
+    def _takes_part(self) -> bool:
+        """A site with no rows has nobody to hide, unless that would tell "none" from "a few"."""
+        return bool(self.cells.rows) or self.use.rows_only
 
     def _weigh(self, records: Records) -> None:
         values, model = Values(self.use, records), self.use.layout.model

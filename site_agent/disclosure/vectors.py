@@ -51,6 +51,7 @@ class Use:
     flags: Mapping[str, float] = field(default_factory=dict)
     marginal: bool = False  # figures of the outcome alone, as `describe` gives them
     held: Sequence[str] | None = None  # a linked site's own columns
+    rows_only: bool = False  # its levels could not be agreed, so only its rows are judged
 
     def with_flags(self, flags: Mapping[str, float]) -> "Use":
         return replace(self, flags=flags)
@@ -83,6 +84,8 @@ class Use:
     @cached_property
     def variables(self) -> dict[str, Variable]:
         model, own = self.layout.model, set(self.columns)
+        if self.rows_only:
+            return {}
         every = [*side_variables(model), *predictors(model).values()]
         held = {label(each): each for each in every if own.issuperset(term_of(each).sources)}
         return held | {label(c): c for each in held.values() for c in _conditions(each)}

@@ -106,6 +106,19 @@ def test_an_approval_covers_its_people_and_columns_and_no_more(study):
     assert study.held("sbp ~ kg", complete=["lab"])
 
 
+@pytest.mark.parametrize("sites", [2, 3])
+def test_an_empty_cohort_is_held_like_one_of_a_few(tmp_path, sites):
+    study = Standing(
+        tmp_path, TABLE.with_columns(ward=(ROW < 2) + 2 * ROW.is_between(10, 300)), sites
+    )
+    messages = {
+        study.held(formula, where=f"ward = {ward}", family=family)
+        for formula, family in [("hiv ~ 1", "binomial"), ("sbp ~ 1", "gaussian")]
+        for ward in (1, 7)
+    }
+    assert len(messages) == 1 and "too few rows" in messages.pop()
+
+
 def test_a_held_job_is_not_entered(study):
     study.fit("sbp ~ 1")
     assert study.held("sbp ~ lab")

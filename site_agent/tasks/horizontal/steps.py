@@ -85,6 +85,9 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         if await gate.next_label() == "unnamed":
             asked = await gate.receive("unnamed", Survey)
             await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
+        if await gate.next_label() == "rows_only":  # the coordinator then ends the attempt
+            await gate.receive_bytes("rows_only", 0)
+            await clearance.seek([(replace(cases.bare, rows_only=True), cases.rows)])
         layout = await receive_layout(session, model)
         await clearance.seek([cases.use(layout)])
         setup = Setup(layout, rules, session.sites, masked=True)
