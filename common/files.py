@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 import tomllib
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 from fedglm.common.errors import FedglmError
 
 T = TypeVar("T")
+_REPLACE_RETRIES = 100 if os.name == "nt" else 0
 
 # Whether writes wait for the disk. A local consortium's need not: its files end with it.
 syncing = ContextVar("syncing", default=True)
@@ -27,7 +29,7 @@ def write_private(path: Path, data: bytes) -> None:
             file.flush()
             if syncing.get():
                 os.fsync(descriptor)
-        Path(temporary).replace(path)
+        _replace(Path(temporary), path)
     finally:
         Path(temporary).unlink(missing_ok=True)
     if syncing.get() and os.name == "posix":  # the new name is part of the folder
@@ -36,6 +38,17 @@ def write_private(path: Path, data: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows replaces no file that is open, so this waits a little for a reader to finish."""
+    for _ in range(_REPLACE_RETRIES):
+        try:
+            new.replace(old)
+            return
+        except PermissionError:
+            time.sleep(0.02)
+    new.replace(old)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,11 +1,15 @@
 """Names of members and studies, which reach file paths, certificates, logs and terminals."""
 
+import os
 import re
 
 from fedglm.common.errors import FedglmError
 
 COORDINATOR = "coordinator"
 LONGEST_NAME = 200  # bytes of UTF-8, which leaves room for a suffix in a file's name
+_ON_WINDOWS = os.name == "nt"
+# There "a:b" is a file on drive A, and "con.toml" is the console.
+_NO_WINDOWS_FILE = re.compile(r'(?i)[<>:"|?*]|^(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)')
 
 
 def is_name(text: str) -> bool:
@@ -25,6 +29,17 @@ def check_name(text: str, what: str) -> str:
             "with no slash, no dot at the start and no space at either end.",
         )
     return text
+
+
+def check_file_name(text: str, what: str) -> str:
+    """For a name that a file is called after."""
+    if _ON_WINDOWS and _NO_WINDOWS_FILE.search(text):
+        raise FedglmError(
+            "bad_settings",
+            f'On Windows, {text[:60]!r} cannot name a {what}. Use none of <>:"|?*, and not the '
+            "name of a device such as CON or AUX.",
+        )
+    return check_name(text, what)
 
 
 def is_id(text: str) -> bool:

@@ -200,8 +200,9 @@ def _words(value: Any) -> Iterator[str]:
         if isinstance(value, Variable):
             with suppress(FedglmError, LookupError):  # it may be of a kind that is not known here
                 yield label(value)
-        for descriptor, held in value.ListFields():
-            for each in held if descriptor.is_repeated else [held]:
+        for _, held in value.ListFields():
+            is_single = isinstance(held, str | bytes | int | float | Message)
+            for each in [held] if is_single else held:
                 yield from _words(each)
 
 

@@ -11,6 +11,7 @@ from fedglm.common.tables.table import Coding, Raw, check_size, damaged, tidy_le
 
 MAGIC = b'{"fedglm_table":'
 _VERSION = 1
+_INFINITE = ["Inf", "-Inf"]
 
 
 class _Column(msgspec.Struct):
@@ -54,11 +55,15 @@ def _series(column: _Column) -> pl.Series:
         case "boolean":
             return values.replace_strict({"TRUE": True, "FALSE": False}, return_dtype=pl.Boolean)
         case "date":  # days since 1970
-            return values.cast(pl.Float64).floor().cast(pl.Int32).cast(pl.Date)
+            return _finite(values).floor().cast(pl.Int32).cast(pl.Date)
         case "time":  # seconds since 1970
-            return (values.cast(pl.Float64) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+            return (_finite(values) * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
         case _:
             return values
+
+
+def _finite(values: pl.Series) -> pl.Series:
+    return values.replace(_INFINITE, None).cast(pl.Float64)
 
 
 def _order(column: _Column) -> tuple[str, ...]:
@@ -69,6 +74,8 @@ def _fault(column: _Column) -> str | None:
     """Why the column cannot mean here what it means in R."""
     if column.type == "other":
         return "is a list, a matrix or of another type that no model takes. Make it a plain column."
+    if column.type in ("date", "time") and any(value in column.values for value in _INFINITE):
+        return "has an infinite date. Make it NA."
     if column.type != "text":
         return None
     held = {value for value in column.values if value is not None}

@@ -130,7 +130,7 @@ def _release(
     """Fills in the counts that the rules allow, and says whether they allow a mean."""
     present, missing = int(counts.present[column]), int(counts.missing[column])
     named, small = levels.astype(int), rules.is_small
-    summary.more_levels = summary.kind in CATEGORIES and named.sum() < present
+    summary.more_levels = summary.kind in CATEGORIES and int(named.sum()) < present
     # A site can subtract its own part, so what is left must be the sum of several others.
     pooled = counts.has_values[column] >= 3 and counts.up_to_minimum[column] >= 2 * rules.min_rows
     if 0 < present < rules.min_rows or (counts.has_small_group[column] and not pooled):

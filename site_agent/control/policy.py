@@ -13,7 +13,7 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
-from fedglm.common.identifiers import check_name, is_name
+from fedglm.common.identifiers import check_file_name, check_name, is_name
 from fedglm.common.limits import MOST_SITES
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.study.comparison import encoded
@@ -93,7 +93,7 @@ _LAYOUT: dict[str, tuple[str, object]] = {
 
 
 def study_path(directory: Path, name: str) -> Path:
-    return directory / "studies" / f"{check_name(name, 'study')}.toml"
+    return directory / "studies" / f"{check_file_name(name, 'study')}.toml"
 
 
 def study_names(directory: Path) -> list[str]:
