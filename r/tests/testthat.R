@@ -1,0 +1,4 @@
+library(testthat)
+library(fedglm)
+
+test_check("fedglm")

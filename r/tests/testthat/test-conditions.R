@@ -1,0 +1,55 @@
+skip_without_command()
+
+test_that("errors carry their reason", {
+  error <- expect_error(fedglm_local(died ~ agee, sites), "'age'", class = "fedglm_error")
+  expect_equal(error$reason, "bad_formula")
+  expect_error(fedglm_local(y ~ x, sites, frith = TRUE), "frith", class = "fedglm_bad_settings")
+  old <- options(fedglm.command = "no-such-program")
+  on.exit(options(old))
+  expect_error(fedglm_command("studies"), class = "fedglm_not_found")
+})
+
+test_that("a fit that is cut short comes with a warning", {
+  expect_warning(
+    fit <- fedglm_local(died ~ age, sites, method = "peer", max_rounds = 2),
+    class = "fedglm_not_converged"
+  )
+  expect_output(print(fit), "did NOT converge")
+})
+
+test_that("what a shell would act on stays text", {
+  name <- "-$(echo a) `echo b` %PATH% \"c\" 'd' & \u00e9.json"
+  expect_error(fedglm_command("effects", name), name, fixed = TRUE, class = "fedglm_not_found")
+})
+
+test_that("a standing study fits, holds a job, and gives its result once approved", {
+  python <- file.path(dirname(Sys.which("fedglm")), "python")
+  skip_if_not(file.exists(python))
+  folder <- new_folder()
+  script <- test_path("consortium.py")
+  consortium <- processx::process$new(
+    python, c(script, table_files(sites, folder)),
+    stdin = "|", stdout = "|", stderr = ""
+  )
+  on.exit({
+    close(consortium$get_input_connection())
+    consortium$wait(20000)
+  })
+  while (!length(line <- consortium$read_output_lines()) && consortium$is_alive()) Sys.sleep(0.1)
+  folders <- jsonlite::fromJSON(line)
+  analyst <- folders[1]
+
+  report <- file.path(folder, "a report & more.html")
+  ours <- fedglm(died ~ age + stage, "study", dir = analyst, report = report)
+  expect_same_but_rounded(ours, exact_glm(died ~ age + stage, binomial, people))
+  expect_true(file.exists(report))
+
+  # The difference between the two fits would tell of the few who are left out.
+  held <- expect_error(update(ours, where = "age < 85"), class = "fedglm_held")
+  for (site in folders[-1]) {
+    approved <- run_command("approve", NULL, list(dir = site, all = TRUE, yes = TRUE))
+    expect_equal(approved$status, 0)
+  }
+  theirs <- exact_glm(died ~ age + stage, binomial, people, subset = age < 85)
+  expect_same_but_rounded(fedglm_result(held$job_id, analyst), theirs)
+})
