@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import polars as pl
+import pyreadstat
 import pytest
+from inmemory import contexts, estimates, fit, fit_job, run_job
 
 from fedglm.common.disclosure.flow import STEPS, allowed
 from fedglm.common.disclosure.publishing import publish
@@ -16,7 +18,6 @@ from fedglm.protos.job_pb2 import Describe, Job, Score
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report.cohort import flow
 from fedglm.results.result import Result
-from tests.inmemory import contexts, estimates, fit, fit_job, run_job
 
 
 def people(size=900):
@@ -150,3 +151,15 @@ def test_joint_scores_follow_expressions_and_list_the_recipients_own_cohort(tmp_
     assert score("age >= 50")["prediction"].to_list() == pytest.approx(expected, abs=1e-6)
     with pytest.raises(FedglmError, match="by itself"):
         score("dose > 3")
+
+
+def test_codes_must_mean_the_same_at_every_site_and_labels_need_not(tmp_path):
+    frame = people().select("y", "age", sex=pl.col("dose") % 2 + 1)
+    books = {1: "male", 2: "female"}, {1: "female", 2: "male"}
+    paths = [tmp_path / "one.sav", tmp_path / "other.sav"]
+    for path, book in zip(paths, books, strict=True):
+        pyreadstat.write_sav(frame, path, variable_value_labels={"sex": book})
+    assert fit(paths, "y ~ age", where="sex = 'female'").n == len(frame)
+    for formula, where in ("y ~ age", "sex = 2"), ("y ~ I(sex == 2)", None):
+        with pytest.raises(FedglmError, match="codes cannot be used"):
+            fit(paths, formula, where=where)

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from derived import FORMULAS, patients, sites
+from inmemory import estimates, fit
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import NO_RULES
 from fedglm.formula.parser import parse_model
 from fedglm.results.result import Result, load
-from tests.inmemory import estimates, fit
-from tests.methods.derived import FORMULAS, patients, sites
 
 R = json.loads(Path(__file__).with_name("derived.json").read_text())
 PATIENTS = patients()

@@ -4,14 +4,14 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+from derived import patients, sites
+from inmemory import estimates, fit
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.knots import OpenKnots
 from fedglm.common.model.quantiles import counts_on, grid, merges
 from fedglm.formula.parser import parse_model
 from fedglm.results.result import Result
-from tests.inmemory import estimates, fit
-from tests.methods.derived import patients, sites
 
 PATIENTS = patients()
 
