@@ -1,7 +1,7 @@
 """The coordinator's part in taking a spline's knots from pooled quantiles."""
 
-from fedglm.common.model.knots import OpenKnots
 from fedglm.common.releases import Release
+from fedglm.common.study.knots import OpenKnots
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.model_pb2 import Model
 

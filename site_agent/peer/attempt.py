@@ -19,7 +19,6 @@ from fedglm.common.horizontal.fit import HorizontalFit, Progress
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.declared import unnamed_levels, with_held
-from fedglm.common.model.knots import OpenKnots
 from fedglm.common.protocol.agreement import (
     agree_layout,
     holders,
@@ -32,6 +31,7 @@ from fedglm.common.queries.query import Query
 from fedglm.common.queries.shard import Setup
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
+from fedglm.common.study.knots import OpenKnots
 from fedglm.common.study.terms import study_terms
 from fedglm.protos.attempt_pb2 import Hello, Verdict
 from fedglm.protos.job_pb2 import Fit

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from fedglm.common.arrays import Floats, Integers
-from fedglm.common.model.knots import OpenKnots
 from fedglm.common.model.quantiles import counts_on, merges
 from fedglm.common.model.transforms import Term, term_of
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.study.knots import OpenKnots
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Variable
 from fedglm.site_agent.rows.reading import StudyTable

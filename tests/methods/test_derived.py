@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from derived import FORMULAS, patients, sites
 from inmemory import estimates, fit
+from methods.derived import FORMULAS, patients, sites
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import NO_RULES

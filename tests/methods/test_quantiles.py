@@ -4,12 +4,12 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from derived import patients, sites
 from inmemory import estimates, fit
+from methods.derived import patients, sites
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.knots import OpenKnots
 from fedglm.common.model.quantiles import counts_on, grid, merges
+from fedglm.common.study.knots import OpenKnots
 from fedglm.formula.parser import parse_model
 from fedglm.results.result import Result
 

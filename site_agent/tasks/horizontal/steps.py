@@ -13,13 +13,13 @@ from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.model.knots import OpenKnots
 from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.catalogue import decode
 from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
+from fedglm.common.study.knots import OpenKnots
 from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.control.context import Context
