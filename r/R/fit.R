@@ -87,5 +87,6 @@ r_names <- function(terms) {
   terms <- sub("^Intercept$", "(Intercept)", terms)
   terms <- gsub("(^|:)C\\(", "\\1factor(", terms)
   terms <- gsub("\\*\\*(\\d+\\))", "^\\1", terms)
-  gsub("\\[(?:T\\.)?(.*?)\\](?=:|$)", "\\1", terms, perl = TRUE)
+  # A bracket after "=" or a space opens a list of options, not a level.
+  gsub("(?<![= ])\\[(?:T\\.)?(.*?)\\](?=:|$)", "\\1", terms, perl = TRUE)
 }

@@ -38,3 +38,10 @@ test_that("options become the command's words", {
   ))
   expect_error(option_words(list(weights = 1:9)), "names a column")
 })
+
+test_that("coefficients get R's names", {
+  expect_equal(
+    r_names(c("C(stage)[T.2]:I(age**2)", "band[[0,5]]", "ns(x, knots=[1, 2])1:sex[T.male]")),
+    c("factor(stage)2:I(age^2)", "band[0,5]", "ns(x, knots=[1, 2])1:sexmale")
+  )
+})
