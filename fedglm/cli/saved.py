@@ -88,6 +88,8 @@ def compare(args: argparse.Namespace) -> None:
         print("The fit is robust, so the test uses its sandwich covariance and not the deviances.")
     elif larger.fit.layout.model.firth:
         print("The fit has Firth's correction, so the test uses its covariance, not the deviances.")
+    elif larger.random_std_dev is not None and larger.scale:
+        print("The fits are by REML, so the test uses the covariance, and not their criteria.")
     elif larger.fit.layout.model.weights:
         print("This takes the weights for counts or precisions. Sampling weights need --robust.")
 
