@@ -116,15 +116,15 @@ def range_told(columns, beta):
     return SealedRange.FromString(told)
 
 
-@pytest.mark.parametrize(("beta", "bound"), [([0, 3.9], 8), ([4.1, 1], 12), ([700, 600], 2048)])
-def test_sites_are_told_only_a_sum_of_powers_of_two(beta, bound):
+@pytest.mark.parametrize(("beta", "bound"), [([0, 3.9], 8), ([4.1, 1], 10), ([700, 600], 2048)])
+def test_sites_are_told_only_a_sum_of_round_sizes(beta, bound):
     assert range_told([[1, 1], [0, 1], [1, 0]] * 20, beta) == SealedRange(bound=bound)
 
 
 @pytest.mark.parametrize("size", [700, -700, 5e6])
 def test_one_sites_large_part_is_cut_off_and_needs_no_long_series(size):
     columns = [[1, 1], [1, 0], [0, 1], [0, 0], [0, 1]] * 4
-    assert range_told(columns, [size, 9]).bound == 16 + 16 + 20
+    assert range_told(columns, [size, 9]).bound == 12 + 12 + 20
 
 
 def test_large_parts_that_cancel_need_no_long_series():

@@ -14,7 +14,8 @@ from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 
 SERIES_BITS = 61
 LARGEST_BOUND = 16_384
-SIZES = 2.0 ** np.arange(25)  # that a site may give as a bound. The last stands for any greater
+# What a site may give as a bound. The last stands for any greater size.
+SIZES = np.sort(np.append(2.0 ** np.arange(25), [3, 6, 12]))
 DIGITS = 8  # to which a full series is right
 SATURATED = 20  # past this, the sigmoid is 0 or 1 to that many digits
 

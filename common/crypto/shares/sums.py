@@ -30,6 +30,7 @@ from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 from fedglm.common.crypto.shares.series import (
     DIGITS,
     SERIES_BITS,
+    Series,
     Sigmoid,
     deal_sum_series,
     sum_series,
@@ -79,9 +80,13 @@ class Sums:
         self, holder: Holder, design: Masked, weight: Masked | None, part: Part
     ) -> Steps[Words]:
         sigmoid, shifts, losses = self.sigmoid, self._shifts, 1 + self.clipped
-        series = [sigmoid.loss, sigmoid.probability, sigmoid.weight][: len(shifts)]
+        whole = self._loss_is_whole
+        loss = Series(
+            sigmoid.loss.coefficients * 2.0 ** (whole * (self.loss_bits - SERIES_BITS)), False
+        )
+        series = [loss, sigmoid.probability, sigmoid.weight][: len(shifts)]
         values = yield from sum_series(holder, part.angle, series)
-        values = yield from truncate(holder, values, shifts)
+        values[whole:] = yield from truncate(holder, values[whole:], shifts[whole:])
         if self.clipped:
             rest = yield from _only_inside(holder, values[1:], part)
             values = np.concatenate([values[:1], [to_words(np.abs(part.excess) * 2**BITS)], rest])
@@ -114,7 +119,9 @@ class Sums:
     def deal(self, dealer: Dealer, design: Words, weight: Words | None, angle: Words) -> None:
         (width, rows), shifts, losses = design.shape, self._shifts, 1 + self.clipped
         deal_sum_series(dealer, self.sigmoid.terms, angle)
-        deal_truncate(dealer, shifts, len(shifts), rows)
+        deal_truncate(
+            dealer, shifts[self._loss_is_whole :], len(shifts) - self._loss_is_whole, rows
+        )
         if self.clipped:
             _deal_only_inside(dealer, len(shifts) - 1, rows)
         residual = design[:0]
@@ -138,6 +145,16 @@ class Sums:
                 dealer.take_over(width, rows, lambda right: lower_dot(coarse, right), self.spared)
             else:
                 deal_weighted_products(dealer, design, curvature)
+
+    @property
+    def loss_bits(self) -> int:
+        """Of the sum of the `loss` series."""
+        return 60 - self.scales.rows.bit_length() if self._loss_is_whole else BITS
+
+    @property
+    def _loss_is_whole(self) -> bool:
+        """A short series can do with fewer bits from the start, and so needs no truncation."""
+        return self.sigmoid.digits < DIGITS and not self.weighted
 
     @property
     def _hessian(self) -> bool:

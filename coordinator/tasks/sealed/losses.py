@@ -17,6 +17,7 @@ from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
 
 _FIRST_DIGITS = 3
+_MANY_COLUMNS = 200  # beside which the series cost little, however long they are
 _QUICK_BIAS = 1e-6  # the most that shorter words may add to a variance, as a share of it
 _QUICK_CURVATURE = 2e-3  # a row's mean weight in any direction, under which 20 bits are too few
 
@@ -107,7 +108,8 @@ class LogisticLoss(SealedLoss):
         Returns whether they are. One may then have to be taken again. `basis` is orthonormal.
         """
         variance = self.moments.outcome_mean * (1 - self.moments.outcome_mean)
-        self._digits = min(_FIRST_DIGITS + int(math.log10(0.25 / variance) + 0.3), DIGITS)
+        if len(basis) < _MANY_COLUMNS:
+            self._digits = min(_FIRST_DIGITS + int(math.log10(0.25 / variance) + 0.3), DIGITS)
         in_words = np.sum((basis.T @ self._columns.factor) ** 2, axis=1).max()
         accurate = in_words * 4**DROPPED_BITS / 6 < _QUICK_BIAS and variance > 5 * _QUICK_CURVATURE
         self._quick_basis = basis if accurate and self._rows.allows_quick_hessian else None
@@ -120,6 +122,8 @@ class LogisticLoss(SealedLoss):
         mean_weight = moments.weight / self._columns.words.weight_scale / moments.rows
         series = math.hypot(series_rounding(sigmoid.terms), 2.0**-BITS / 2 / mean_weight)
         loss = sigmoid.tolerance + series * sigmoid.loss_scale * (1 + 8 / math.sqrt(moments.rows))
+        if sigmoid.digits < DIGITS:  # whose loss has fewer bits
+            loss += 1e-4
         loss += self._excess_step / mean_weight / moments.rows
         of_a_row = math.hypot(series, 2.0**-self._rows.scales.residual_bits / 2 / mean_weight)
         gradient = of_a_row * (2 + math.sqrt(len(self.slope))) / math.sqrt(moments.rows)
@@ -147,7 +151,7 @@ class LogisticLoss(SealedLoss):
     async def brier(self, beta: Floats) -> float:
         """The solver's last step is too short to change it, so as a rule this costs nothing."""
         step = beta - self._latest[0]
-        if not step @ self.moments.gram @ step <= 1e-11 or math.isnan(self._latest[1]):
+        if not step @ self.moments.gram @ step <= 2e-10 or math.isnan(self._latest[1]):
             self._digits = DIGITS
             await self._from_rows(beta, hessian=False)
         return self._latest[1]

@@ -18,6 +18,8 @@ from fedglm.common.crypto.shares.series import (
     to_angle,
 )
 from fedglm.common.crypto.shares.sums import (
+    BITS,
+    Sums,
     can_drop_bits,
     deal_weighted_products,
 )
@@ -113,7 +115,10 @@ class SealedRows:
         chosen = blocks_of(query.rows, self._folds, step.words_per_row(len(design)))
         share = await sharing.run(chosen, deal)
         kind = release_of(query)
-        return to_floats(await sharing.reveal(kind, share)), limits
+        sums = to_floats(await sharing.reveal(kind, share))
+        if isinstance(step, Sums):
+            sums[0] *= 2.0 ** (BITS - step.loss_bits)
+        return sums, limits
 
     async def _agree_range(self, of_products: float, length: float) -> SealedRange:
         """A bound on |eta|. Beyond it the series would repeat, and be wrong."""

@@ -20,6 +20,7 @@ from fedglm.coordinator.tasks.session import Session
 
 _CHEAP_HESSIAN = 1e6  # cells, below which a Hessian costs less than the round trips that it saves
 _MANY_HESSIANS = 30  # are allowed only if no group is small
+_LARGE_TOLERANCE = 1e-5  # of the step at the last Hessian, which is then taken exactly
 _FLAT = 1e-3  # share of the greatest curvature, under which an extreme value may be the cause
 _PLATEAU = 1e-6  # and under which the series' error hides where a ridge fit has its minimum
 _MOST_ROUNDING = 1e-4  # of what a column adds to the earlier ones
@@ -77,6 +78,9 @@ async def _solve(
     if isinstance(sealed, LogisticLoss):
         if large and hessians >= _MANY_HESSIANS and not estimation.penalised:
             hessians -= sealed.economise(estimation.basis)
+            if not lopsided.any():  # no coefficient then rests on a lone row
+                tolerance = max(estimation.settings.tolerance, _LARGE_TOLERANCE)
+                estimation.settings = replace(estimation.settings, tolerance=tolerance)
         guess = None
         if lopsided.any() and hessians > 2 and not estimation.penalised:
             guess = await past_extremes(estimation, loss, sealed.slope, start, lopsided)

@@ -14,7 +14,6 @@ from fedglm.common.crypto.shares.series import (
     DIGITS,
     LARGEST_BOUND,
     SIZES,
-    power_of_two_above,
     to_angle,
 )
 from fedglm.common.crypto.shares.sums import (
@@ -97,9 +96,9 @@ class SealedRows:
         kind = release_of(query)
         self._check(query, kind)
         eta = await asyncio.to_thread(np.matmul, np.array(query.coefficients), self._columns.words)
-        # Only a power of two leaves, since the largest value is one person's.
+        # Only a round size leaves, since the largest value is one person's.
         largest = max(np.abs(eta).max(), _HIDDEN_BOUND // self._sharing.seat.sites, 1)
-        size = power_of_two_above(min(largest, SIZES[-1]))
+        size = SIZES[np.searchsorted(SIZES[:-1], largest)]
         await gate.release(Release.SEALED_BOUND, np.array(size == SIZES, np.uint64))
         limits = await gate.receive("sealed_range", SealedRange)
         if not 0 < limits.bound <= LARGEST_BOUND or (limits.clip and not limits.largest >= size):
