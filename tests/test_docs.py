@@ -16,6 +16,7 @@ MODULE = re.compile(r"`([a-z_/]+\.(?:py|proto))`")
 
 def sources():
     found = {path.resolve() for folder in FOLDERS for path in (ROOT / folder).rglob("*.p*")}
+    found = {path for path in found if ".work" not in path.parts}  # the benchmarks' peers
     return sorted(p for p in found if p.suffix in (".py", ".proto") and "_pb2" not in p.name)
 
 
