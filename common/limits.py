@@ -15,3 +15,4 @@ LONGEST_JOB = 30 * 86_400  # seconds from now to a deadline
 MOST_OPEN_JOBS = 500  # of one analyst, waiting or running
 MOST_RUNNING_JOBS = 32  # at one site
 MOST_STUDIES = 1_000  # at one site
+LONGEST_INVITATION = 90  # days

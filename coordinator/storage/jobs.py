@@ -61,6 +61,14 @@ class JobStore:
         )
         return [job_id for (job_id,) in rows]
 
+    def newest(self, skip: int, most: int | None) -> list[JobStatus]:
+        """Of every analyst."""
+        rows = self._database.execute(
+            "SELECT status FROM jobs ORDER BY rowid DESC LIMIT ? OFFSET ?",
+            [-1 if most is None else most, skip],
+        )
+        return [JobStatus.FromString(status) for (status,) in rows]
+
     def unfinished(self) -> list[tuple[JobStatus, Signed]]:
         rows = self._database.execute(
             "SELECT status, signed FROM jobs WHERE state IN ('waiting', 'running', 'held') "

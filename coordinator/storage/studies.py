@@ -34,6 +34,20 @@ class Studies:
         names = self._database.execute("SELECT DISTINCT study FROM offers ORDER BY study")
         return [study for (name,) in names.fetchall() for study in self.named(name, analyst)]
 
+    def offered(self) -> list[tuple[StudyStatus, list[str]]]:
+        """Every study that a site offers, with the analysts whom all who offer it admit."""
+        groups: dict[tuple[str, ...], dict[str, StudyOffer]] = defaultdict(dict)
+        for site, stored in self._database.execute("SELECT site, offer FROM offers").fetchall():
+            offer = StudyOffer.FromString(stored)
+            groups[offer.name, offer.partition, *sorted(offer.sites)][site] = offer
+        return [
+            (
+                _status(name, partition, sites, offers),
+                sorted(set.intersection(*(set(offer.analysts) for offer in offers.values()))),
+            )
+            for (name, partition, *sites), offers in sorted(groups.items())
+        ]
+
     def named(self, name: str, analyst: str) -> list[StudyStatus]:
         """Every agreed study of that name, or failing that the one that most sites support."""
         supporters: dict[tuple[str, ...], dict[str, StudyOffer]] = defaultdict(dict)

@@ -15,7 +15,7 @@ from fedglm.common.study.comparison import decoded
 from fedglm.display.notes import pointing_into
 from fedglm.display.text import printable
 from fedglm.formula.parser import write_formula
-from fedglm.protos.analyst_pb2 import JobStatus
+from fedglm.protos.analyst_pb2 import JobStatus, StudyStatus
 from fedglm.protos.job_pb2 import Describe, Job, Score
 from fedglm.report.terms import as_dict
 from fedglm.results.description import Description
@@ -105,8 +105,11 @@ class Connection:
     def describe(
         self, study: str, *, timeout: float = HOUR, progress: Progress | None = None
     ) -> Description:
-        job_id = self._client.submit(Job(study=study, describe=Describe()), timeout)
+        job_id = self.submit_describe(study, timeout=timeout)
         return _expect(Description, self.result(job_id, progress))
+
+    def submit_describe(self, study: str, *, timeout: float = HOUR) -> str:
+        return self._client.submit(Job(study=study, describe=Describe()), timeout)
 
     def score(
         self,
@@ -137,7 +140,7 @@ class Connection:
 
     def cancel(self, job_id: str) -> JobInfo:
         """A job that has ended stays as it is."""
-        return _job_info(self._client.cancel(self._full_id(job_id)))
+        return job_info(self._client.cancel(self._full_id(job_id)))
 
     def job(self, job_id: str) -> JobInfo:
         found = self._client.jobs(job_id) if job_id else []
@@ -146,26 +149,14 @@ class Connection:
             raise FedglmError(
                 "not_found", f"{problem} has an id that starts {job_id!r}. See `fedglm jobs`."
             )
-        return _job_info(found[0])
+        return job_info(found[0])
 
     def jobs(self) -> list[JobInfo]:
         """The newest first."""
-        return [_job_info(status) for status in self._client.jobs()]
+        return [job_info(status) for status in self._client.jobs()]
 
     def studies(self) -> list[StudyInfo]:
-        return [
-            StudyInfo(
-                s.name,
-                s.partition,
-                list(s.sites),
-                list(s.offline),
-                list(s.unapproved),
-                s.digest or None,
-                as_dict(decoded(s.definition)),
-                list(s.differing),
-            )
-            for s in self._client.studies()
-        ]
+        return [study_info(study) for study in self._client.studies()]
 
     def _full_id(self, start: str) -> str:
         return start if len(start) == _ID_LENGTH else self.job(start).id
@@ -182,7 +173,7 @@ def _expect(kind: type[T], answer: object) -> T:
     return answer
 
 
-def _job_info(status: JobStatus) -> JobInfo:
+def job_info(status: JobStatus) -> JobInfo:
     job, failed = status.job, status.HasField("failure")
     return JobInfo(
         id=job.id,
@@ -193,4 +184,17 @@ def _job_info(status: JobStatus) -> JobInfo:
         detail=str(FedglmError.from_failure(status.failure)) if failed else status.progress,
         submitted=datetime.fromtimestamp(status.submitted, UTC),
         finished=datetime.fromtimestamp(status.finished, UTC) if status.finished else None,
+    )
+
+
+def study_info(study: StudyStatus) -> StudyInfo:
+    return StudyInfo(
+        study.name,
+        study.partition,
+        list(study.sites),
+        list(study.offline),
+        list(study.unapproved),
+        study.digest or None,
+        as_dict(decoded(study.definition)),
+        list(study.differing),
     )

@@ -18,9 +18,10 @@ from fedglm.cli.output import (
 from fedglm.common.errors import FedglmError
 from fedglm.display.notes import pointing_into
 from fedglm.display.text import Grid, joined, printable, shorten
+from fedglm.operations.party import is_coordinator
 
 if TYPE_CHECKING:
-    from fedglm.analyst.connection import Connection, StudyInfo
+    from fedglm.analyst.connection import Connection, JobInfo, StudyInfo
 
 _JOB_HELP = "a job's id, or its first few characters"
 
@@ -32,7 +33,9 @@ def register(commands: options.Commands) -> None:
         options.add_directory(parser, required=run is not describe)
         return parser
 
-    options.add_json(add("studies", studies, "list the studies shared with you"))
+    options.add_json(
+        add("studies", studies, "list the studies shared with you, or all at the coordinator")
+    )
 
     parser = add("describe", describe, "summarise the columns of a study, or of local files")
     parser.add_argument("names", nargs="+", metavar="STUDY|FILE")
@@ -49,7 +52,7 @@ def register(commands: options.Commands) -> None:
     options.add_model(parser)
     options.add_output(parser)
 
-    options.add_json(add("jobs", jobs, "list your jobs"))
+    options.add_json(add("jobs", jobs, "list your jobs, or all at the coordinator"))
 
     for name, run, purpose in [
         ("watch", watch, "follow a job to its end, and show its result"),
@@ -72,20 +75,28 @@ def register(commands: options.Commands) -> None:
 
 
 def studies(args: argparse.Namespace) -> None:
-    with _connect(args) as connection:
-        found = connection.studies()
+    header = ["Study", "Split", "Sites", "Offline", "Not approved by"]
+    found: list[tuple[StudyInfo, dict[str, list[str]]]]
+    if is_coordinator(args.dir):
+        from fedglm.operations import consortium
+
+        found = [(study, {"analysts": names}) for study, names in consortium.studies(args.dir)]
+        header, to_whom = [*header, "Analysts"], ""
+    else:
+        with _connect(args) as connection:
+            found, to_whom = [(study, {}) for study in connection.studies()], " with you"
     rows = [
-        [study.name, study.partition, *map(joined, (study.sites, study.offline, study.unapproved))]
-        for study in found
+        [s.name, s.partition, *map(joined, (s.sites, s.offline, s.unapproved, *more.values()))]
+        for s, more in found
     ]
     if args.json:
-        show_json({"studies": [study._asdict() for study in found]})
+        show_json({"studies": [study._asdict() | more for study, more in found]})
     elif rows:
-        print(Grid(["Study", "Split", "Sites", "Offline", "Not approved by"], rows, names=5))
-        for study in found:
+        print(Grid(header, rows, names=len(header)))
+        for study, _ in found:
             _show_definition(study)
     else:
-        print("No study is shared with you yet. Each site's operator runs `fedglm share`.")
+        print(f"No study is shared{to_whom} yet. Each site's operator runs `fedglm share`.")
 
 
 def _show_definition(study: StudyInfo) -> None:
@@ -152,25 +163,33 @@ def fit(args: argparse.Namespace) -> int:
 
 
 def jobs(args: argparse.Namespace) -> None:
-    with _connect(args) as connection:
-        found = connection.jobs()
+    found: list[tuple[JobInfo, dict[str, str]]]
+    if of_everyone := is_coordinator(args.dir):
+        from fedglm.operations import consortium
+
+        found = [(job, {"analyst": name}) for job, name in consortium.jobs(args.dir)]
+    else:
+        with _connect(args) as connection:
+            found = [(job, {}) for job in connection.jobs()]
+    header = ["Job", "Submitted", *["Analyst"] * of_everyone, "Study", "State", "Task", "Detail"]
     rows = [
         [
             job.id[:8],
             f"{job.submitted.astimezone():%Y-%m-%d %H:%M}",
+            *more.values(),
             job.study,
             job.state,
             shorten(job.formula or job.task, 40),
             "" if job.state == "done" else shorten(job.detail.partition("\n")[0], 60),
         ]
-        for job in found
+        for job, more in found
     ]
     if args.json:
-        show_json({"jobs": [job._asdict() for job in found]})
+        show_json({"jobs": [job._asdict() | more for job, more in found]})
     elif rows:
-        print(Grid(["Job", "Submitted", "Study", "State", "Task", "Detail"], rows, names=6))
+        print(Grid(header, rows, names=len(header)))
     else:
-        print("You have no jobs yet.")
+        print("There are no jobs yet." if of_everyone else "You have no jobs yet.")
 
 
 def watch(args: argparse.Namespace) -> int:

@@ -1,15 +1,14 @@
 """Commands of the coordinator's operator, and `join`."""
 
 import argparse
-import time
 from pathlib import Path
+from typing import Literal
 
 from fedglm.cli import options
 from fedglm.cli.output import show_json
 from fedglm.common.errors import FedglmError
+from fedglm.common.limits import LONGEST_INVITATION
 from fedglm.display.text import Grid, printable
-
-_LONGEST_INVITATION = 90  # days
 
 
 def register(commands: options.Commands) -> None:
@@ -67,22 +66,14 @@ def coordinator(args: argparse.Namespace) -> None:
 
 
 def invite(args: argparse.Namespace) -> None:
-    import msgspec
-    import tomli_w
-
     from fedglm.common.files import write_private
-    from fedglm.coordinator.storage.state import State
+    from fedglm.operations import consortium
 
-    heading = b"# A fedglm invitation. Whoever holds it can join, once, so keep it private.\n"
-    if args.out.exists() and not args.out.read_bytes().startswith(heading):
+    if args.out.exists() and not args.out.read_bytes().startswith(consortium.INVITATION_HEADING):
         raise FedglmError("bad_settings", f"{args.out} is not an invitation. Choose another name.")
-    with State(args.dir) as state:
-        invitation = state.members.invite(
-            args.name, "analyst" if args.analyst else "site", args.days
-        )
-    text = tomli_w.dumps(msgspec.to_builtins(invitation), multiline_strings=True)
-    write_private(args.out, heading + text.encode())
-    print(f"Wrote {args.out} for the {invitation.role} '{args.name}'.")
+    role: Literal["site", "analyst"] = "analyst" if args.analyst else "site"
+    write_private(args.out, consortium.invite(args.dir, args.name, role, args.days))
+    print(f"Wrote {args.out} for the {role} '{args.name}'.")
     print(f"Send it privately. It works once with `fedglm join`, within {args.days:g} days.")
 
 
@@ -96,36 +87,19 @@ def join(args: argparse.Namespace) -> None:
 
 
 def members(args: argparse.Namespace) -> None:
-    from fedglm.common.service.credentials import format_time
-    from fedglm.common.service.daemon import is_running
-    from fedglm.coordinator.storage.state import State
+    from fedglm.operations import consortium
 
-    rows = []
-    with State(args.dir) as state:
-        running = is_running(args.dir)
-        for member in state.members.everyone():
-            if member.revoked or member.expires < time.time():
-                standing = "revoked" if member.revoked else "expired"
-            elif member.role == "site":
-                standing = "connected" if running and member.connected else "offline"
-            else:
-                standing = "enrolled"
-            expires = format_time(member.expires)
-            rows.append([member.name, member.role, standing, expires, member.fingerprint])
-        for name, role, until in state.members.invited():
-            rows.append([name, role, "invited", format_time(until), ""])
-    header = ["name", "role", "state", "expires", "fingerprint"]
+    rows, header = consortium.members(args.dir), consortium.MemberInfo._fields
     if args.json:
-        show_json({"members": [dict(zip(header, row, strict=True)) for row in rows]})
+        show_json({"members": [row._asdict() for row in rows]})
     else:
         print(Grid(header, rows, len(header)) if rows else "Nobody has been invited yet.")
 
 
 def revoke(args: argparse.Namespace) -> None:
-    from fedglm.coordinator.storage.state import State
+    from fedglm.operations import consortium
 
-    with State(args.dir) as state:
-        state.members.revoke(args.name)
+    consortium.revoke(args.dir, args.name)
     print(f"Revoked '{args.name}'. Its open streams and jobs end within seconds.")
     print("`fedglm peer` does not ask the coordinator: tell the sites that have pinned this key.")
 
@@ -140,6 +114,6 @@ def backup(args: argparse.Namespace) -> None:
 
 
 def _days(text: str) -> float:
-    if (days := options.positive(text)) > _LONGEST_INVITATION:
-        raise argparse.ArgumentTypeError(f"must be at most {_LONGEST_INVITATION}")
+    if (days := options.positive(text)) > LONGEST_INVITATION:
+        raise argparse.ArgumentTypeError(f"must be at most {LONGEST_INVITATION}")
     return days

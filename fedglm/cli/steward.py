@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import getpass
-import os
 import sys
 import textwrap
 from typing import TYPE_CHECKING, Any
@@ -13,6 +11,7 @@ from fedglm.cli import options
 from fedglm.cli.output import show_json
 from fedglm.common.errors import FedglmError
 from fedglm.display.text import counted, printable
+from fedglm.operations.party import operator
 
 if TYPE_CHECKING:
     from fedglm.site_agent.control.requests import Request
@@ -117,14 +116,6 @@ def ask_to_agree(agreed: bool, screen: Any = None) -> None:
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         print(file=screen)
         raise FedglmError("cancelled", "Nothing was changed. Answer yes, or pass --yes.")
-
-
-def operator() -> str:
-    """Who gave a command, for the audit log."""
-    try:
-        return f"user {getpass.getuser()}"
-    except (ImportError, KeyError, OSError):  # a container's user may have no name
-        return f"user {os.getuid() if hasattr(os, 'getuid') else 'unknown'}"
 
 
 def _accounts(found: list[Request]) -> list[dict[str, Any]]:

@@ -35,6 +35,14 @@ class JobRecord:
     ending: str = "no end recorded"
     sent: dict[str, dict[str, int]] = field(default_factory=dict)  # by label, over all attempts
 
+    @property
+    def asked(self) -> str:
+        return _asked(self.task)
+
+    @property
+    def bytes_sent(self) -> int:
+        return sum(tally["bytes"] for tally in self.sent.values())
+
     def add(self, entry: Entry) -> None:
         event = entry["event"]
         cause = f" ({entry['reason']}): {entry['message']}" if "reason" in entry else ""
@@ -113,7 +121,7 @@ def verification(summary: AuditedLog) -> list[str]:
 
 
 def page(summary: AuditedLog, site: str) -> str:
-    tasks = {record.job: _asked(record.task) for record in summary.jobs}
+    tasks = {record.job: record.asked for record in summary.jobs}
     studies = [[_minute(entry["time"]), _policy_line(entry)] for entry in summary.policy]
     decisions = []
     for entry in summary.decisions:
@@ -121,7 +129,7 @@ def page(summary: AuditedLog, site: str) -> str:
         task = tasks.get(entry.get("job", ""), "")
         decisions.append([_minute(entry["time"]), what, task, " ".join(why)])
     jobs = [
-        [_minute(r.time), r.analyst, r.study, _asked(r.task), r.ending, size(_bytes_sent(r))]
+        [_minute(r.time), r.analyst, r.study, r.asked, r.ending, size(r.bytes_sent)]
         for r in summary.jobs
     ]
     exhibits = [
@@ -138,10 +146,6 @@ def page(summary: AuditedLog, site: str) -> str:
 
 def _minute(time: str) -> str:
     return time[:16].replace("T", " ")
-
-
-def _bytes_sent(record: JobRecord) -> int:
-    return sum(tally["bytes"] for tally in record.sent.values())
 
 
 def _decision_lines(entry: Entry) -> list[str]:
@@ -182,7 +186,7 @@ def _job_lines(record: JobRecord) -> list[str]:
     ]
     return [
         f"Job {record.job} by {record.analyst} on study {record.study}{again}",
-        shorten(_asked(record.task), 400),
+        shorten(record.asked, 400),
         approved + record.ending,
         *(sent or ["sent nothing"]),
     ]
