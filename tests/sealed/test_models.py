@@ -330,3 +330,21 @@ def test_short_series_and_quick_hessians_leave_the_answer_as_it_is(monkeypatch, 
     assert_agrees(fit(table, formula, rules=NO_RULES), table, formula)
     assert asked[0][0] == 3 and any(quick for *_, quick in asked)
     assert asked[-1][::2] == (8, not rare)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "ns(age, knots=[55, 65], boundary=[30, 90]) + dose",
+        "ns(age, 3) * dose",
+        "I(age / 10) + I(dose > 1):level + log(dose + 1)",
+        "cut(age, [50, 70]) * arm",
+    ],
+)
+def test_splines_and_derived_columns_give_the_fit_to_the_same_rows_at_one_site(terms):
+    table = people(gaps=0)
+    table.loc[::7, "dose"] = np.nan
+    ours = fit(table, f"y ~ {terms}")
+    pooled = inmemory.fit([{name: table[name].tolist() for name in table}], f"y ~ {terms}")
+    assert inmemory.estimates(ours) == pytest.approx(inmemory.estimates(pooled), abs=1e-5)
+    assert inmemory.std_errors(ours) == pytest.approx(inmemory.std_errors(pooled), rel=1e-4)
