@@ -14,9 +14,10 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.study.comparison import decoded
 from fedglm.display.notes import pointing_into
 from fedglm.display.text import printable
-from fedglm.formula.parser import write_formula
+from fedglm.formula.parser import parse_cohort, write_formula
 from fedglm.protos.analyst_pb2 import JobStatus, StudyStatus
 from fedglm.protos.job_pb2 import Describe, Job, Score
+from fedglm.report.cohort import cohort_text
 from fedglm.report.terms import as_dict
 from fedglm.results.description import Description
 from fedglm.results.result import Result
@@ -33,13 +34,15 @@ class Scores(NamedTuple):
     recipient: str
     n: int
     file: str  # within the recipient's directory
+    where: str | None = None  # which of the `n` people the file lists
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict()
 
     def summary(self) -> str:
+        whom = f"those with {self.where} among " if self.where else ""
         return printable(
-            f"{self.recipient} now has the scores of {self.n:,} people, in {self.file}"
+            f"{self.recipient} now has the scores of {whom}{self.n:,} people, in {self.file}"
         )
 
 
@@ -103,13 +106,21 @@ class Connection:
         return self._client.submit(Job(study=study, fit=build_fit(formula, **options)), timeout)
 
     def describe(
-        self, study: str, *, timeout: float = HOUR, progress: Progress | None = None
+        self,
+        study: str,
+        *,
+        where: str | None = None,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
     ) -> Description:
-        job_id = self.submit_describe(study, timeout=timeout)
+        job_id = self.submit_describe(study, where=where, timeout=timeout)
         return _expect(Description, self.result(job_id, progress))
 
-    def submit_describe(self, study: str, *, timeout: float = HOUR) -> str:
-        return self._client.submit(Job(study=study, describe=Describe()), timeout)
+    def submit_describe(
+        self, study: str, *, where: str | None = None, timeout: float = HOUR
+    ) -> str:
+        request = Describe(where=None if where is None else parse_cohort(where))
+        return self._client.submit(Job(study=study, describe=request), timeout)
 
     def score(
         self,
@@ -117,11 +128,14 @@ class Connection:
         fit_id: str,
         recipient: str,
         *,
+        where: str | None = None,
         timeout: float = HOUR,
         progress: Progress | None = None,
     ) -> Scores:
         """Has the sites score their linked people with a vertical fit, for one of the sites."""
-        job = Job(study=study, score=Score(fit_id=self._full_id(fit_id), recipient=recipient))
+        cohort = None if where is None else parse_cohort(where)
+        request = Score(fit_id=self._full_id(fit_id), recipient=recipient, where=cohort)
+        job = Job(study=study, score=request)
         return _expect(Scores, self.result(self._client.submit(job, timeout), progress))
 
     def result(
@@ -135,7 +149,12 @@ class Connection:
             case "description":
                 return Description(outcome.description)
             case "scored":
-                return Scores(outcome.scored.recipient, outcome.scored.n, outcome.scored.file)
+                return Scores(
+                    outcome.scored.recipient,
+                    outcome.scored.n,
+                    outcome.scored.file,
+                    cohort_text(outcome.scored),
+                )
         raise FedglmError("unsupported", "This kind of result is unknown. Upgrade fedglm.")
 
     def cancel(self, job_id: str) -> JobInfo:

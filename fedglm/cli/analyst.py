@@ -39,6 +39,7 @@ def register(commands: options.Commands) -> None:
 
     parser = add("describe", describe, "summarise the columns of a study, or of local files")
     parser.add_argument("names", nargs="+", metavar="STUDY|FILE")
+    parser.add_argument("--where", metavar="SQL", help="only the rows that meet this condition")
     options.add_timeout(parser)
     options.add_json(parser)
     options.add_local_study(parser)
@@ -70,6 +71,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument("study", metavar="STUDY")
     parser.add_argument("job", metavar="JOB", help="the id of a fit to a vertical study")
     parser.add_argument("--to", required=True, metavar="SITE", help="the site that gets the scores")
+    parser.add_argument("--where", metavar="SQL", help="whom to list, by that site's own columns")
     options.add_timeout(parser)
     options.add_json(parser)
 
@@ -124,7 +126,9 @@ def describe(args: argparse.Namespace) -> None:
     with progress_line() as progress:
         if is_study:
             with _connect(args) as connection:
-                found = connection.describe(args.names[0], timeout=args.timeout, progress=progress)
+                found = connection.describe(
+                    args.names[0], where=args.where, timeout=args.timeout, progress=progress
+                )
         else:
             from fedglm.local import simulation
 
@@ -134,6 +138,7 @@ def describe(args: argparse.Namespace) -> None:
             rules = args.rules != "off"
             found = simulation.describe(
                 tables,
+                where=args.where,
                 id=args.id,
                 rules=rules,
                 definition=args.definition,
@@ -223,7 +228,7 @@ def cancel(args: argparse.Namespace) -> None:
 def score(args: argparse.Namespace) -> None:
     with _connect(args) as connection, progress_line() as progress:
         sent = connection.score(
-            args.study, args.job, args.to, timeout=args.timeout, progress=progress
+            args.study, args.job, args.to, where=args.where, timeout=args.timeout, progress=progress
         )
     show_answer(sent, args)
 

@@ -72,6 +72,7 @@ def simulate(
 def describe(
     tables: Tables,
     *,
+    where: str | None = None,
     id: str | None = None,
     rules: bool | Rules = True,
     definition: Definitions = None,
@@ -80,7 +81,7 @@ def describe(
 ) -> Description:
     """Each column's type, levels, missing values and pooled summary, and clashes between sites."""
     with _consortium(tables, id, rules, definition, mapping) as connection:
-        return connection.describe(_STUDY, timeout=_TIMEOUT, progress=progress)
+        return connection.describe(_STUDY, where=where, timeout=_TIMEOUT, progress=progress)
 
 
 @contextmanager

@@ -31,7 +31,8 @@ def flow(fit: FitResult) -> dict[str, Any] | None:
     """None for linked sites, which have their counts of matches. A withheld count is None."""
     if fit.partition == "vertical" or not fit.converged:
         return None
-    cohort = fit.n + fit.incomplete if fit.HasField("incomplete") else None
+    is_rounded = fit.count_step and fit.layout.model.HasField("where")  # so a few count as none
+    cohort = fit.n + fit.incomplete if fit.HasField("incomplete") or is_rounded else None
     events = None if fit.layout.model.weights else optional(fit, "events")
     totals = optional(fit, "all_rows"), cohort, fit.n, None if events is None else round(events)
     sites = [
