@@ -7,7 +7,9 @@ from inmemory import contexts, fit, fit_job, run_job, std_errors
 from samples import by_rows, people, pooled, refusal
 from statsmodels.stats.sandwich_covariance import cov_cluster
 
+from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables import records
+from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.results.result import Result
 
 FORMULA = "y ~ age + sex"
@@ -69,14 +71,10 @@ def test_a_few_people_with_many_rows_are_a_small_group(term, people_flagged):
     table = people().with_columns(patient=np.arange(600) // 10)
     table = table.with_columns(flag=1 * (pl.col("patient") < people_flagged))
     arguments = by_rows(table), f"y ~ {term}"
-    if people_flagged > 4:
-        assert fit(*arguments, cluster="patient").clusters == 60
-    else:
-        assert "than 5 clusters" in refusal(fit, *arguments, cluster="patient").message
+    held = [each.kind for each in fit(*arguments, cluster="patient").held]
+    assert (Concern.SMALL_GROUP in held) == (people_flagged < 5)
 
 
 def test_too_few_clusters():
-    assert (
-        "too few complete clusters"
-        in refusal(fit, by_rows(people()), FORMULA, cluster="sex").message
-    )
+    error = refusal(fit, by_rows(people()), FORMULA, cluster="sex", rules=Rules())
+    assert error.reason == "held" and "too few" in error.message

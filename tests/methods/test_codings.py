@@ -117,9 +117,9 @@ def test_a_labelled_0_and_1(sav):
 
 
 def test_rows_of_weight_0_are_not_missing():
-    weight = pl.Series([0, 0, None, *[1] * 197])
+    weight = pl.Series([0, 0, *[None] * 5, *[1] * 193])
     result = fit([half(0, w=weight), half(1, w=1)], "y ~ g", weights="w")
-    assert (result.n, result.incomplete) == (397, 1)
+    assert (result.n, result.incomplete) == (393, 5)
 
 
 def test_a_model_of_version_1_predicts_as_it_did():
@@ -154,7 +154,7 @@ def test_labelled_numbers(sav):
 def test_a_rare_label_stays_at_its_site(sav):
     rare = half(0, g=pl.when(pl.int_range(200) == 0).then(4).otherwise("g"))
     tables = [sav(rare, g=SMOKING | {4: "Pipe", 5: "Unused"}), half(1)]
-    layout = fit(tables, "y ~ log(g)").layout
+    layout = fit(tables, "y ~ log(g)", rules=Rules()).layout
     assert sorted(layout.labels["g"].by_code.values()) == sorted(SMOKING.values())
 
 

@@ -7,7 +7,6 @@ from inmemory import contexts, estimates, fit, fit_job, run_job, std_errors
 from samples import by_rows, people, refusal
 from scipy import optimize, special
 
-from fedglm.common.protocol.rules import NO_RULES
 from fedglm.common.queries.firth import FirthGradient
 from fedglm.results.result import Result
 
@@ -60,11 +59,14 @@ def test_weights_an_offset_and_an_alias():
     assert_is_firth(result, table, ["age", "rare"], *table["weight", "exposure"].to_numpy().T)
 
 
-def test_too_few_hessians_give_no_rough_answer():
+def test_the_smallest_group_allowed_gets_the_hessians_that_it_needs():
     table = separated(0, 5)
-    assert refusal(fit, by_rows(table), "y ~ age + rare", firth=True).reason == "policy"
-    result = fit(by_rows(table), "y ~ age + rare", firth=True, rules=NO_RULES)
-    assert_is_firth(result, table, ["age", "rare"])
+    assert_is_firth(fit(by_rows(table), "y ~ age + rare", firth=True), table, ["age", "rare"])
+
+
+def test_too_few_hessians_give_no_rough_answer(monkeypatch):
+    monkeypatch.setattr("fedglm.common.disclosure.agreed._FOR_FIRTH", 0)
+    assert refusal(fit, by_rows(separated(0, 5)), "y ~ age + rare", firth=True).reason == "policy"
 
 
 def test_separation_recommends_it_and_compare_uses_wald(tmp_path):
