@@ -53,6 +53,7 @@ _JUDGING = Terms(ANY, INTRODUCED, NONE)
 _BLINDED = Terms(ROWS, INTRODUCED, MASKED)
 _BLINDED_WIDE = _BLINDED._replace(wide=True)
 _SUM = Terms(SUMS, CLEARED, MASKED)
+_WIDE_SUM = _SUM._replace(wide=True)
 _MATRIX = Terms(SUMS, CLEARED, MASKED, cost=1)
 _LINKED_SUM = Terms(LINKED, CLEARED, MASKED)
 _BEFORE_VERDICT = Terms(LINKED, INTRODUCED, MASKED)
@@ -113,6 +114,9 @@ class Release(StrEnum):
     SCORE_COUNTS = "score_counts", _SUM, "People by predicted risk, by site if the rules are"
     SCORE_BINS = "score_bins", _SUM, "Events in bins of predicted risk"
     RANK_SUM = "rank_sum", _SUM, "The sum of the events' ranks in predicted risk, for the AUC"
+    CALIBRATION = "calibration", _SUM, "A model's errors and calibration, over all or at one site"
+    SITE_AUC = "site_auc", _SUM, "The AUC among its own rows, if it is the site left out"
+    STANDARDISED = "standardised", _WIDE_SUM, "Sums of predictions at each level of an exposure"
 
     # Linking.
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"

@@ -59,6 +59,8 @@ class Concern(_message.Message):
         """rows of an earlier job were removed or corrected"""
         LEDGER_LOST: Concern._Kind.ValueType  # 13
         """a site's ledger is missing or damaged"""
+        EXTREME_RISK: Concern._Kind.ValueType  # 70
+        """a supplied model is so steep that it is all but certain of someone"""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     CONSTANT: Concern.Kind.ValueType  # 0
@@ -89,10 +91,13 @@ class Concern(_message.Message):
     """rows of an earlier job were removed or corrected"""
     LEDGER_LOST: Concern.Kind.ValueType  # 13
     """a site's ledger is missing or damaged"""
+    EXTREME_RISK: Concern.Kind.ValueType  # 70
+    """a supplied model is so steep that it is all but certain of someone"""
 
     KIND_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
     kind: Global___Concern.Kind.ValueType
     @_builtins.property
     def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -100,16 +105,21 @@ class Concern(_message.Message):
     def complete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """With DIFFERENCE: columns that an earlier job needed values in, and this one does not."""
 
+    @_builtins.property
+    def items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """of a plan: those at fault"""
+
     def __init__(
         self,
         *,
         kind: Global___Concern.Kind.ValueType = ...,
         terms: _abc.Iterable[_builtins.str] | None = ...,
         complete: _abc.Iterable[_builtins.str] | None = ...,
+        items: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "kind", b"kind", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete", b"complete", "items", b"items", "kind", b"kind", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -273,6 +283,26 @@ class Standing(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ItemGroupsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     IN_DOUBT_FIELD_NUMBER: _builtins.int
     LEDGER_FIELD_NUMBER: _builtins.int
     TESTS_FIELD_NUMBER: _builtins.int
@@ -280,6 +310,8 @@ class Standing(_message.Message):
     BATCHES_FIELD_NUMBER: _builtins.int
     DOUBTS_WEIGHTS_FIELD_NUMBER: _builtins.int
     SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    ITEM_GROUPS_FIELD_NUMBER: _builtins.int
     in_doubt: _builtins.bool
     """it has a concern, or a question for the pool"""
     ledger: _builtins.bytes
@@ -299,6 +331,12 @@ class Standing(_message.Message):
     def batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Batch]:
         """of its rows that stand out among its own"""
 
+    @_builtins.property
+    def items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of a plan: the item of each of `sizes`, and each item's own smallest group if it has no doubt."""
+
+    @_builtins.property
+    def item_groups(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
@@ -309,10 +347,12 @@ class Standing(_message.Message):
         batches: _abc.Iterable[Global___Batch] | None = ...,
         doubts_weights: _builtins.bool = ...,
         smallest_group: _builtins.int = ...,
+        items: _abc.Iterable[_builtins.str] | None = ...,
+        item_groups: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "doubts_weights", b"doubts_weights", "in_doubt", b"in_doubt", "ledger", b"ledger", "sizes", b"sizes", "smallest_group", b"smallest_group", "tests", b"tests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "doubts_weights", b"doubts_weights", "in_doubt", b"in_doubt", "item_groups", b"item_groups", "items", b"items", "ledger", b"ledger", "sizes", b"sizes", "smallest_group", b"smallest_group", "tests", b"tests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -393,22 +433,48 @@ class Ruling(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ItemGroupsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SMALLEST_GROUP_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    ITEM_GROUPS_FIELD_NUMBER: _builtins.int
     smallest_group: _builtins.int
     @_builtins.property
     def withheld(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """describe: the columns whose figures may not leave"""
+
+    @_builtins.property
+    def item_groups(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """of a plan: any that are larger than `smallest_group`"""
 
     def __init__(
         self,
         *,
         smallest_group: _builtins.int = ...,
         withheld: _abc.Iterable[_builtins.str] | None = ...,
+        item_groups: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["smallest_group", b"smallest_group", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_groups", b"item_groups", "smallest_group", b"smallest_group", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

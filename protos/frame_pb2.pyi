@@ -27,10 +27,13 @@ class Frame(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    LANE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     data: _builtins.bytes
     more: _builtins.bool
     """further pieces of the same message follow"""
+    lane: _builtins.int
+    """in a plan: the number of the item that it belongs to, from 1"""
     @_builtins.property
     def failure(self) -> _job_pb2.Failure: ...
     def __init__(
@@ -40,10 +43,11 @@ class Frame(_message.Message):
         data: _builtins.bytes = ...,
         more: _builtins.bool = ...,
         failure: _job_pb2.Failure | None = ...,
+        lane: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "failure", b"failure", "label", b"label", "more", b"more"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "failure", b"failure", "label", b"label", "lane", b"lane", "more", b"more"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

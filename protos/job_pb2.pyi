@@ -32,6 +32,9 @@ class Job(_message.Message):
     FIT_FIELD_NUMBER: _builtins.int
     DESCRIBE_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    EVALUATE_FIELD_NUMBER: _builtins.int
+    LEAVE_SITE_OUT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """32 hex digits chosen by the analyst, which makes a retried submit safe"""
     study: _builtins.str
@@ -44,6 +47,14 @@ class Job(_message.Message):
     def describe(self) -> Global___Describe: ...
     @_builtins.property
     def score(self) -> Global___Score: ...
+    @_builtins.property
+    def plan(self) -> Global___AnalysisPlan: ...
+    @_builtins.property
+    def evaluate(self) -> Global___Evaluate: ...
+    @_builtins.property
+    def leave_site_out(self) -> _model_pb2.Model:
+        """fit it without each site in turn, and evaluate it there"""
+
     def __init__(
         self,
         *,
@@ -54,12 +65,15 @@ class Job(_message.Message):
         fit: Global___Fit | None = ...,
         describe: Global___Describe | None = ...,
         score: Global___Score | None = ...,
+        plan: Global___AnalysisPlan | None = ...,
+        evaluate: Global___Evaluate | None = ...,
+        leave_site_out: _model_pb2.Model | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "fit", b"fit", "score", b"score", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "deadline", b"deadline", "describe", b"describe", "fit", b"fit", "id", b"id", "score", b"score", "study", b"study", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "deadline", b"deadline", "describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "id", b"id", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "study", b"study", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["fit", "describe", "score"]  # noqa: Y015
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["fit", "describe", "score", "plan", "evaluate", "leave_site_out"]  # noqa: Y015
     _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
@@ -76,6 +90,7 @@ class Fit(_message.Message):
     MAX_ROUNDS_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     TOLERANCE_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """"auto" or a method's name"""
     robust: _builtins.bool
@@ -86,6 +101,8 @@ class Fit(_message.Message):
     """peer only; 0: no limit"""
     tolerance: _builtins.float
     """admm and peer; 0: the default"""
+    exposure: _builtins.str
+    """a factor's label: then standardise the mean for each of its levels"""
     @_builtins.property
     def model(self) -> _model_pb2.Model: ...
     @_builtins.property
@@ -100,10 +117,11 @@ class Fit(_message.Message):
         max_rounds: _builtins.int = ...,
         max_bytes: _builtins.int = ...,
         tolerance: _builtins.float = ...,
+        exposure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "tuning", b"tuning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_bytes", b"max_bytes", "max_rounds", b"max_rounds", "method", b"method", "model", b"model", "robust", b"robust", "tolerance", b"tolerance", "tuning", b"tuning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exposure", b"exposure", "max_bytes", b"max_bytes", "max_rounds", b"max_rounds", "method", b"method", "model", b"model", "robust", b"robust", "tolerance", b"tolerance", "tuning", b"tuning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +223,122 @@ class Score(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Score: _TypeAlias = Score  # noqa: Y015
+
+@_typing.final
+class Evaluate(_message.Message):
+    """How well a binary model that the analyst supplies predicts the study's outcomes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAYOUT_FIELD_NUMBER: _builtins.int
+    COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def layout(self) -> _model_pb2.Layout: ...
+    @_builtins.property
+    def coefficients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """in the order of its columns; 0 where aliased"""
+
+    def __init__(
+        self,
+        *,
+        layout: _model_pb2.Layout | None = ...,
+        coefficients: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coefficients", b"coefficients", "layout", b"layout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evaluate: _TypeAlias = Evaluate  # noqa: Y015
+
+@_typing.final
+class AnalysisPlan(_message.Message):
+    """Tasks that are judged and approved as one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TITLE_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    title: _builtins.str
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]: ...
+    def __init__(
+        self,
+        *,
+        title: _builtins.str = ...,
+        items: _abc.Iterable[Global___Item] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnalysisPlan: _TypeAlias = AnalysisPlan  # noqa: Y015
+
+@_typing.final
+class Item(_message.Message):
+    """All but its name and its task is for the report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Role:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Item._Role.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        OWN: Item._Role.ValueType  # 0
+        CRUDE: Item._Role.ValueType  # 1
+        """one term of the model `of`, on the same rows"""
+        SUBGROUPS: Item._Role.ValueType  # 2
+        """the model `of`, in which the exposure interacts with `by`"""
+        VARIANT: Item._Role.ValueType  # 3
+        """the model `of` with other options, as a sensitivity analysis"""
+
+    class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
+    OWN: Item.Role.ValueType  # 0
+    CRUDE: Item.Role.ValueType  # 1
+    """one term of the model `of`, on the same rows"""
+    SUBGROUPS: Item.Role.ValueType  # 2
+    """the model `of`, in which the exposure interacts with `by`"""
+    VARIANT: Item.Role.ValueType  # 3
+    """the model `of` with other options, as a sensitivity analysis"""
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    OF_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    role: Global___Item.Role.ValueType
+    of: _builtins.str
+    exposure: _builtins.str
+    """a variable's label"""
+    by: _builtins.str
+    @_builtins.property
+    def task(self) -> Global___Job:
+        """only its task is read"""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        task: Global___Job | None = ...,
+        role: Global___Item.Role.ValueType = ...,
+        of: _builtins.str = ...,
+        exposure: _builtins.str = ...,
+        by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "exposure", b"exposure", "name", b"name", "of", b"of", "role", b"role", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Signed(_message.Message):

@@ -6,6 +6,7 @@ What an analyst gets back. The coordinator stores these, so field numbers never 
 from collections import abc as _abc
 from fedglm.protos import disclosure_pb2 as _disclosure_pb2
 from fedglm.protos import expression_pb2 as _expression_pb2
+from fedglm.protos import job_pb2 as _job_pb2
 from fedglm.protos import model_pb2 as _model_pb2
 from fedglm.protos import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
@@ -29,24 +30,36 @@ class Outcome(_message.Message):
     FIT_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     SCORED_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    STANDARDISED_FIELD_NUMBER: _builtins.int
+    VALIDATED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def fit(self) -> Global___FitResult: ...
     @_builtins.property
     def description(self) -> Global___Description: ...
     @_builtins.property
     def scored(self) -> Global___Scored: ...
+    @_builtins.property
+    def plan(self) -> Global___PlanResult: ...
+    @_builtins.property
+    def standardised(self) -> Global___Standardised: ...
+    @_builtins.property
+    def validated(self) -> Global___Validated: ...
     def __init__(
         self,
         *,
         fit: Global___FitResult | None = ...,
         description: Global___Description | None = ...,
         scored: Global___Scored | None = ...,
+        plan: Global___PlanResult | None = ...,
+        standardised: Global___Standardised | None = ...,
+        validated: Global___Validated | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "scored", b"scored"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "validated", b"validated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "scored", b"scored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "validated", b"validated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["fit", "description", "scored"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["fit", "description", "scored", "plan", "standardised", "validated"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -724,3 +737,225 @@ class Scored(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Scored: _TypeAlias = Scored  # noqa: Y015
+
+@_typing.final
+class PlanResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    STUDY_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    study: _builtins.str
+    title: _builtins.str
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemResult]: ...
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """as in FitResult"""
+
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        study: _builtins.str = ...,
+        title: _builtins.str = ...,
+        items: _abc.Iterable[Global___ItemResult] | None = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "items", b"items", "job_id", b"job_id", "study", b"study", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanResult: _TypeAlias = PlanResult  # noqa: Y015
+
+@_typing.final
+class ItemResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def item(self) -> _job_pb2.Item: ...
+    @_builtins.property
+    def outcome(self) -> Global___Outcome:
+        """unless it failed"""
+
+    @_builtins.property
+    def failure(self) -> _job_pb2.Failure: ...
+    def __init__(
+        self,
+        *,
+        item: _job_pb2.Item | None = ...,
+        outcome: Global___Outcome | None = ...,
+        failure: _job_pb2.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "item", b"item", "outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "item", b"item", "outcome", b"outcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemResult: _TypeAlias = ItemResult  # noqa: Y015
+
+@_typing.final
+class Standardised(_message.Message):
+    """The cohort's mean outcome, had everyone had each level of an exposure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIT_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    MEANS_FIELD_NUMBER: _builtins.int
+    COVARIANCE_FIELD_NUMBER: _builtins.int
+    exposure: _builtins.str
+    @_builtins.property
+    def fit(self) -> Global___FitResult: ...
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the reference first"""
+
+    @_builtins.property
+    def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def covariance(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """row-major"""
+
+    def __init__(
+        self,
+        *,
+        fit: Global___FitResult | None = ...,
+        exposure: _builtins.str = ...,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+        means: _abc.Iterable[_builtins.float] | None = ...,
+        covariance: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fit", b"fit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["covariance", b"covariance", "exposure", b"exposure", "fit", b"fit", "levels", b"levels", "means", b"means"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standardised: _TypeAlias = Standardised  # noqa: Y015
+
+@_typing.final
+class Validated(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    STUDY_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
+    PERFORMANCE_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    study: _builtins.str
+    @_builtins.property
+    def layout(self) -> _model_pb2.Layout: ...
+    @_builtins.property
+    def performance(self) -> _containers.RepeatedCompositeFieldContainer[Global___Performance]:
+        """over the study, or at each site that was left out"""
+
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """as in FitResult"""
+
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        study: _builtins.str = ...,
+        layout: _model_pb2.Layout | None = ...,
+        performance: _abc.Iterable[Global___Performance] | None = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "job_id", b"job_id", "layout", b"layout", "performance", b"performance", "study", b"study"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Validated: _TypeAlias = Validated  # noqa: Y015
+
+@_typing.final
+class Performance(_message.Message):
+    """A figure is unset if the rows do not determine it, and a count if the rules withhold it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_FIELD_NUMBER: _builtins.int
+    N_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    AUC_FIELD_NUMBER: _builtins.int
+    SLOPE_FIELD_NUMBER: _builtins.int
+    INTERCEPT_FIELD_NUMBER: _builtins.int
+    BRIER_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    n: _builtins.int
+    events: _builtins.int
+    problem: _builtins.str
+    """why there are no figures"""
+    @_builtins.property
+    def auc(self) -> Global___Figure: ...
+    @_builtins.property
+    def slope(self) -> Global___Figure: ...
+    @_builtins.property
+    def intercept(self) -> Global___Figure:
+        """with the slope held at 1"""
+
+    @_builtins.property
+    def brier(self) -> Global___Figure: ...
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        n: _builtins.int | None = ...,
+        events: _builtins.int | None = ...,
+        auc: Global___Figure | None = ...,
+        slope: Global___Figure | None = ...,
+        intercept: Global___Figure | None = ...,
+        brier: Global___Figure | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_events", b"_events", "_n", b"_n", "auc", b"auc", "brier", b"brier", "events", b"events", "intercept", b"intercept", "n", b"n", "slope", b"slope"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_events", b"_events", "_n", b"_n", "auc", b"auc", "brier", b"brier", "events", b"events", "intercept", b"intercept", "n", b"n", "problem", b"problem", "site", b"site", "slope", b"slope"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__events: _TypeAlias = _typing.Literal["events"]  # noqa: Y015
+    _WhichOneofArgType__events: _TypeAlias = _typing.Literal["_events", b"_events"]  # noqa: Y015
+    _WhichOneofReturnType__n: _TypeAlias = _typing.Literal["n"]  # noqa: Y015
+    _WhichOneofArgType__n: _TypeAlias = _typing.Literal["_n", b"_n"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__events) -> _WhichOneofReturnType__events | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__n) -> _WhichOneofReturnType__n | None: ...
+
+Global___Performance: _TypeAlias = Performance  # noqa: Y015
+
+@_typing.final
+class Figure(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ESTIMATE_FIELD_NUMBER: _builtins.int
+    STD_ERROR_FIELD_NUMBER: _builtins.int
+    estimate: _builtins.float
+    std_error: _builtins.float
+    def __init__(
+        self,
+        *,
+        estimate: _builtins.float = ...,
+        std_error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "std_error", b"std_error"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Figure: _TypeAlias = Figure  # noqa: Y015

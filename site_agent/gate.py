@@ -8,9 +8,9 @@ common/causes.py.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.terms import label
 from fedglm.common.names import Names
 from fedglm.common.protocol.inbox import Inbox, Payload, as_bytes
-from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.link import Lanes, Link
 from fedglm.common.releases import Protection, Release, Setting, Stage
 from fedglm.common.service.frames import Frames
 from fedglm.common.service.transport import Stream
@@ -64,6 +64,14 @@ class Permit:
         if self.stage != Stage.CLEARED or self._allowance:
             raise out_of_turn("verdict")
         self._allowance = matrices
+
+    def for_item(self, number: int, masks: PairMasks) -> "Permit":
+        """An item of a plan is cleared by itself, and has an allowance of its own."""
+
+        def count_matrix(digest: str) -> int:
+            return self.count_matrix(f"{number} {digest}")
+
+        return replace(self, masks=masks, count_matrix=count_matrix, _spent=Counter())
 
     def require_grant(self, kind: Release) -> None:
         if (grant := kind.terms.grant) and grant not in self.grants:
@@ -119,6 +127,13 @@ class Gate(Inbox):
     def branch(self, inbox: Inbox, permit: Permit) -> "Gate":
         """A gate to the same partner for one attempt, which has its own inbox and permit."""
         return Gate(self._link.reading(inbox), permit)
+
+    def lanes(
+        self, permits: Sequence[Permit]
+    ) -> tuple[list["Gate"], Callable[[], Coroutine[Any, Any, None]]]:
+        """A gate for each permit over this one link, and the task that sorts what arrives."""
+        lanes = Lanes(self._link, len(permits))
+        return list(map(Gate, lanes.links, permits)), lanes.sort
 
     def _mask(self, kind: Release, values: Any) -> Payload:
         masks = self.permit.masks

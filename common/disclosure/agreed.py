@@ -30,8 +30,13 @@ def agree(glances: Mapping[str, Glance]) -> Common:
 
 
 def gives_cover(job: Job, sites: Sequence[str]) -> bool:
-    """Whether rows are judged in the pool. Errors clustered by site show each site's own sums."""
-    return len(sites) >= _FEWEST_FOR_COVER and not has_site([job.fit.model.cluster])
+    """Whether rows are judged in the pool."""
+    return len(sites) >= _FEWEST_FOR_COVER and not shows_each_site(job)
+
+
+def shows_each_site(job: Job) -> bool:
+    """Errors clustered by site show each site's own sums, and so does leaving each site out."""
+    return has_site([job.fit.model.cluster]) or job.HasField("leave_site_out")
 
 
 def is_uneven(weights: Floats, rules: Rules) -> bool:

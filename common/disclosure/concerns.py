@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import joined
+from fedglm.common.names import joined, listed
 from fedglm.protos.disclosure_pb2 import Concern
 
 _MOST_TERMS = 100
@@ -84,6 +84,12 @@ WORDS = {
         "Check that the offset is on the scale of the link, such as log(time), or make it a term.",
         "It is set up so that a few people decide the result, which would show their values.",
     ),
+    Concern.EXTREME_RISK: Words(
+        "The supplied model is all but certain of some people's outcomes",
+        "Check that the study's columns have the units that the model was fitted with.",
+        "Its coefficients come from the analyst, and are steep enough to act as an exact cut "
+        "point, which could be aimed at one person.",
+    ),
     Concern.TABLE_CHANGED: Words(
         "A few rows have changed since earlier jobs",
         "Another model would not help: ask the stewards to look at the request.",
@@ -113,14 +119,20 @@ class JobHeld(FedglmError):
 def _plainest(concerns: list[Concern]) -> list[Concern]:
     """Which further rules a few people break would tell of their values, so those go unsaid."""
     if few := [each for each in concerns if each.kind == Concern.FEW_ROWS]:
-        return few
+        scant = {item for each in few for item in each.items}  # a plan's other items still count
+        return [*few, *_plainest([c for c in concerns if c.items and scant.isdisjoint(c.items)])]
     small = [each for each in concerns if each.kind == Concern.SMALL_GROUP]
-    alone = {each.terms[0] for each in small if len(each.terms) == 1}
+    named = {item for each in small for item in each.items}
+    alone = {(*each.items, *each.terms) for each in small if len(each.terms) == 1}
+
+    def explained(pair: Concern) -> bool:
+        return any((*pair.items, term) in alone for term in pair.terms)
+
     return [
         each
         for each in concerns
-        if not (small and each.kind == Concern.STANDS_OUT)
-        and not (each in small and len(each.terms) > 1 and alone.intersection(each.terms))
+        if not (small and each.kind == Concern.STANDS_OUT and named.issuperset(each.items))
+        and not (each in small and len(each.terms) > 1 and explained(each))
     ]
 
 
@@ -138,6 +150,7 @@ def merged(concerns: Iterable[Concern]) -> list[Concern]:
             kind=kind,
             terms=sorted({term for each in every if each.kind == kind for term in each.terms}),
             complete=sorted({c for each in every if each.kind == kind for c in each.complete}),
+            items=sorted({item for each in every if each.kind == kind for item in each.items}),
         )
         for kind in sorted({each.kind for each in every})
     ]
@@ -153,7 +166,8 @@ def kind_name(concern: Concern) -> str:
 
 def cause(concern: Concern) -> str:
     terms = f": {joined(concern.terms, _MOST_TERMS)}" if concern.terms else ""
-    return f"{words(concern).cause}{terms}."
+    items = f" (in {listed(concern.items, _MOST_TERMS)})" if concern.items else ""
+    return f"{words(concern).cause}{terms}{items}."
 
 
 def as_fields(held: Iterable[Concern]) -> list[dict[str, object]]:

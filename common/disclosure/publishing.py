@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from google.protobuf.message import Message
 
 from fedglm.common.disclosure.flow import withhold_flow
-from fedglm.common.disclosure.rounding import round_result
+from fedglm.common.disclosure.rounding import round_result, round_together, step_for
 from fedglm.common.protocol.rules import Rules
-from fedglm.protos.result_pb2 import FitResult, ScoreBin
+from fedglm.protos.result_pb2 import FitResult, Performance, ScoreBin
 
 
 def publish(result: FitResult, rules: Rules, smallest_group: int) -> None:
@@ -16,6 +17,18 @@ def publish(result: FitResult, rules: Rules, smallest_group: int) -> None:
     if rules.round_results:
         round_result(result, smallest_group)
     result.ClearField("error_factor")
+
+
+def publish_performance(found: Performance, rules: Rules, smallest_group: int) -> None:
+    if rules.is_small(found.events) or rules.is_small(found.n - found.events):
+        found.ClearField("events")
+    if rules.is_small(found.n):
+        found.ClearField("n")
+    for figure in found.auc, found.slope, found.intercept, found.brier:
+        if rules.round_results and figure.std_error:
+            exact = np.array([figure.estimate]), np.array([[figure.std_error**2]])
+            estimate, variance = round_together(*exact, step_for(smallest_group))
+            figure.estimate, figure.std_error = estimate.item(), variance.item() ** 0.5
 
 
 def _withhold_small_counts(result: FitResult, rules: Rules) -> None:

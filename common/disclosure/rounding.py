@@ -39,14 +39,19 @@ def round_figures(figures: Floats, spreads: Floats, sizes: Floats) -> Floats:
     return _to_grid(figures, steps * spreads / np.sqrt(sizes))
 
 
+def round_together(values: Floats, covariance: Floats, step: float) -> tuple[Floats, Floats]:
+    """Estimates and their covariance, to `step` standard errors in every direction."""
+    factor = _cholesky(covariance)
+    rounded = _nearest_plane(np.column_stack([values, factor]), factor, step)
+    return rounded[:, 0], rounded[:, 1:] @ rounded[:, 1:].T
+
+
 def _round_estimates(result: FitResult, step: float) -> None:
     estimated = [each for each in result.coefficients if each.HasField("estimate")]
     beta = np.array([each.estimate for each in estimated])
     if result.covariance and np.isfinite(covariance := np.array(result.covariance)).all():
-        factor = _cholesky(covariance.reshape(len(beta), -1))
-        rounded = _nearest_plane(np.column_stack([beta, factor]), factor, step)
-        beta, factor = rounded[:, 0], rounded[:, 1:]
-        result.covariance[:] = (factor @ factor.T).ravel().tolist()
+        beta, covariance = round_together(beta, covariance.reshape(len(beta), -1), step)
+        result.covariance[:] = covariance.ravel().tolist()
     elif result.error_factor:
         active = beta != 0  # the lasso's zeros stay
         factor = np.frombuffer(result.error_factor).reshape(active.sum(), -1)

@@ -35,6 +35,17 @@ def area_under_curve(totals: Floats, events: Floats) -> float:
     return float(events @ (np.cumsum(others) - others / 2) / (events.sum() * others.sum()))
 
 
+def auc_variance(totals: Floats, events: Floats) -> float:
+    """DeLong's, for the same groups."""
+    others, auc = totals - events, area_under_curve(totals, events)
+    below = (np.cumsum(others) - others / 2) / others.sum()
+    above = 1 - (np.cumsum(events) - events / 2) / events.sum()
+    return sum(
+        float(people @ (share - auc) ** 2 / people.sum() / (people.sum() - 1))
+        for people, share in ((events, below), (others, above))
+    )
+
+
 def tie_error(undecided: Floats, pairs: float) -> float:
     """How far off an AUC may be that counts as ties so many pairs in each bin, of `pairs` in all.
 

@@ -10,12 +10,23 @@ from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, coded_terms, term_columns
 from fedglm.common.model.design import Design, Rows
+from fedglm.common.model.families import Family
 from fedglm.common.model.selection import is_complete
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import Names
 from fedglm.common.tables.records import Records, read_records
 from fedglm.common.tables.table import Table
 from fedglm.protos.model_pb2 import Layout
+
+_CERTAINTY = 1e-12  # how near to 0 or 1 a risk is taken to come
+
+
+def log_odds(family: Family, eta: Floats) -> Floats:
+    """Of a binary model's risks, whatever its link."""
+    if family.link.name == "logit":
+        return eta
+    risk = np.clip(family.link.mean(np.clip(eta, *family.link.span)), _CERTAINTY, 1 - _CERTAINTY)
+    return np.asarray(np.log(risk / (1 - risk)))
 
 
 class Scorer:

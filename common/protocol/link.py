@@ -2,12 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any, NoReturn
 
+from google.protobuf.message import DecodeError
+
+from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.protocol.inbox import Inbox, Payload, Tally, as_bytes, count
+from fedglm.common.releases import Release
 from fedglm.protos.frame_pb2 import Frame
+from fedglm.protos.job_pb2 import Failure
 
 CHUNK_BYTES = 1 << 20
+_MOST_UNREAD = 2 << 30  # bytes. Each lane asks and then waits, so no honest partner sends more
+_FRAME_BYTES = 200  # that a frame takes in memory, besides its data
 
 
 class Link(Inbox):
@@ -21,14 +29,14 @@ class Link(Inbox):
     ) -> None:
         super().__init__(partner, read)
         self.sent: Tally = {}
-        self._write = write
+        self.write = write
 
     async def send(self, label: str, payload: Payload = b"") -> None:
         data = memoryview(as_bytes(payload))
         count(self.sent, label, len(data))
         for start in range(0, max(len(data), 1), CHUNK_BYTES):
             end = start + CHUNK_BYTES
-            await self._write(Frame(label=label, data=bytes(data[start:end]), more=end < len(data)))
+            await self.write(Frame(label=label, data=bytes(data[start:end]), more=end < len(data)))
 
     def queued(self) -> tuple["Link", Callable[[], Coroutine[Any, Any, NoReturn]]]:
         """A link on which sending never waits, and the task that delivers what was sent."""
@@ -36,12 +44,63 @@ class Link(Inbox):
 
         async def deliver() -> NoReturn:
             while True:
-                await self._write(await outbox.get())
+                await self.write(await outbox.get())
 
         return Link(self.partner, self.next_frame, outbox.put), deliver
 
     def reading(self, inbox: Inbox) -> "Link":
-        return Link(self.partner, inbox.next_frame, self._write)
+        return Link(self.partner, inbox.next_frame, self.write)
+
+
+class Lanes:
+    """Several conversations over one link, so that their round trips overlap.
+
+    Lane 0 is for the whole, and DONE on it closes them all. FAILURE ends just its own lane.
+    """
+
+    def __init__(self, link: Link, count: int) -> None:
+        self._link, self._writing, self._unread = link, asyncio.Lock(), 0
+        self._queues = [asyncio.Queue[Frame]() for _ in range(count)]
+        self.links = [
+            Link(link.partner, partial(self._read, lane), self._writer(lane))
+            for lane in range(count)
+        ]
+
+    async def sort(self) -> None:
+        """Passes each frame to its lane, until the partner has closed them."""
+        while True:
+            frame = await self._link.next_frame()
+            if frame.lane == 0 and frame.label == Release.DONE:
+                return
+            self._unread += len(frame.data) + _FRAME_BYTES
+            if frame.lane >= len(self._queues) or self._unread > _MOST_UNREAD:
+                raise self._link.malformed("it sent what no item of the plan asked for")
+            self._queues[frame.lane].put_nowait(frame)
+
+    async def _read(self, lane: int) -> Frame:
+        frame = await self._queues[lane].get()
+        self._unread -= len(frame.data) + _FRAME_BYTES
+        if frame.label != Release.FAILURE:
+            return frame
+        try:
+            failure = Failure.FromString(frame.data)
+        except DecodeError:
+            raise self._link.malformed("its failure cannot be decoded") from None
+        if self._link.partner != COORDINATOR:
+            failure.site = self._link.partner  # a site cannot blame another
+        return Frame(failure=failure)
+
+    def _writer(self, lane: int) -> Callable[[Frame], Awaitable[None]]:
+        async def alone(frame: Frame) -> None:
+            async with self._writing:
+                await self._link.write(frame)
+
+        async def write(frame: Frame) -> None:
+            frame.lane = lane
+            # An item that ends in the middle of a write must not take the whole stream with it.
+            await asyncio.shield(alone(frame))
+
+        return write
 
 
 def linked_in_memory(one: str, other: str) -> tuple[Link, Link]:

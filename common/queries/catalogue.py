@@ -14,6 +14,7 @@ from fedglm.common.queries.firth import FirthGradient
 from fedglm.common.queries.flow import Flow
 from fedglm.common.queries.hazards import HazardTrend, TimeSums
 from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProducts
+from fedglm.common.queries.performance import Calibration, GradientWithout, SiteArea
 from fedglm.common.queries.query import Query
 from fedglm.common.queries.scores import RankSum, ScoreBins, ScoreCounts
 from fedglm.common.queries.summary import HeldOut, Summary
@@ -38,6 +39,9 @@ Known = (
     | ScoreCounts
     | ScoreBins
     | RankSum
+    | Calibration
+    | SiteArea
+    | GradientWithout
 )
 
 

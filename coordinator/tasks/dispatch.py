@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from fedglm.common.disclosure.publishing import publish
-from fedglm.common.errors import FedglmError
 from fedglm.common.model.ownership import BETWEEN_OWNERS
-from fedglm.common.protocol.handshake import check_request, choose_method
+from fedglm.common.protocol.agreement import holders, require_everywhere
+from fedglm.common.protocol.checking import model_and_method
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
-from fedglm.common.protocol.offered import expand_offered
-from fedglm.common.protocol.rules import governing
+from fedglm.common.protocol.validating import model_in
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.describe import describe
+from fedglm.coordinator.tasks.plan import run_plan
 from fedglm.coordinator.tasks.score import score
 from fedglm.coordinator.tasks.session import Reserve, Session
+from fedglm.coordinator.tasks.standardise import standardise
+from fedglm.coordinator.tasks.validate import validate
 from fedglm.protos.job_pb2 import Job
+from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult, Outcome, SiteRows
 
 
@@ -29,29 +32,45 @@ async def run(
     progress: Callable[[str], None],
     reserve: Reserve = _unlimited,
 ) -> Outcome:
-    session = await Session.open(job, links, progress, reserve)
+    return await _perform(await Session.open(job, links, progress, reserve))
+
+
+async def _perform(session: Session) -> Outcome:
+    job = session.job
     if job.HasField("describe"):
         outcome = Outcome(description=await describe(session))
         outcome.description.held.extend(session.held)
     elif job.HasField("score"):
         outcome = Outcome(scored=await score(session))
-    else:
+    elif job.HasField("plan"):
+        outcome = Outcome(plan=await run_plan(session, _perform, _check_item))
+    elif job.fit.exposure:
+        outcome = Outcome(standardised=await standardise(session, await _fit(session)))
+    elif job.HasField("fit"):
         outcome = Outcome(fit=await _fit(session))
+    else:
+        model, _ = await asyncio.to_thread(_checked, session)
+        outcome = Outcome(validated=await validate(session, model))
     await session.sites.wait_for(Release.DONE)
     if outcome.HasField("fit"):
         outcome.fit.traffic.extend(session.sites.traffic())
     return outcome
 
 
+def _checked(session: Session) -> tuple[Model, str]:
+    return model_and_method(session.job, session.plan.columns, session.hellos, session.rules)
+
+
+def _check_item(session: Session) -> None:
+    if model_in(session.job) is not None:
+        (model, method), names = _checked(session), session.sites.names
+        method_module(__package__, method, session.vertical)
+        if not session.vertical:
+            require_everywhere(holders(model, session.plan.columns, names), names)
+
+
 async def _fit(session: Session) -> FitResult:
-    job, request = session.job, session.job.fit
-    model = await asyncio.to_thread(
-        expand_offered, request.model, session.plan.columns, session.sites.names
-    )
-    method = choose_method(request, model, session.hellos, session.plan.columns)
-    check_request(request, model, governing(method, session.rules))
-    if request.max_bytes:
-        raise FedglmError("unsupported", "A budget of bytes applies only to the method 'peer'.")
+    job, (model, method) = session.job, await asyncio.to_thread(_checked, session)
     result: FitResult = await method_module(__package__, method, session.vertical).run(
         session, model
     )

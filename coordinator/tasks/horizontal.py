@@ -6,11 +6,12 @@ from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.declared import level_pairs, unnamed_levels, with_held
 from fedglm.common.protocol.agreement import agree_layout, holders, require_everywhere
+from fedglm.common.protocol.validating import as_supplied
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
-from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.quantiles import with_knots
 from fedglm.coordinator.tasks.session import Session
+from fedglm.coordinator.tasks.shared_judge import judge_of
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Model
 
@@ -20,7 +21,7 @@ async def prepare(session: Session, model: Model) -> Pool:
     sites = session.sites
     require_everywhere(holders(model, session.plan.columns, sites.names), sites.names)
     await session.start_sites()
-    judge = Judge(session)
+    judge = judge_of(session)
     await judge.begin()
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, Survey)
@@ -35,6 +36,8 @@ async def prepare(session: Session, model: Model) -> Pool:
     except FedglmError:
         await judge.hold_if_few_rows()
         raise
+    if session.job.HasField("evaluate"):
+        layout = as_supplied(layout, session.job.evaluate.layout)
     await session.reserve_memory(len(column_names(layout)))
     async with judge.turn():
         await sites.broadcast("layout", layout)

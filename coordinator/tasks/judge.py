@@ -35,6 +35,7 @@ class Judge:
         self._pooled = not session.vertical and gives_cover(session.job, session.sites.names)
         self._glances: Mapping[str, Glance] = {}
         self._sizes: list[int] = []
+        self._items: list[str] = []  # of a plan, that each of those belongs to
 
     async def begin(self) -> None:
         await self._hear_concerns()
@@ -62,11 +63,14 @@ class Judge:
         await self._sites.broadcast("ruling", ruling)
         return ruling
 
+    def sizes_of(self, item: str) -> list[int]:
+        return [size for size, own in zip(self._sizes, self._items, strict=True) if own == item]
+
     async def _hear_standings(self) -> Ruling:
         self._session.progress("checking the disclosure rules")
         standings = await self._sites.gather(Release.STANDING, Standing)
         first, every = standings[self._sites.names[0]], standings.values()
-        self._sizes = list(first.sizes)
+        self._sizes, self._items = list(first.sizes), list(first.items)
         inquiry = Inquiry()
         if first.tests:
             total = await self._sites.total_of_words(Release.HIDDEN_COUNTS, sum(first.tests))
@@ -74,11 +78,15 @@ class Judge:
         ruling = Ruling(smallest_group=min(each.smallest_group for each in every))
         if inquiry.failed or any(each.in_doubt for each in every):
             # The effective number of a few rows would be their count.
-            doubts_weights = any(each.doubts_weights for each in every) and 0 not in inquiry.failed
+            is_scant = len(self._sizes) == 1 and 0 in inquiry.failed
+            doubts_weights = any(each.doubts_weights for each in every) and not is_scant
             inquiry.weights = self._pooled and doubts_weights
             inquiry.pooled = self._pooled and all(each.ledger == first.ledger for each in every)
             inquiry.batches.extend(b for each in every for b in each.batches if inquiry.pooled)
             await self._inquire(inquiry, ruling)
+        for item in first.item_groups:
+            if (group := min(e.item_groups.get(item, 0) for e in every)) > ruling.smallest_group:
+                ruling.item_groups[item] = group
         self._session.smallest_group = min(self._session.smallest_group, ruling.smallest_group)
         return ruling
 

@@ -13,6 +13,7 @@ from fedglm.common.limits import MOST_GRAM_COLUMNS
 from fedglm.common.protocol.agreement import merge_headers
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
 from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.plans import Meeting
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
 from fedglm.common.study.comparison import agreed_definition
@@ -42,11 +43,13 @@ class Session:
     rules: Rules  # the strictest of all sites'
     vertical: bool
     definition: Definition | None
-    _reserve: Reserve
+    reserve: Reserve
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
     smallest_group: int = LARGEST_GROUP  # that its sums could select, which decides its digits
     held: list[Concern] = field(default_factory=list)  # where the rules hold no job
+    item: str = ""  # its name, if the job is an item of a plan
+    meeting: Meeting | None = None  # of the items that run side by side
 
     @classmethod
     async def open(
@@ -74,12 +77,13 @@ class Session:
 
         A job's own faults are looked for first, or the first site to meet one would be blamed.
         """
-        await self.sites.broadcast("plan", self.plan)
+        if not self.item:
+            await self.sites.broadcast("plan", self.plan)
 
     async def reserve_memory(self, columns: int, people: int = 0) -> None:
         """Waits for room for a fit. `people` is the number of linked rows, if it is vertical."""
         side = min(columns, people or columns)  # with fewer people, gram's matrix is theirs
-        await self._reserve(
+        await self.reserve(
             _BYTES_PER_HESSIAN_ENTRY * side**2
             + _BYTES_PER_CELL * people * columns
             + _BYTES_PER_PERSON * people

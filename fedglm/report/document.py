@@ -30,7 +30,7 @@ class Exhibit(NamedTuple):
 
     @property
     def file_name(self) -> str:
-        return re.sub(r"\W+", "-", self.title.lower())[:60].strip("-") + ".csv"
+        return f"{file_stem(self.title)}.csv"
 
     def csv(self) -> bytes:
         import polars as pl
@@ -53,6 +53,10 @@ class Exhibit(NamedTuple):
         return tag(
             "section", self.heading(), table(self.grid), paragraphs(self.notes, class_="note")
         )
+
+
+def file_stem(title: str) -> str:
+    return re.sub(r"\W+", "-", title.lower())[:60].strip("-")
 
 
 def document(title: str, study: str, introduction: Markup, *parts: str) -> str:

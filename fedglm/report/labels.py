@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fedglm.common.model.coding import Coded, CodedTerm
+from fedglm.common.model.coding import Coded, CodedTerm, coded_terms
 from fedglm.common.model.terms import label
 from fedglm.common.model.transforms import term_of
 from fedglm.common.study.terms import definition_in
@@ -31,6 +31,12 @@ def column_label(fit: FitResult, column: str) -> Label:
 
 def term_label(fit: FitResult, term: CodedTerm) -> str:
     return " \N{MULTIPLICATION SIGN} ".join(_variable_label(fit, coded) for coded in term)
+
+
+def variable_label(fit: FitResult, name: str) -> str:
+    """Of the predictor with this label."""
+    every = (coded for term in coded_terms(fit.layout) for coded in term)
+    return next((_variable_label(fit, c) for c in every if label(c.variable) == name), name)
 
 
 def level_labels(term: CodedTerm) -> list[str]:

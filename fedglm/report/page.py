@@ -61,20 +61,20 @@ class Report:
             *(tag("p", line) for line in cohort.heading(fit)),
             summary.warning(fit),
             tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures)),
-            *(exhibit.section() for exhibit in self._findings),
+            *(exhibit.section() for exhibit in self.findings),
             self._forest(),
-            _gallery(join(map(self._curve_figure, self._curves, self._curve_tables))),
+            self.curves(),
             _gallery(join(draw(fit) for draw in diagnostics)),
             *(exhibit.section() for exhibit in self._details),
             tag("footer", summary.effort(fit)),
         )
 
     def csv_files(self) -> dict[str, bytes]:
-        exhibits = [*self._findings, *self._curve_tables, *self._details]
+        exhibits = [*self.findings, *self.curve_tables(), *self._details]
         return {exhibit.file_name: exhibit.csv() for exhibit in exhibits}
 
     @cached_property
-    def _findings(self) -> list[Exhibit]:
+    def findings(self) -> list[Exhibit]:
         fit, crude = self._fit, self._crude
         effects = manuscript.effects_table(
             {"Crude": crude, "Adjusted": [fit]} if crude else {"": [fit]}
@@ -95,16 +95,18 @@ class Report:
         contrasts = Exhibit(
             "Contrasts",
             manuscript.contrasts_table(fit, self._contrasts),
-            exact=_exact(Contrast._fields, self._contrasts),
+            exact=exact_grid(Contrast._fields, self._contrasts),
         )
         return [each for each in (Exhibit("Effects", effects, notes), contrasts) if each.grid.rows]
 
-    @cached_property
-    def _curve_tables(self) -> list[Exhibit]:
+    def curves(self, prefix: str = "") -> str:
+        return _gallery(join(map(self._curve_figure, self._curves, self.curve_tables(prefix))))
+
+    def curve_tables(self, prefix: str = "") -> list[Exhibit]:
         return [
             Exhibit(
-                f"Curve {number}: {labels.column_label(self._fit, curve.column).name}",
-                _exact(
+                f"{prefix}Curve {number}: {labels.column_label(self._fit, curve.column).name}",
+                exact_grid(
                     ["value", *Contrast._fields[1:]],
                     [(v, *e[1:]) for v, e in zip(curve.values, curve.effects, strict=True)],
                 ),
@@ -115,7 +117,7 @@ class Report:
     @cached_property
     def _details(self) -> list[Exhibit]:
         fit = self._fit
-        exact = _exact(Estimate._fields, estimates(fit))
+        exact = exact_grid(Estimate._fields, estimates(fit))
         grids = {
             "Proportional hazards": dependence.proportionality(fit),
             "Linking": summary.linkage(fit),
@@ -166,5 +168,5 @@ def _gallery(figures: Markup) -> str:
     return tag("div", figures, class_="charts") if figures else ""
 
 
-def _exact(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Grid:
+def exact_grid(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Grid:
     return Grid(header, [["" if cell is None else str(cell) for cell in row] for row in rows])

@@ -29,6 +29,8 @@ class StoredUse(msgspec.Struct, frozen=True):
     held: list[str] | None
     rule: str  # a digest of how its rows were chosen, which is the same at every site
     rows: str  # a digest of the rows that this gave here
+    by_site: list[str] = []
+    supplied: list[float] = []
 
 
 class Entry(msgspec.Struct, frozen=True, eq=False, kw_only=True):

@@ -20,12 +20,16 @@ class Matrices:
         self._path = directory / "matrices" / f"{job_id}.json"
 
     def count(self, digest: str) -> int:
-        """How many different ones there are with this one, which is on disk before it leaves."""
+        """How many different ones there are with this one, which is on disk before it leaves.
+
+        In a plan, the item's number and a space come first, and each item is counted by itself.
+        """
         digests = self._load()
         if digest not in digests:
             digests.add(digest)
             write_private(self._path, msgspec.json.encode(_Stored(_VERSION, digests)))
-        return len(digests)
+        item = digest.rpartition(" ")[0]
+        return sum(each.rpartition(" ")[0] == item for each in digests)
 
     def forget(self) -> None:
         """Once the job is done, since a site runs no job twice."""

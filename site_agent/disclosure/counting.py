@@ -16,6 +16,7 @@ from fedglm.site_agent.disclosure.cells import Cells
 from fedglm.site_agent.disclosure.vectors import Part, Use, Values
 
 _WIDEST_OFFSET = 15  # in log odds. Beyond it, the curvature lies on the few rows near the fit
+_MOST_SLACK = 10
 _MOST_POOLED_GROUPS = 1000  # pairs of more would be too many to send, so each site judges its own
 ROWS, SITES, FIRST_CELL = range(3)  # places among the counts
 
@@ -24,11 +25,19 @@ Breach = tuple[Concern, Integers | None]  # with the rows at stake, or None if a
 
 class Counting:
     def __init__(
-        self, use: Use, chunks: Iterable[Records], rules: Rules, folds: int, pooled: bool
+        self,
+        use: Use,
+        chunks: Iterable[Records],
+        rules: Rules,
+        folds: int,
+        pooled: bool,
+        slack: float = 0,
     ) -> None:
+        """`slack`, from 0 to 1, moves the limit on a supplied model's log odds."""
         self.use, self._chunks, self._rules = use, chunks, rules
         self.cells = cells = Cells(use, folds)
-        self.pooled = pooled and cells.groups <= _MOST_POOLED_GROUPS
+        self.has_cover = pooled and not use.by_site
+        self.pooled = self.has_cover and cells.groups <= _MOST_POOLED_GROUPS
         cells.count(chunks)
         if (cluster := use.layout.model.cluster.column) in use.columns:
             cells.count_clusters(chunks, cluster)
@@ -39,6 +48,10 @@ class Counting:
         model = use.layout.model
         for records in chunks if model.weights or model.HasField("offset") else ():
             self._weigh(records)
+        self._certain = np.zeros(0, np.int64)
+        for records in chunks if use.supplied and not use.rows_only else ():
+            far = ~(np.abs(Values(use, records).log_odds) < _WIDEST_OFFSET + _MOST_SLACK * slack)
+            self._certain = np.append(self._certain, records.positions[far])
 
     def tests(self) -> tuple[Integers, list[Integers]]:
         """This site's counts, and the values that each must not have in the pool."""
@@ -73,12 +86,15 @@ class Counting:
             yield Concern(kind=Concern.WEIGHTS, terms=[str(each) for each in sides if each]), None
         if self._far_offsets.size:
             yield Concern(kind=Concern.OFFSET, terms=[label(model.offset)]), self._far_offsets
+        if self._certain.size:
+            yield Concern(kind=Concern.EXTREME_RISK), self._certain
 
     @property
     def has_own_breach(self) -> bool:
         """Whether it breaks a rule whatever the other sites hold."""
         alone = not self.pooled and self.failed_alone()
-        return bool(alone or self._far_offsets.size or any(self.rare_levels()))
+        far = self._far_offsets.size + self._certain.size
+        return bool(alone or far or any(self.rare_levels()))
 
     def rare_levels(self) -> Iterator[tuple[str, Integers]]:
         """A level that the analyst's own list leaves out is an error, and comes later."""

@@ -149,7 +149,8 @@ def _stored(summed: Summed) -> StoredUse:
     use = summed.use
     layout = json_format.MessageToDict(use.layout, preserving_proto_field_name=True)
     held = None if use.held is None else list(use.held)
-    return StoredUse(layout, dict(use.flags), use.marginal, held, summed.rule, summed.rows)
+    more = list(use.by_site), list(use.supplied)
+    return StoredUse(layout, dict(use.flags), use.marginal, held, summed.rule, summed.rows, *more)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -157,7 +158,7 @@ def _uses(entry: Entry, site: str) -> tuple[list[Use], str]:
     """With the digest of how it read the table."""
     layouts = (json_format.ParseDict(each.layout, Layout()) for each in entry.uses)
     uses = [
-        Use(layout, site, each.flags, each.marginal, each.held)
+        Use(layout, site, each.flags, each.marginal, each.held, each.by_site, each.supplied)
         for layout, each in zip(layouts, entry.uses, strict=True)
     ]
     return uses, _reading(entry.study)

@@ -6,8 +6,11 @@
 4. `record`, before any sum leaves.
 """
 
+import itertools
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -15,6 +18,7 @@ import numpy as np
 from fedglm.common.arrays import Flags, Integers
 from fedglm.common.concurrency import holding
 from fedglm.common.disclosure.hidden import LARGEST_GROUP
+from fedglm.common.protocol.plans import task_of
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.lots import LOTS
 from fedglm.common.tables.records import Records
@@ -28,7 +32,7 @@ from fedglm.site_agent.disclosure.counting import Counting
 from fedglm.site_agent.disclosure.glance import usual_values
 from fedglm.site_agent.disclosure.history import History
 from fedglm.site_agent.disclosure.review import Review, Summed, limits
-from fedglm.site_agent.disclosure.spaces import EVERY_FIT, THIS_JOB, Space, concern_of, spaces_of
+from fedglm.site_agent.disclosure.spaces import EVERY_FIT, THIS_JOB, Space, concerns_of, spaces_of
 from fedglm.site_agent.disclosure.static import static_findings
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.disclosure.versions import digest
@@ -52,14 +56,20 @@ class Judgement:
         self.hidden: Sequence[Concern] = ()  # of linked rows, which no one site can judge
         self._known_group: int | None = None
 
-    def first_findings(self, models: Sequence[Model]) -> list[Finding]:
-        found = [f for m in models for f in static_findings(self._job, m, self._table, self.rules)]
+    def first_findings(self, models: Sequence[Model], items: Sequence[str] = ()) -> list[Finding]:
+        """In a plan, `items` names the one that each model belongs to."""
+        found = [
+            _of_item(finding, item)
+            for model, item in itertools.zip_longest(models, items)
+            for finding in static_findings(self._job, model, self._table, self.rules)
+        ]
         if self.rules.hold_jobs:
             self._history = History(self._context, self._table)
             if lost := [f"entry {number}" for number in self._history.lost]:
                 found.append(Finding(Concern(kind=Concern.LEDGER_LOST), lost, [""]))
             # Folds go by a row's hash, or two jobs on a reordered table would cut across them.
-            if self._job.fit.HasField("tuning"):
+            tasks = [self._job, *(item.task for item in self._job.plan.items)]
+            if any(task.fit.HasField("tuning") for task in tasks):
                 self._table.lots = (self._history.version.hashes() % LOTS).astype(np.uint16)
         return self._held(found)
 
@@ -73,7 +83,7 @@ class Judgement:
     def glance(self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None) -> Glance:
         """The uses need only their models yet. `linked` are the rows that all sites hold."""
         glance = Glance()
-        for index, (use, rows) in enumerate(uses if self.rules.min_group > 1 else ()):
+        for index, (use, rows) in _numbered(uses if self.rules.min_group > 1 else ()):
             for name, usual in usual_values(use.variables, rows, self.rules).items():
                 glance.usual[f"{index} {name}"].CopyFrom(usual)
         if self._history:
@@ -98,11 +108,12 @@ class Judgement:
     ) -> None:
         """`pooled` says whether counts are judged over all sites."""
         terms = [common.version.hex(), self.rules, sorted(insiders)]
-        for index, (bare, rows) in enumerate(uses):
+        for index, (bare, rows) in _numbered(uses):
             use = bare.with_flags(_flags_of(index, common.flags))
             if not use.marginal:
-                folds = self._job.fit.tuning.folds
-                self.countings.append(Counting(use, rows, self.rules, folds, pooled))
+                folds = task_of(self._job, use.item).fit.tuning.folds
+                slack = self._slack(use) if use.supplied else 0.0
+                self.countings.append(Counting(use, rows, self.rules, folds, pooled, slack))
             rule = digest(msgspec.json.encode([*terms, use.marginal, use.selection]))
             name = self._history.rows_name(rows) if self._history else rule
             self.new.append(Summed(use, rule, name, rows))
@@ -113,13 +124,22 @@ class Judgement:
         if self.adds_vectors and np.isfinite(limits(self.rules)).any():
             self._review(earlier)
 
+    def _slack(self, use: Use) -> float:
+        """Secret, and new for each model. A known limit would show the most extreme person's
+        score to an analyst who crept up on it with models that pass.
+        """
+        model = digest(repr(use.supplied).encode())
+        return self._context.rows_digest(int(model, 16)) / 2**40
+
     def _review(self, earlier: Sequence[Summed]) -> None:
         fits = [each for each in self.new if not each.use.marginal]
         for new in filter(None, [fits, *([each] for each in self.new if each.use.marginal)]):
             about = set().union(*(each.use.about for each in new))
+            # A table's figures are set beside those of its plan's other items too.
+            beside = [e for e in self.new if new[0].use.marginal and e.use.item != new[0].use.item]
             related = [
                 each
-                for each in earlier
+                for each in [*earlier, *beside]
                 if each.use.about & about or not (each.use.marginal or new[0].use.marginal)
             ]
             review = Review(new, related)
@@ -141,7 +161,28 @@ class Judgement:
         for space in self.spaces:
             if space.yes_no and space.column == EVERY_FIT:
                 largest = np.delete(space.leverages, space.asked).max(initial=largest)
-        return max(24, int(1 / largest + 1e-6) // 12 * 12)
+        return _coarsely(1 / largest)
+
+    def item_groups(self) -> dict[str, int]:
+        """What each item of a plan would have had if they had run one after another.
+
+        An item with a row in doubt is left out, and gets the whole plan's.
+        """
+        groups: dict[str, int] = {}
+        fits = [each for each in self.new if not each.use.marginal]
+        space = next((s for s in self.spaces if s.yes_no and s.column == EVERY_FIT), None)
+        for item, last in {
+            each.use.item: i for i, each in enumerate(fits) if each.use.item
+        }.items():
+            own = [each for each in fits if each.use.item == item]
+            if known := self._history and self._history.smallest_group(own):
+                groups[item] = _coarsely(known)
+            elif space:
+                before = [each for each in space.uses if each not in fits[last + 1 :]]
+                largest = space.leverages_among(before).max(initial=1 / LARGEST_GROUP)
+                if largest < space.limit:
+                    groups[item] = _coarsely(1 / largest)
+        return groups
 
     def findings(self, failed: Sequence[list[int]], uneven: Sequence[bool]) -> list[Finding]:
         """Takes each counting's failed counts, and whether its weights are too uneven."""
@@ -155,7 +196,8 @@ class Judgement:
                 found.append(Finding(rare.concern, subjects, rare.columns, rare.people))
         for concern in self.hidden:
             subject = f"{concern.kind} {list(concern.terms)} {self._key} {self.new[0].rule}"
-            found.append(Finding(concern, [subject], ["", *sorted(self.new[0].use.about)]))
+            finding = Finding(concern, [subject], ["", *sorted(self.new[0].use.about)])
+            found.append(_of_item(finding, self.new[0].use.item))
         found.extend(self._exposures())
         if self._history:
             found.extend(self._history.changes(set().union(*(s.use.about for s in self.new))))
@@ -166,10 +208,16 @@ class Judgement:
         spaces = (each for each in self.spaces if _is_withheld(each))
         return sorted({each.column for each in spaces if each.exposed.size})
 
-    def record(self, smallest_group: int, withheld: Sequence[str] = ()) -> None:
-        given = [each for each in self.new if each.use.about.isdisjoint(withheld)]
-        if self._history and given and self.adds_vectors:
-            self._history.record(self._job.id, given, smallest_group)
+    def record(
+        self, smallest_group: int, withheld: Sequence[str] = (), groups: Mapping[str, int] = {}
+    ) -> None:
+        """`groups` are those of a plan's items. An entry has one, so that a repeat gets it too."""
+        given = [e for e in self.new if not e.use.marginal or e.use.about.isdisjoint(withheld)]
+        given = [each for each in given if not each.use.rows_only]  # which release nothing
+        if self._history and self.adds_vectors:
+            runs = itertools.groupby(given, lambda each: groups.get(each.use.item, smallest_group))
+            for group, uses in runs:
+                self._history.record(self._job.id, list(uses), group)
 
     def _exposures(self) -> Iterator[Finding]:
         spaces = [s for s in self.spaces if s.exposed.size and not _is_withheld(s)]
@@ -179,15 +227,17 @@ class Judgement:
             by_itself = np.isin(space.exposed, alone) | (not review.earlier)
             columns = ["", *sorted(set().union(*(each.use.about for each in review.new)))]
             for is_alone in set(by_itself.tolist()):
-                rows = space.exposed[by_itself == is_alone]
-                people = self._people(review.basis.positions[rows])
-                concern = concern_of(space, rows, is_alone)
-                yield Finding(
-                    concern, people, [space.column] if space.column else columns, len(rows)
-                )
+                for concern, rows in concerns_of(
+                    space, space.exposed[by_itself == is_alone], is_alone
+                ):
+                    people = self._people(review.basis.positions[rows])
+                    yield Finding(
+                        concern, people, [space.column] if space.column else columns, len(rows)
+                    )
 
     def _finding(self, use: Use, concern: Concern, rows: Integers | None) -> Finding:
         columns = ["", *sorted(use.about)]
+        concern.items[:] = [use.item] if use.item else []
         if rows is not None:
             return Finding(concern, self._people(rows), columns, len(rows))
         index = next(i for i, each in enumerate(self.new) if each.use is use)
@@ -220,6 +270,24 @@ def _is_withheld(space: Space) -> bool:
     return use.marginal and not use.layout.model.HasField("where")
 
 
-def _flags_of(index: int, flags: Mapping[str, float]) -> dict[str, float]:
+def _of_item(finding: Finding, item: str | None) -> Finding:
+    concern = Concern(items=[item] if item else [])
+    concern.MergeFrom(finding.concern)
+    return replace(finding, concern=concern)
+
+
+def _coarsely(group: float) -> int:
+    return max(24, int(group + 1e-6) // 12 * 12)
+
+
+def _numbered(uses: Sequence[tuple[Use, Rows]]) -> Iterator[tuple[str, tuple[Use, Rows]]]:
+    """Within its item, so that an item that fails at one site shifts no other's number."""
+    seen = Counter[str]()
+    for use, rows in uses:
+        yield f"{use.item.encode().hex()}/{seen[use.item]}", (use, rows)
+        seen[use.item] += 1
+
+
+def _flags_of(index: str, flags: Mapping[str, float]) -> dict[str, float]:
     prefix = f"{index} "
     return {key.removeprefix(prefix): v for key, v in flags.items() if key.startswith(prefix)}

@@ -17,6 +17,7 @@ from fedglm.site_agent.disclosure.leverage import Metric
 from fedglm.site_agent.disclosure.review import Review, Summed
 
 EVERY_FIT, THIS_JOB = "", " this job"  # no column is called either, since names are trimmed
+_MOST_OF_IT = 0.95  # of a row's leverage, which the items that are named must account for
 Unwaived = Callable[[Integers, str], Flags]  # for positions and a column
 
 
@@ -55,6 +56,15 @@ class Space:
         rows = self.review.basis.rows
         return self.metric.leverages(rows[np.unique(self.places)]) if rows.size else np.zeros(0)
 
+    def leverages_among(self, uses: Sequence[Summed]) -> Floats:
+        """The same, by the vectors of only some of its uses."""
+        review, basis = self.review, self.review.basis
+        places = np.unique([review.places[own] for each in uses for own in each.keys.values()])
+        places = places[basis.yes_no[places]] if self.yes_no else places
+        if not (places.size and basis.rows.size):
+            return np.zeros(len(basis.positions))
+        return Metric(basis.factor[:, places]).leverages(basis.rows[places])
+
     def ask(self, among: Flags) -> None:
         if among.any():
             self.asked = self.exposed = np.flatnonzero(among & ~(self.leverages < self.limit))
@@ -84,29 +94,57 @@ def spaces_of(review: Review, unwaived: Unwaived) -> Iterator[Space]:
                 space.ask(among & unwaived(basis.positions, column))
 
 
-def concern_of(space: Space, rows: Integers, alone: bool) -> Concern:
-    """Why these rows are exposed. `alone` says that the job would expose them by itself."""
+def concerns_of(space: Space, rows: Integers, alone: bool) -> Iterator[tuple[Concern, Integers]]:
+    """Why these rows are exposed. `alone` says that the job would expose them by itself.
+
+    Of a plan, each concern names some items that expose its rows, and need each other for that.
+    """
+    new = [each for each in space.review.new if each in space.uses] or space.review.new
+    earlier = [] if alone else [each for each in space.uses if each not in new]
+    while rows.size:
+        items, own = list(dict.fromkeys(each.use.item for each in new)), rows
+        if len(items) > 1:
+            # The site's own rows decide this, and they say most about sums that show each site.
+            by_site = {each.use.item for each in new if each.use.by_site}
+            enough = max(
+                space.limit, _MOST_OF_IT * space.leverages_among([*new, *earlier])[rows[0]]
+            )
+            for spare in sorted(reversed(items), key=by_site.__contains__):
+                rest = [each for each in new if each.use.item in items and each.use.item != spare]
+                if rest and space.leverages_among([*rest, *earlier])[rows[0]] >= enough:
+                    items.remove(spare)
+        guilty = [each for each in new if each.use.item in items]
+        if len(guilty) < len(new):
+            reached = space.leverages_among([*guilty, *earlier])[rows] >= space.limit
+            own = rows[reached | (rows == rows[0])]
+        concern = _concern(space, guilty, earlier, own, alone and len(items) == 1)
+        concern.items.extend(filter(None, items))
+        yield concern, own
+        rows = np.setdiff1d(rows, own)
+
+
+def _concern(
+    space: Space, guilty: Sequence[Summed], earlier: Sequence[Summed], rows: Integers, alone: bool
+) -> Concern:
     review = space.review
     if alone:
-        terms = [name for each in review.new for name in _extreme_terms(space, each, rows)]
-        every = [name for each in review.new for name in each.use.variables]
+        terms = [name for each in guilty for name in _extreme_terms(space, each, rows)]
+        every = [name for each in guilty for name in each.use.variables]
         return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))
 
     def membership(summed: Summed) -> Floats:
         return np.asarray(review.basis.rows[review.places.get((summed.rows, ""), 0), rows])
 
-    others = [each for each in reversed(space.uses) if each not in review.new] or review.new
-    for new in review.new:
+    others = [*reversed(earlier)] or guilty
+    for new in guilty:
         for other in others:
             if np.any(membership(other) != membership(new)):
                 here, there = ({fold(c): c for c in each.use.columns} for each in (new, other))
                 terms = [name for key, name in here.items() if key not in there]
                 complete = [name for key, name in there.items() if key not in here]
                 return Concern(kind=Concern.DIFFERENCE, terms=terms, complete=complete)
-    known = {each for other in others for each in other.use.definitions.values()}
-    fresh = (
-        n for new in review.new for n, each in new.use.definitions.items() if each not in known
-    )
+    known = {each for other in earlier or guilty[:1] for each in other.use.definitions.values()}
+    fresh = (n for new in guilty for n, each in new.use.definitions.items() if each not in known)
     return Concern(kind=Concern.DIFFERENCE, terms=dict.fromkeys(fresh))
 
 

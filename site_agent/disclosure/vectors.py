@@ -11,8 +11,12 @@ import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
+from fedglm.common.crypto.signing import sha256
 from fedglm.common.expressions.tree import E, columns_of
+from fedglm.common.model.coding import coded_terms
 from fedglm.common.model.design import Design
+from fedglm.common.model.families import family_of
+from fedglm.common.model.scoring import log_odds
 from fedglm.common.model.selection import own_bits, select
 from fedglm.common.model.terms import (
     label,
@@ -37,6 +41,10 @@ class Part(NamedTuple):
 
 Vector = tuple[Part, ...]  # their product
 ROWS: Vector = ()  # 1 in each of the job's rows
+# No variable's label starts with a space.
+_AT = " at "  # and then a site's name: 1 in that site's rows
+# A steep model's risks are nearly yes or no, so they must not select a small group either.
+_SCORE, _RISK, _ERROR = Part(" score", 0, False), Part(" risk", 0, True), Part(" error", 0, True)
 _MOST_CROSSED = 6  # conditions, each of which doubles the number of groups
 _YES_NO = {E.AND, E.OR, E.NOT, E.AMONG, *range(E.EQUAL, E.IS_FALSE + 1)}
 
@@ -51,6 +59,9 @@ class Use:
     flags: Mapping[str, float] = field(default_factory=dict)
     marginal: bool = False  # figures of the outcome alone, as `describe` gives them
     held: Sequence[str] | None = None  # a linked site's own columns
+    by_site: Sequence[str] = ()  # every site, if each one's own sums show
+    supplied: Sequence[float] = ()  # coefficients that the analyst chose, in the design's order
+    item: str = ""  # of a plan. The ledger does not keep it
     rows_only: bool = False  # its levels could not be agreed, so only its rows are judged
 
     def with_flags(self, flags: Mapping[str, float]) -> "Use":
@@ -131,7 +142,22 @@ class Use:
         plain = [*rows, *itertools.chain(*self.groups.values(), *map(self.vectors_of, self.terms))]
         weights = Part(self.layout.model.weights, 0, False)
         weighted = [(*each, weights) for each in plain] if weights.label in self.variables else []
-        return {":".join(sorted(map(self._name, each))): each for each in [*plain, *weighted]}
+        every = [
+            *plain,
+            *weighted,
+            *([(_SCORE,), (_RISK,), (_ERROR,)] if self.supplied and self.variables else []),
+        ]
+        every += [(*each, Part(_AT + site, 0, True)) for site in self.by_site for each in every]
+        return {":".join(sorted(map(self._name, each))): each for each in every}
+
+    @cached_property
+    def design(self) -> list[Vector]:
+        """The columns that a model's coefficients multiply, in their order."""
+        columns = [ROWS] * self.layout.model.intercept
+        for term in coded_terms(self.layout):
+            parts = [self._columns(label(coded.variable))[coded.first :] for coded in term]
+            columns += itertools.product(*reversed(parts))
+        return columns
 
     def _sides(self, name: str) -> list[Part]:
         is_factor = name in self.layout.levels
@@ -144,6 +170,11 @@ class Use:
         return [Part(name, i, False) for i in range(len(term_of(self.variables[name]).names))]
 
     def _name(self, part: Part) -> str:
+        if part.label.startswith(_AT):
+            return part.label
+        if part in (_SCORE, _RISK, _ERROR):
+            whole = self.layout.SerializeToString(deterministic=True)
+            return f"{part.label} {sha256(whole + repr([*self.supplied]).encode()).hex()}"
         if part.label in self.layout.levels:
             side = repr(self.layout.levels[part.label].names[part.place])
         else:
@@ -194,7 +225,29 @@ class Values:
         """The rows that have none of its levels."""
         return self._variable(factor)[0] < 0
 
+    @cached_property
+    def log_odds(self) -> Floats:
+        """Under the supplied coefficients."""
+        use, model = self._use, self._use.layout.model
+        eta = np.zeros(len(self._records.positions))
+        for coefficient, vector in zip(use.supplied, use.design, strict=True):
+            eta += coefficient * self.of(vector)
+        if model.HasField("offset"):
+            eta += self._variable(label(model.offset))[0]
+        return log_odds(family_of(model), np.clip(eta, -LARGEST_VALUE, LARGEST_VALUE))
+
+    def _predicted(self, part: Part) -> Floats:
+        if part == _SCORE:
+            return self.log_odds
+        risk: Floats = (1 + np.tanh(self.log_odds / 2)) / 2
+        outcome = self._variable(label(self._use.layout.model.outcome))[0]
+        return risk if part == _RISK else (risk - outcome) ** 2
+
     def _part(self, part: Part) -> Floats | Flags:
+        if part.label.startswith(_AT):
+            return np.full(len(self._records.positions), part.label == _AT + self._use.site)
+        if part in (_SCORE, _RISK, _ERROR):
+            return self._predicted(part)
         columns, use = self._variable(part.label), self._use
         if part.label in use.layout.levels:
             return np.equal(columns[0], part.place)

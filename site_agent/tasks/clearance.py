@@ -5,6 +5,7 @@ coordinator/tasks/judge.py has the other side, and common/disclosure/hidden.py t
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,14 +13,20 @@ from fedglm.common.arrays import Floats, Integers, Words
 from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.crypto.signing import derive
 from fedglm.common.disclosure import hidden
-from fedglm.common.disclosure.agreed import Sizes, gives_cover, is_uneven, size_parts
+from fedglm.common.disclosure.agreed import (
+    Sizes,
+    gives_cover,
+    is_uneven,
+    shows_each_site,
+    size_parts,
+)
 from fedglm.common.disclosure.concerns import distinct
 from fedglm.common.protocol.handshake import is_vertical
 from fedglm.common.releases import Release
 from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns, Inquiry, Ruling, Standing
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.finding import Finding
-from fedglm.site_agent.disclosure.counting import FIRST_CELL
+from fedglm.site_agent.disclosure.counting import FIRST_CELL, ROWS, Counting
 from fedglm.site_agent.disclosure.cover import Cover, batches_of
 from fedglm.site_agent.disclosure.judgement import Judgement, Rows
 from fedglm.site_agent.disclosure.vectors import Use
@@ -32,7 +39,7 @@ class Clearance:
 
     def __init__(self, session: Session) -> None:
         self._session, self._gate, self._rules = session, session.gate, session.rules
-        self.judgement = Judgement(session.context, session.table, session.job, session.rules)
+        self.judgement = Judgement(session.context, session.table, session.signed, session.rules)
         self._insiders = {site for hello in session.hellos for site in hello.insiders}
         self._pooled = not is_vertical(session.hellos) and gives_cover(session.job, session.sites)
         # The analyst knows the rows of their own site, so those hide nobody.
@@ -40,13 +47,15 @@ class Clearance:
         self._key, self._common = b"", Common()
         self._order: list[tuple[int, int]] = []  # each hidden count's counting, and its place there
 
-    async def begin(self, models: Sequence[Model]) -> None:
-        await self._report(await asyncio.to_thread(self.judgement.first_findings, models))
+    async def begin(self, models: Sequence[Model], items: Sequence[str] = ()) -> None:
+        """In a plan, `items` names the one that each model belongs to."""
+        items = items or [self._session.item] * len(models)
+        await self._report(await asyncio.to_thread(self.judgement.first_findings, models, items))
 
     async def glance(
         self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None
     ) -> None:
-        glance = await asyncio.to_thread(self.judgement.glance, uses, linked)
+        glance = await asyncio.to_thread(self.judgement.glance, self._marked(uses), linked)
         await self._gate.release(Release.GLANCE, glance)
 
     async def meet(self) -> None:
@@ -66,7 +75,7 @@ class Clearance:
         """
         judgement, gate = self.judgement, self._gate
         async with judgement.locked():
-            standing, tests = await asyncio.to_thread(self._examine, uses)
+            standing, tests = await asyncio.to_thread(self._examine, self._marked(uses))
             judgement.hidden = await find_hidden() if find_hidden else ()
             standing.in_doubt |= bool(judgement.hidden)
             await gate.release(Release.STANDING, standing)
@@ -77,20 +86,38 @@ class Clearance:
             ruling = await gate.receive("ruling", Ruling)
             if self._rules.hold_jobs and not set(judgement.withheld()) <= set(ruling.withheld):
                 raise gate.malformed("it would release what this site withholds")
-            await asyncio.to_thread(judgement.record, ruling.smallest_group, ruling.withheld)
+            outcome = ruling.smallest_group, ruling.withheld, ruling.item_groups
+            await asyncio.to_thread(judgement.record, *outcome)
         gate.permit.clear()
         return ruling
 
     async def report_sizes(self) -> None:
         """Of each model's groups. They decide how many matrices may leave."""
-        for counting in self.judgement.countings:
+        for counting in self._own_countings():
             sizes = size_parts(counting.cells.sizes, self._pooled)
             await self._gate.release(Release.SIZES, sizes)
 
     def own_sizes(self, index: int = 0) -> Sizes | None:
         """None where the other sites' rows count too."""
-        sizes = self.judgement.countings[index].cells.sizes
+        sizes = self._own_countings()[index].cells.sizes
         return None if self._pooled else Sizes.of(size_parts(sizes, False), False)
+
+    def _own_countings(self) -> list[Counting]:
+        return [each for each in self.judgement.countings if each.use.item == self._session.item]
+
+    def _marked(self, uses: Sequence[tuple[Use, Rows]]) -> Sequence[tuple[Use, Rows]]:
+        """With what the job adds to its models' sums. A plan's items have marked their own."""
+        session, job = self._session, self._session.job
+        if job.HasField("plan"):
+            return uses
+        sites, supplied = (
+            session.sites if shows_each_site(job) else [],
+            [*job.evaluate.coefficients],
+        )
+        return [
+            (replace(use, item=session.item, by_site=sites, supplied=supplied), rows)
+            for use, rows in uses
+        ]
 
     def _examine(self, uses: Sequence[tuple[Use, Rows]]) -> tuple[Standing, Words]:
         judgement, rules = self.judgement, self._rules
@@ -98,7 +125,9 @@ class Clearance:
         countings = judgement.countings
         standing = Standing(
             ledger=judgement.ledger_digest + bytes([judgement.adds_vectors]),
-            sizes=[len(size_parts(each.cells.sizes, self._pooled)) for each in countings],
+            sizes=[len(size_parts(each.cells.sizes, each.has_cover)) for each in countings],
+            items=[each.use.item for each in countings],
+            item_groups=judgement.item_groups(),
             batches=batches_of(judgement.spaces, self._session.name),
             doubts_weights=any(is_uneven(each.weights, rules) for each in countings),
             smallest_group=judgement.smallest_group(),
@@ -129,18 +158,20 @@ class Clearance:
             failed[index].append(place)
         uneven = [is_uneven(each.weights, self._rules) for each in countings]
         if inquiry.weights:
-            await self._gate.release(Release.HIDDEN_WEIGHTS, self._blinded_weights())
+            await self._gate.release(Release.HIDDEN_WEIGHTS, self._blinded_weights(failed))
             flags = await self._gate.receive_array("uneven", np.bool_, len(countings))
-            uneven = flags.tolist()
+            pooled = [each.has_cover for each in countings]
+            uneven = np.where(pooled, flags, uneven).tolist()
         if inquiry.pooled and self._pooled:
             cover = Cover(self._gate, self._session.name, judgement.spaces, self._covers)
             await cover.exchange(inquiry.batches, self._stream("scrambling"))
         found = await asyncio.to_thread(judgement.findings, failed, uneven)
         await self._report(found, judgement.withheld())
 
-    def _blinded_weights(self) -> Floats:
+    def _blinded_weights(self, failed: Sequence[list[int]]) -> Floats:
         """Times a secret factor, so that only the effective number of rows shows."""
         sums = np.array([each.weights for each in self.judgement.countings]) * self._covers
+        sums[[ROWS in each for each in failed]] = 0  # that of a few rows would be their count
         factors = 2.0 ** (self._stream("weights").words(*sums.shape[:2], 1) / 2.0**60 - 16)
         return np.ravel(sums * factors ** np.array([1, 2]))
 

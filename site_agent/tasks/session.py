@@ -13,11 +13,13 @@ from fedglm.common.crypto.masks import PairMasks
 from fedglm.common.crypto.signing import derive, sha256, sign, unverified, verify
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.handshake import is_vertical, strictest_rules
+from fedglm.common.protocol.plans import Meeting
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
 from fedglm.common.study.comparison import agreed_definition, encoded
 from fedglm.protos.attempt_pb2 import Hello, Plan
 from fedglm.protos.job_pb2 import Job, Signed
+from fedglm.protos.model_pb2 import Layout
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.rows.reading import StudyTable
@@ -33,6 +35,10 @@ class Session:
     hellos: list[Hello]
     rules: Rules  # the strictest of all sites'
     pair_secrets: Mapping[str, bytes]
+    signed: Job  # the job itself, or the plan of which it is an item
+    item: str = ""  # its name in that plan
+    meeting: Meeting | None = None  # of the items that run side by side
+    cleared_layout: Layout | None = None
 
     @classmethod
     async def open(cls, job: Job, gate: Gate, context: Context) -> Self:
@@ -54,9 +60,8 @@ class Session:
             for other in hellos
             if other.site != context.name
         }
-        keys = {site: derive(secret, "masks") for site, secret in secrets.items()}
-        gate.permit.introduce(PairMasks(context.name, keys))
-        return cls(context, job, gate, table, plan, hellos, strictest_rules(hellos), secrets)
+        gate.permit.introduce(pair_masks(context.name, secrets))
+        return cls(context, job, gate, table, plan, hellos, strictest_rules(hellos), secrets, job)
 
     @property
     def name(self) -> str:
@@ -65,6 +70,10 @@ class Session:
     @property
     def sites(self) -> list[str]:
         return [each.site for each in self.hellos]
+
+
+def pair_masks(site: str, secrets: Mapping[str, bytes]) -> PairMasks:
+    return PairMasks(site, {other: derive(secret, "masks") for other, secret in secrets.items()})
 
 
 def hello(

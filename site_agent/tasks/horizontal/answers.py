@@ -5,6 +5,7 @@ from typing import Any
 from fedglm.common.arrays import Floats
 from fedglm.common.disclosure.agreed import LARGEST_SIZE, Sizes
 from fedglm.common.queries.firth import FirthGradient
+from fedglm.common.queries.performance import Calibration, GradientWithout, SiteArea
 from fedglm.common.queries.query import Query, flatten
 from fedglm.common.queries.shard import Shard
 from fedglm.common.releases import Release
@@ -14,9 +15,12 @@ from fedglm.site_agent.gate import Permit, out_of_turn
 
 
 class Answers:
-    def __init__(self, shard: Shard, permit: Permit, request: Fit, own: Sizes | None) -> None:
+    def __init__(
+        self, shard: Shard, permit: Permit, request: Fit, own: Sizes | None, task: str = "fit"
+    ) -> None:
         """`own` are this site's group sizes, where the rules apply to its rows alone."""
         self.shard, self._permit, self._request, self._own = shard, permit, request, own
+        self._task = task
         self._parts = {Subset.ALL, Subset.FOLD}
         self._leverages = b""  # what Firth's were last taken from
         self._may_renew_leverages = True
@@ -36,6 +40,10 @@ class Answers:
         if part.kind == Subset.FOLD and not part.fold < part.folds == self._request.tuning.folds:
             raise out_of_turn(query.release)
         if part.kind not in self._parts or (part.kind != Subset.ALL and not query.takes_parts):
+            raise out_of_turn(query.release)
+        if isinstance(query, Calibration | SiteArea | GradientWithout) and self._task != (
+            "leave_site_out" if query.site else "evaluate"
+        ):
             raise out_of_turn(query.release)
         self._ration_leverages(query)
         return flatten(query.over(self.shard))

@@ -16,6 +16,7 @@ from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.protocol.validating import as_supplied
 from fedglm.common.queries.catalogue import decode
 from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
@@ -28,23 +29,30 @@ from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
-from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.shared_clearance import clearance_of
 
 
 class CompleteCases:
     """The records that a model can use, before the sites have agreed on their levels."""
 
     def __init__(
-        self, context: Context, table: StudyTable, model: Model, rules: Rules, cluster: Any = None
+        self,
+        context: Context,
+        table: StudyTable,
+        model: Model,
+        rules: Rules,
+        cluster: Any = None,
+        among: int = 1,
     ) -> None:
+        """`among` is the number of models that share the job's memory."""
         variables = [*side_variables(model), *predictors(model).values()]
         table.admit_cluster(model)
         check_types(table, model, variables)
         columns = used_columns(model)
         # Records and design are both held while one is turned into the other.
-        fits = 16 * table.table.rows * len(columns) <= context.memory_limit
+        fits = 16 * table.table.rows * len(columns) * among <= context.memory_limit
         records = table.records(columns, cluster=cluster, at_once=fits and not cluster)
         records = records.map(partial(select, model=model))
         self._context, self._records = context, records.held() if cluster or fits else records
@@ -71,12 +79,13 @@ _SECONDS_FOR_A_WORKER = 20
 @contextlib.asynccontextmanager
 async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
     context, gate, rules = session.context, session.gate, session.rules
-    clearance = Clearance(session)
+    clearance = clearance_of(session)
     await clearance.begin([model])
     naming = await asyncio.to_thread(clearance.judgement.naming_rules)
+    among = max(2 * len(session.signed.plan.items), 1)
     async with cluster_for(context, session.table) as cluster:
         cases = await asyncio.to_thread(
-            CompleteCases, context, session.table, model, naming, cluster
+            CompleteCases, context, session.table, model, naming, cluster, among
         )
         await clearance.glance([(cases.bare, cases.rows)])
         await gate.release(Release.LEVELS, cases.survey)
@@ -90,11 +99,13 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
             await clearance.seek([(replace(cases.bare, rows_only=True), cases.rows)])
         layout = await receive_layout(session, model)
         await clearance.seek([cases.use(layout)])
+        session.cleared_layout = layout
         setup = Setup(layout, rules, session.sites, masked=True)
         shard = await asyncio.to_thread(cases.shard, setup)
         del cases
         await clearance.report_sizes()
-        yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes())
+        task = session.job.WhichOneof("task") or ""
+        yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes(), task)
 
 
 async def release_spread(session: Session, model: Model, own: Collection[Variable]) -> None:
@@ -107,7 +118,10 @@ async def release_spread(session: Session, model: Model, own: Collection[Variabl
 
 async def receive_layout(session: Session, model: Model) -> Layout:
     layout = await session.gate.receive("layout", Layout)
-    if not OpenKnots(model, session.context.study.definition).allows(layout.model):
+    is_signed = OpenKnots(model, session.context.study.definition).allows(layout.model)
+    if is_signed and session.job.HasField("evaluate"):
+        is_signed = layout == as_supplied(layout, session.job.evaluate.layout)
+    if not is_signed:
         raise FedglmError("policy", "It was sent a model other than the one that was signed.")
     return layout
 

@@ -1,0 +1,134 @@
+"""Requests that are made from a fit's: crude and subgroup models, standardising and validating."""
+
+from collections.abc import Iterator
+
+from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import E
+from fedglm.common.model.coding import column_names
+from fedglm.common.model.terms import label, needed_variables, predictors
+from fedglm.common.model.transforms import term_of
+from fedglm.common.names import fold
+from fedglm.formula.parser import parse_model
+from fedglm.protos.expression_pb2 import Expression
+from fedglm.protos.job_pb2 import Evaluate, Fit, Job
+from fedglm.protos.model_pb2 import Model, Term, Variable
+from fedglm.protos.result_pb2 import FitResult
+
+_TAKE_MISSING = (E.IS_NULL, E.COALESCE, E.CASE)
+
+
+def crude_fits(fit: Fit) -> Iterator[tuple[str, Fit]]:
+    """A fit for each term of one variable, by its label, on the rows that the whole model has."""
+    model = fit.model
+    if any(v.transform == Variable.EVERY_COLUMN for t in model.terms for v in t.variables):
+        raise _refusal("For crude models, write out the terms in place of the dot.")
+    kept = dict[str, Term]()
+    for term in (term for term in model.terms if len(term.variables) == 1):
+        if term.removed:
+            kept.pop(label(term.variables[0]), None)
+        else:
+            kept[label(term.variables[0])] = term
+    needed = (each for each in needed_variables(model) if not _takes_missing(each))
+    complete = list(dict.fromkeys(name for each in needed for name in term_of(each).sources))
+    for name, term in kept.items():
+        crude = _copy(fit)
+        del crude.model.terms[:]
+        crude.model.terms.append(term)
+        crude.model.complete[:] = complete
+        yield name, crude
+
+
+def exposure_label(fit: Fit, exposure: str) -> str:
+    variables, name = predictors(fit.model), label(_variable(fit.model, exposure))
+    if name not in variables and all(
+        v.transform != Variable.EVERY_COLUMN for v in variables.values()
+    ):
+        raise _refusal(f"The exposure {exposure!r} is not a term of the formula.")
+    return name
+
+
+def subgroup_fit(fit: Fit, exposure: str, by: str) -> tuple[Fit, str, str]:
+    """The model in which the exposure's effect differs by a factor, and the labels of those two."""
+    crossed = _copy(fit)
+    factor, variable = _as_factor(crossed.model, by), _variable(crossed.model, exposure)
+    if label(factor) == label(variable):
+        raise _refusal("The exposure cannot be its own subgroup.")
+    terms = (term for term in crossed.model.terms if len(term.variables) > 1)
+    if any(label(variable) in map(label, term.variables) for term in terms):
+        raise _refusal(f"For subgroups, {exposure} must be in no interaction of the formula.")
+    for variables in [variable], [factor], [variable, factor]:
+        crossed.model.terms.add(variables=variables)
+    return crossed, label(variable), label(factor)
+
+
+def standardising(fit: Fit, exposure: str) -> Job:
+    job = Job(fit=fit)
+    job.fit.exposure = label(_as_factor(job.fit.model, exposure))
+    return job
+
+
+def leaving_sites_out(fit: Fit) -> Job:
+    if fit.HasField("tuning") or fit.method != "auto":
+        raise _refusal("Leaving sites out takes neither cv nor a method. Give any penalty itself.")
+    job = Job(leave_site_out=fit.model)
+    job.leave_site_out.ClearField("cluster")  # which changes no prediction
+    return job
+
+
+def evaluating(fit: FitResult, where: str | None) -> Job:
+    """Without `where`, the cohort is the one that the model was fitted to."""
+    estimates = {each.term: each.estimate for each in fit.coefficients}  # 0 if aliased
+    task = Evaluate(
+        layout=fit.layout, coefficients=[estimates[n] for n in column_names(fit.layout)]
+    )
+    model = task.layout.model
+    for name in "cluster", "complete", "firth", "l1", "l2", "weights":  # of the fitting alone
+        model.ClearField(name)
+    if where is not None:
+        model.where.CopyFrom(parse_model("y ~ x", where=where).where)
+    if task.layout.HasField("event"):
+        model.event = task.layout.event
+    return Job(evaluate=task)
+
+
+def _variable(model: Model, text: str) -> Variable:
+    """The model's own, if it has one of this label, or just one that is made of this column."""
+    terms = parse_model(f"`.` ~ {text}").terms
+    if len(terms) != 1 or len(terms[0].variables) != 1:
+        raise _refusal(f"{text!r} must be one column, or one variable such as I(age >= 65).")
+    written, own = terms[0].variables[0], predictors(model).values()
+    written.position = 0
+    found = [each for each in own if fold(label(each)) == fold(label(written))]
+    if not found and written.transform == Variable.PLAIN and written.column:
+        factors = (each for each in own if term_of(each).gives == "levels")
+        found = [each for each in factors if fold(each.column) == fold(written.column)]
+    return Variable.FromString((found[0] if len(found) == 1 else written).SerializeToString())
+
+
+def _as_factor(model: Model, text: str) -> Variable:
+    """A column of 0 and 1 becomes C() of it, in the model too. The fit stays the same."""
+    factor = _variable(model, text)
+    before = label(factor)
+    if factor.transform in (Variable.PLAIN, Variable.AS_IS):
+        factor.transform = Variable.FACTOR
+    if term_of(factor).gives != "levels":
+        raise _refusal(f"{text} must be a category. For a measurement, use cut().")
+    for variable in (each for term in model.terms for each in term.variables):
+        if label(variable) == before:
+            variable.CopyFrom(factor)
+    return factor
+
+
+def _takes_missing(variable: Variable) -> bool:
+    def within(tree: Expression) -> bool:
+        return tree.operator in _TAKE_MISSING or any(map(within, tree.operands))
+
+    return variable.missing_level or within(variable.expression)
+
+
+def _copy(fit: Fit) -> Fit:
+    return Fit.FromString(fit.SerializeToString())
+
+
+def _refusal(message: str) -> FedglmError:
+    return FedglmError("bad_settings", message)

@@ -1,0 +1,156 @@
+"""A plan's file, and the one job that it becomes. docs/plans.md describes the format."""
+
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_type_hints
+
+import msgspec
+
+from fedglm.analyst import derived
+from fedglm.analyst.request import FitOptions, build_fit
+from fedglm.common.errors import FedglmError
+from fedglm.common.files import check_version
+from fedglm.common.limits import LARGEST_JOB
+from fedglm.common.names import Names
+from fedglm.common.protocol.plans import item_jobs
+from fedglm.protos.job_pb2 import AnalysisPlan, Fit, Item, Job
+from fedglm.results.model_file import read_model
+
+VERSION = 1
+PlanLike = str | PathLike[str] | Mapping[str, Any]
+Entry = dict[str, Any]
+T = TypeVar("T")
+_FIT_KEYS = {"formula": str, **get_type_hints(FitOptions)}
+_LONGEST_NAME = 100
+
+
+def build_plan(plan: PlanLike) -> Job:
+    """From a file, or from what such a file would hold. A model's path is relative to the file."""
+    if isinstance(plan, Mapping):
+        content, source = {"version": VERSION, **plan}, Path("plan")
+    else:
+        content, source = _read(Path(plan)), Path(plan)
+    try:
+        job = Job(plan=_Reader(content, source).plan())
+    except FedglmError as error:
+        raise FedglmError(error.reason, f"{source}: {error.message}") from None
+    item_jobs(job)
+    return job
+
+
+def _read(path: Path) -> Entry:
+    try:
+        if path.stat().st_size > LARGEST_JOB:
+            raise FedglmError("too_large", f"{path} is too large to be a plan.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FedglmError("not_found", f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise _refusal(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+class _Reader:
+    def __init__(self, content: Entry, source: Path) -> None:
+        self._content, self._source = content, source
+        self._defaults: Entry = {}
+        self._models: dict[str, Entry] = {}  # the options of each, for `like`
+
+    def plan(self) -> AnalysisPlan:
+        content = self._content
+        kinds: dict[str, Callable[[str, Entry], Iterator[Item]]] = {
+            "model": self._model,
+            "standardise": self._standardise,
+            "evaluate": self._evaluate,
+            "leave_site_out": self._leave_site_out,
+        }
+        if "version" not in content:
+            raise _refusal(f"It must begin with `version = {VERSION}`.")
+        check_version(_take(content, "version", int, 0), VERSION, self._source)
+        plan = AnalysisPlan(title=_take(content, "title", str, ""))
+        self._defaults = _checked(_take(content, "defaults", Entry, {}), _FIT_KEYS)
+        for kind, entries in _checked(content, dict.fromkeys(kinds, list[Entry])).items():
+            for number, entry in enumerate(map(dict, entries), 1):
+                name = _take(entry, "name", str, f"{kind} {number}").strip()
+                if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+                    raise _refusal(f"A name must be one line of 1 to {_LONGEST_NAME} characters.")
+                try:
+                    plan.items.extend(kinds[kind](name, entry))
+                except FedglmError as error:
+                    raise FedglmError(error.reason, f"{name}: {error.message}") from None
+        if not plan.items:
+            raise _refusal("It has nothing to run. Add a [[model]] with a formula.")
+        return plan
+
+    def _model(self, name: str, entry: Entry) -> Iterator[Item]:
+        crude, exposure = _take(entry, "crude", bool, False), _take(entry, "exposure", str, "")
+        subgroups, like = _take(entry, "subgroups", list[str], []), entry.get("like", "")
+        options = self._models[name] = self._options(entry, "crude", "exposure", "subgroups")
+        fit = _fit(options)
+        if subgroups and not exposure:
+            raise _refusal("Subgroups need an `exposure`, whose effect is estimated in each.")
+        role = Item.VARIANT if like else Item.OWN
+        focus = derived.exposure_label(fit, exposure) if exposure else ""
+        yield Item(name=name, task=Job(fit=fit), role=role, of=like, exposure=focus)
+        for term, own in derived.crude_fits(fit) if crude else ():
+            yield Item(name=f"{name}, crude {term}", task=Job(fit=own), role=Item.CRUDE, of=name)
+        for by in subgroups:
+            own, focus, factor = derived.subgroup_fit(fit, exposure, by)
+            item = Item(name=f"{name}, by {by}", task=Job(fit=own), role=Item.SUBGROUPS, of=name)
+            item.exposure, item.by = focus, factor
+            yield item
+
+    def _standardise(self, name: str, entry: Entry) -> Iterator[Item]:
+        if not (exposure := _take(entry, "exposure", str, "")):
+            raise _refusal("It needs an `exposure`, whose levels are compared.")
+        fit = _fit(self._options(entry, "exposure"))
+        yield Item(name=name, task=derived.standardising(fit, exposure))
+
+    def _leave_site_out(self, name: str, entry: Entry) -> Iterator[Item]:
+        yield Item(name=name, task=derived.leaving_sites_out(_fit(self._options(entry))))
+
+    def _evaluate(self, name: str, entry: Entry) -> Iterator[Item]:
+        options = _checked(entry, {"model": str, "where": str})
+        if "model" not in options:
+            raise _refusal("It needs a `model`: the path of a file that --save wrote.")
+        saved = read_model(self._source.parent / options["model"])
+        where = options.get("where", self._defaults.get("where"))
+        yield Item(name=name, task=derived.evaluating(saved, where))
+
+    def _options(self, entry: Entry, *taken: str) -> Entry:
+        """Its own, over those of the model that it is `like`, or else over the defaults."""
+        like = _take(entry, "like", str, "")
+        if like and like not in self._models:
+            raise _refusal(f"No earlier model is named {like!r}.{Names(self._models).hint(like)}")
+        known = _FIT_KEYS | dict.fromkeys(["name", "like", *taken], object)
+        return (self._models[like] if like else self._defaults) | _checked(entry, known)
+
+
+def _fit(options: Entry) -> Fit:
+    rest = {key: value for key, value in options.items() if value != ""}  # "" unsets an option
+    if "formula" not in rest:
+        raise _refusal("It needs a `formula`, or the name of a model that it is `like`.")
+    return build_fit(rest.pop("formula"), **cast(FitOptions, rest))
+
+
+def _checked(entry: Entry, kinds: Mapping[str, Any]) -> Entry:
+    """A key may be spelt as on the command line, with hyphens."""
+    checked = {}
+    for written, value in entry.items():
+        if (key := written.replace("-", "_")) not in kinds:
+            hint = Names(kinds).hint(key) or f" The keys are {', '.join(kinds)}."
+            raise _refusal(f"The key {written!r} is unknown.{hint}")
+        checked[key] = value if value == "" else _take({key: value}, key, kinds[key], None)
+    return checked
+
+
+def _take(entry: Entry, key: str, kind: type[T], default: T) -> T:
+    try:
+        return msgspec.convert(entry.pop(key), kind) if key in entry else default
+    except msgspec.ValidationError as error:
+        raise _refusal(f"The value of {key!r} is of the wrong kind. {error}.") from None
+
+
+def _refusal(message: str) -> FedglmError:
+    return FedglmError("bad_settings", message)

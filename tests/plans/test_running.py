@@ -1,0 +1,193 @@
+"""A plan's models against statsmodels on the pooled rows, and their judgement as one job."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from inmemory import contexts, fit_job, run_job
+
+from fedglm.analyst.plan_file import build_plan
+from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.link import Link
+from fedglm.common.protocol.rules import Rules
+from fedglm.report.requests import account, sentences
+from fedglm.results.plan import PlanResult
+from fedglm.site_agent.control.requests import Requests
+
+MAIN = "death ~ treated + age + sex + stage + marker"
+
+
+def logistic(formula, table, **options):
+    return smf.glm(formula, table, family=sm.families.Binomial()).fit(tol=1e-12, **options)
+
+
+def assert_same(result, expected):
+    np.testing.assert_allclose(result.params[expected.params.index], expected.params, atol=1e-6)
+    np.testing.assert_allclose(result.bse[expected.bse.index], expected.bse, rtol=1e-5)
+
+
+def test_crude_subgroup_and_sensitivity_models_are_the_pooled_ones(study, people):
+    main = {"name": "Main", "formula": MAIN, "exposure": "treated", "crude": True}
+    found = study()(
+        model=[
+            main | {"subgroups": ["sex", "I(age >= 65)"]},
+            {"name": "Older", "like": "Main", "where": "age >= 60", "robust": True},
+            {"name": "Ridge", "like": "Main", "cv": "l2", "penalties": [1, 10]},
+            {"name": "Lasso", "like": "Main", "l1": 2},
+        ]
+    )
+    complete = people.dropna(subset="marker")
+    assert not found.failures
+    assert_same(found["Main"], logistic(MAIN, complete))
+    assert_same(found["Main, crude stage"], logistic("death ~ stage", complete))
+    assert_same(found["Older"], logistic(MAIN, complete[complete.age >= 60], cov_type="HC0"))
+    assert found["Ridge"].l2 in (1, 10) and found["Lasso"].method == "admm"
+
+    complete = complete.assign(old=complete.age >= 65)
+    for name, by in ("Main, by sex", "sex"), ("Main, by I(age >= 65)", "old"):
+        effects, test = found.subgroups[name]
+        within = logistic(f"death ~ age + sex + stage + marker + {by} + treated:{by}", complete)
+        slopes = within.params.filter(like="treated"), within.bse.filter(like="treated")
+        ours = [(each.effect.estimate, each.effect.std_error) for each in effects]
+        np.testing.assert_allclose(ours, np.transpose(slopes), rtol=1e-5)
+        crossed = logistic(f"{MAIN} + treated * {by}", complete)
+        assert test.p_value == pytest.approx(crossed.pvalues.filter(like=":").item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("memory", [8 << 30, 100_000])
+def test_a_failure_loses_only_its_own_model(study, people, memory):
+    formulas = {
+        "separated": "death ~ certain",
+        "undefined": "death ~ log(marker)",
+        "text": "death ~ log(sex)",
+        "sound": "death ~ age",
+    }
+    models = [{"name": name, "formula": formula} for name, formula in formulas.items()]
+    nobody = {"name": "nobody", "like": "sound", "where": "age > 200"}
+    found = study(memory_limit=memory)(model=[*models, nobody])
+    assert list(found) == ["sound"]
+    assert_same(found["sound"], logistic("death ~ age", people))
+    assert found.failures["separated"].reason == "separation"
+    assert found.failures["undefined"].site and "marker" in found.failures["undefined"].message
+    assert "Items that failed" in found.summary()
+
+
+def test_a_plan_in_which_everything_fails_still_ends(study):
+    assert list(study()(model=[{"formula": "death ~ log(sex)"}]).failures) == ["model 1"]
+
+
+def test_a_slip_stops_the_plan_before_any_site_starts(study):
+    with pytest.raises(FedglmError, match=r"Second: .*agee"):
+        study()(model=[{"formula": MAIN}, {"name": "Second", "formula": "death ~ agee"}])
+
+
+def test_models_that_differ_by_one_person_are_held_together_and_approved_once(study):
+    run = study(Rules())
+    models = [
+        {"name": "All", "formula": "death ~ age"},
+        {"name": "Men", "formula": "treated ~ stage", "where": "sex = 'male' AND age > 70"},
+        {"name": "All but one", "formula": "death ~ age + gappy"},
+    ]
+    with pytest.raises(FedglmError, match=r"\(in 'All', 'All but one'\)") as held:
+        run(model=models)
+    assert held.value.reason == "held" and "Men" not in held.value.message
+    requests = Requests(run.sites["site0"].directory)
+    (request,) = requests.listed("held")
+    told = " ".join(sentences(account(request)))
+    assert "a plan of 3 items" in told and "In the plan: 'All', 'All but one'" in told
+    requests.approve(request)
+    assert len(run(model=models)) == 3
+
+
+def test_an_exact_constant_is_held_by_its_models_name(study):
+    aimed = {"name": "Aimed", "formula": "death ~ sex", "where": "age > 61.37"}
+    with pytest.raises(FedglmError, match=r"exact enough.*\(in 'Aimed'\)"):
+        study(Rules())(model=[{"formula": MAIN}, aimed])
+
+
+def test_the_ledger_keeps_every_model_of_a_plan(study):
+    run = study(Rules())
+    run(model=[{"formula": "treated ~ sex"}, {"formula": "death ~ age"}])
+    with pytest.raises(FedglmError, match="single someone out"):
+        run_job(fit_job("death ~ age + gappy"), run.sites)
+
+
+def test_each_model_has_its_own_precision_and_keeps_it(study):
+    run = study(Rules())
+    small = {"formula": "death ~ sex", "where": "age > 75"}
+    first, again = (run(model=[{"formula": "death ~ sex"}, small]) for _ in range(2))
+    assert first["model 1"].precision < 1e-6 < first["model 2"].precision
+    assert [each.precision for each in again.values()] == [e.precision for e in first.values()]
+
+
+def test_thirty_models_wait_for_hardly_more_round_trips_than_one(study):
+    """Each frame carries the number of crossings that had to come before it."""
+
+    def crossings(models):
+        clocks = {}
+
+        def connect(site, coordinator):
+            forth, back = asyncio.Queue(), asyncio.Queue()
+
+            def end(name, partner, inbox, outbox):
+                async def read():
+                    depth, frame = await inbox.get()
+                    for lane in {frame.lane} if frame.lane else range(len(models) + 1):
+                        clocks[name, lane] = max(clocks.get((name, lane), 0), depth)
+                    return frame
+
+                async def write(frame):
+                    lanes = {frame.lane} if frame.lane else range(len(models) + 1)
+                    await outbox.put((1 + max(clocks.get((name, n), 0) for n in lanes), frame))
+
+                return Link(partner, read, write)
+
+            return end(site, coordinator, back, forth), end(coordinator, site, forth, back)
+
+        found = run_job(build_plan({"model": models}), sites, connect).plan
+        assert len(PlanResult(found)) == len(models)
+        return max(clocks.values())
+
+    sites = study().sites
+    model = {"formula": "death ~ age + sex"}
+    assert crossings([model] * 30) <= crossings([model]) + 2
+
+
+def test_linked_models_run_one_after_another(people, tmp_path):
+    table = people[:400].reset_index(names="id")
+    tables = [table[["id", "death", "age"]], table[["id", "treated", "certain"]]]
+    models = [
+        {"formula": f"death ~ {terms}"} for terms in ("age + treated", "log(treated)", "treated")
+    ]
+    found = PlanResult(
+        run_job(build_plan({"model": models}), contexts(tmp_path, tables, "id")).plan
+    )
+    assert list(found.failures) == ["model 2"]
+    expected = logistic("death ~ age + treated", table).params
+    np.testing.assert_allclose(found["model 1"].params, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[[model]]\nformula = 'y ~ x'", "version = 1"),
+        ("version = 2\n", "[Uu]pgrade"),
+        ("version = 1\n", "nothing to run"),
+        ("version = 1\n[[model]\n", "not TOML"),
+        ("version = 1\n[model]\nformula = 'y ~ x'", "'model' is of the wrong kind"),
+        ("version = 1\n[[model]]\nformula = 'y ~ x'\nrobbust = true", "model 1: .*'robust'"),
+        ("version = 1\n[[model]]\nformula = 'y ~ x'\nl2 = 'much'", "'l2' is of the wrong kind"),
+        ("version = 1\n[[model]]\nlike = 'Main'", "No earlier model"),
+        ("version = 1\n[[model]]\nformula = 'y ~ x'\nsubgroups = ['z']", "need an `exposure`"),
+        ("version = 1\n[[model]]\nformula = 'y ~ x'\nexposure = 'z'", "not a term"),
+        ("version = 1\n" + "[[model]]\nname = 'A'\nformula = 'y ~ x'\n" * 2, "used twice"),
+        ("version = 1\n" + "[[model]]\nformula = 'y ~ x'\n" * 201, "may have 200"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_faulty_file_is_refused_with_its_cause(tmp_path, text, words):
+    (tmp_path / "plan.toml").write_text(text)
+    with pytest.raises(FedglmError, match=words):
+        build_plan(tmp_path / "plan.toml")
