@@ -29,14 +29,14 @@ class Link(Inbox):
     ) -> None:
         super().__init__(partner, read)
         self.sent: Tally = {}
-        self.write = write
+        self._write = write
 
     async def send(self, label: str, payload: Payload = b"") -> None:
         data = memoryview(as_bytes(payload))
         count(self.sent, label, len(data))
         for start in range(0, max(len(data), 1), CHUNK_BYTES):
             end = start + CHUNK_BYTES
-            await self.write(Frame(label=label, data=bytes(data[start:end]), more=end < len(data)))
+            await self._write(Frame(label=label, data=bytes(data[start:end]), more=end < len(data)))
 
     def queued(self) -> tuple["Link", Callable[[], Coroutine[Any, Any, NoReturn]]]:
         """A link on which sending never waits, and the task that delivers what was sent."""
@@ -44,12 +44,12 @@ class Link(Inbox):
 
         async def deliver() -> NoReturn:
             while True:
-                await self.write(await outbox.get())
+                await self._write(await outbox.get())
 
         return Link(self.partner, self.next_frame, outbox.put), deliver
 
     def reading(self, inbox: Inbox) -> "Link":
-        return Link(self.partner, inbox.next_frame, self.write)
+        return Link(self.partner, inbox.next_frame, self._write)
 
 
 class Lanes:
@@ -93,7 +93,7 @@ class Lanes:
     def _writer(self, lane: int) -> Callable[[Frame], Awaitable[None]]:
         async def alone(frame: Frame) -> None:
             async with self._writing:
-                await self._link.write(frame)
+                await self._link._write(frame)
 
         async def write(frame: Frame) -> None:
             frame.lane = lane

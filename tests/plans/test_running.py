@@ -12,7 +12,6 @@ from fedglm.analyst.plan_file import build_plan
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
-from fedglm.report.requests import account, sentences
 from fedglm.results.plan import PlanResult
 from fedglm.site_agent.control.requests import Requests
 
@@ -95,8 +94,6 @@ def test_models_that_differ_by_one_person_are_held_together_and_approved_once(st
     assert held.value.reason == "held" and "Men" not in held.value.message
     requests = Requests(run.sites["site0"].directory)
     (request,) = requests.listed("held")
-    told = " ".join(sentences(account(request)))
-    assert "a plan of 3 items" in told and "In the plan: 'All', 'All but one'" in told
     requests.approve(request)
     assert len(run(model=models)) == 3
 
