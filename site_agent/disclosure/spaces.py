@@ -109,7 +109,7 @@ def concerns_of(space: Space, rows: Integers, alone: bool) -> Iterator[tuple[Con
             enough = max(
                 space.limit, _MOST_OF_IT * space.leverages_among([*new, *earlier])[rows[0]]
             )
-            for spare in sorted(items[::-1], key=by_site.__contains__):
+            for spare in sorted(items, key=lambda item: item not in by_site)[::-1]:
                 rest = [each for each in new if each.use.item in items and each.use.item != spare]
                 if rest and space.leverages_among([*rest, *earlier])[rows[0]] >= enough:
                     items.remove(spare)

@@ -7,6 +7,8 @@ from inmemory import contexts, fit_job, run_job
 from peer.neighbours import Neighbours
 from samples import by_columns, by_rows, people
 
+from fedglm.analyst.derived import evaluating
+from fedglm.analyst.plan_file import build_plan
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link, linked_in_memory
 from fedglm.common.protocol.methods import METHODS
@@ -71,7 +73,7 @@ FITS = {
 def test_no_method_or_task_is_left_out():
     assert FITS.keys() == set(METHODS)
     tasks = {field.name for field in Job.DESCRIPTOR.oneofs_by_name["task"].fields}
-    assert tasks == {"fit", "describe", "score"}
+    assert tasks == {"fit", "describe", "score", "plan", "evaluate", "leave_site_out"}
 
 
 @pytest.mark.parametrize("method", FITS)
@@ -93,6 +95,20 @@ def test_score(watch, tmp_path):
     run_job(Job(score=Score(fit_id=fit_id, recipient="site0")), sites, watch.connect)
     assert watch.sent[Release.SCORES]
     watch.check(Setting.LINKED)
+
+
+def test_plan_and_evaluate(watch, tmp_path):
+    sites, model = study(tmp_path, Setting.ROWS), {"formula": FORMULA}
+    plan = {
+        "model": [model, {"formula": "y ~ log(sex)"}],
+        "standardise": [model | {"exposure": "sex"}],
+        "leave_site_out": [model],
+    }
+    fit = run_job(build_plan(plan), sites, watch.connect).plan.items[0].outcome.fit
+    run_job(evaluating(fit, None), sites, watch.connect)
+    kinds = Release.FAILURE, Release.STANDARDISED, Release.SITE_AUC, Release.CALIBRATION
+    assert all(watch.sent[kind] for kind in kinds)
+    watch.check(Setting.ROWS)
 
 
 def test_peer(watch, tmp_path):
