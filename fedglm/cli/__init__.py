@@ -21,6 +21,7 @@ _MODULES_BY_ROLE = {
     "For an analyst": ["analyst", "saved"],
     "Set up a consortium": ["consortium", "defining"],
     "At a site": ["site", "steward", "peer", "models", "doctor"],
+    "In a browser": ["console"],
 }
 
 

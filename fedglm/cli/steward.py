@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from fedglm.site_agent.control.requests import Request
 
 _REQUEST_HELP = "a request's id, or its first few characters"
-_LASTING = (
-    "An approval lasts: what it exposes will not hold a later job, in any study or by any analyst."
-)
 
 
 def register(commands: options.Commands) -> None:
@@ -71,12 +68,13 @@ def requests(args: argparse.Namespace) -> None:
 
 
 def approve(args: argparse.Namespace) -> None:
+    from fedglm.report.requests import LASTING
     from fedglm.site_agent.control import steward
 
     chosen = steward.pending(args.dir) if args.all else [steward.find(args.dir, args.request)]
     if chosen and not (args.json and args.yes):
         screen = sys.stderr if args.json else sys.stdout
-        print(_described(chosen) + _LASTING, file=screen)
+        print(_described(chosen) + LASTING, file=screen)
         ask_to_agree(args.yes, screen)
     for request in chosen:
         steward.approve(args.dir, request, operator())

@@ -15,6 +15,9 @@ from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Request
 
 _MOST_NAMES = 100
+LASTING = (
+    "An approval lasts: what it exposes will not hold a later job, in any study or by any analyst."
+)
 
 
 def account(request: Request) -> dict[str, Any]:

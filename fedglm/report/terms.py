@@ -45,9 +45,13 @@ def as_dict(definition: Definition | None) -> dict[str, Any] | None:
     return {"digest": definition.digest, "where": definition.where, **content}
 
 
+def from_dict(fields: dict[str, Any]) -> Definition:
+    return msgspec.convert({k: v for k, v in fields.items() if k != "digest"}, Definition)
+
+
 def listing(study: str, fields: dict[str, Any]) -> str:
     """A definition as `as_dict` gives it, for the terminal."""
-    definition = msgspec.convert({k: v for k, v in fields.items() if k != "digest"}, Definition)
+    definition = from_dict(fields)
     rules = joined([f"{rule} = {value}" for rule, value in definition.rules.items()], 20)
     lines = [f"{study}: {heading(definition)}", *([f"Rules: {rules}."] if rules else [])]
     return "\n".join([*map(printable, lines), str(column_grid(definition, definition.columns))])

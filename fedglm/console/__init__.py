@@ -1,0 +1,1 @@
+"""A web page for the party whose folder it is given. It needs the extra `console`."""
