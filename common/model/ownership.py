@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.coding import CodedTerm, coded_terms, term_columns
+from fedglm.common.model.coding import CodedTerm, coded_terms, column_names, term_columns
 from fedglm.common.model.families import family_of
 from fedglm.common.model.selection import parts
 from fedglm.common.model.terms import label
@@ -25,6 +25,9 @@ class Product:
     name: str
     place: int  # among the coefficients
     factors: dict[str, int]  # for each of those sites, which column of its `parts_of`
+    # Of two sites, each whose partner's factor is a column of the model too: that column's place.
+    # It may then centre its own factor, which changes the product by a multiple of that column.
+    partners: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -103,16 +106,21 @@ class Owners:
             site: [name for part in self.parts_of(site, layout) for name in term_columns(part)]
             for site in {site for sites in self.terms if len(set(sites)) > 1 for site in sites}
         }
+        places = {name: place for place, name in enumerate(column_names(layout))}
         numbers = {site: {name: j for j, name in enumerate(own)} for site, own in columns.items()}
         for term, sites in zip(coded_terms(layout), self.terms, strict=True):
             for last_first in itertools.product(*(coded.names for coded in reversed(term))):
                 if len(set(sites)) > 1:
                     named = list(zip(reversed(last_first), sites, strict=True))
-                    factors = {
-                        site: numbers[site][":".join(name for name, own in named if own == site)]
+                    own = {
+                        site: ":".join(name for name, owner in named if owner == site)
                         for site in sorted(set(sites))
                     }
-                    products.append(Product(":".join(reversed(last_first)), place, factors))
+                    factors = {site: numbers[site][name] for site, name in own.items()}
+                    swapped = zip(own, reversed(own.values()), strict=True)
+                    partners = {s: places[n] for s, n in swapped if len(own) == 2 and n in places}
+                    name = ":".join(reversed(last_first))
+                    products.append(Product(name, place, factors, partners))
                 place += 1
         return products
 

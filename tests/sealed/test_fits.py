@@ -193,7 +193,8 @@ def test_a_predictor_past_the_range_is_a_named_error(monkeypatch):
     monkeypatch.setattr("fedglm.coordinator.tasks.sealed.rows.LARGEST_BOUND", 256)
     table, rng = people(300)
     table["x3"] = np.r_[1e5, rng.normal(size=299)]
-    table["y"] = rng.binomial(1, expit(table.x3))
+    table["x0"] = np.r_[0, 1e5, rng.normal(size=298)]  # one site's part alone would be cut off
+    table["y"] = rng.binomial(1, expit(table.x3 + table.x0))
     assert "extreme value" in refusal("too_large", table, HALVES).message
 
 

@@ -96,6 +96,7 @@ def assert_agrees(result, table, formula, family="binomial", weights=None, robus
         ("z ~ age + sex * dose + level", {"family": "gaussian"}),
         ("z ~ age * arm + level", {"family": "gaussian", "robust": True}),
         ("z ~ age + dose + level", {"family": "gaussian", "weights": "w", "robust": True}),
+        ("level ~ z * age + sex", {"family": "gaussian", "robust": True}),
         ("z ~ age + level", {"family": "gaussian", "offset": "trials"}),
     ],
     ids=str,

@@ -43,7 +43,10 @@ def fit(x, y, sites, **options):
     groups = [group.tolist() for group in np.array_split(names, sites)]
     groups[0].append("y")
     job = Job(study="study", fit=build_fit(f"y ~ {' + '.join(names)}", **options))
-    with Consortium(by_columns(table, *groups), "id") as running, running.client() as client:
+    with (
+        Consortium(by_columns(table, *groups), "id", approve=True) as running,
+        running.client() as client,
+    ):
         result = client.wait(client.submit(job)).fit
         peaks = {name: peak_memory(running.pid(name)) for name in ["coordinator", *running.sites]}
     print(f"{traffic(result) / GB:.3f} GB sent in {result.rounds} rounds; peak bytes: {peaks}")
@@ -72,7 +75,7 @@ def test_sealed_keeps_to_its_traffic_and_memory_on_a_hundred_thousand_rows():
     x, y = draw(100_000, 50)
     result, peak = fit(x, y, 2, method="sealed")
     assert_as_statsmodels(result, x, y)
-    assert traffic(result) <= 1.5 * GB
+    assert traffic(result) <= 0.4 * GB
     assert x.nbytes < peak <= 1.5 * GB
 
 

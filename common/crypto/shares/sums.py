@@ -18,7 +18,7 @@ from fedglm.common.crypto.shares.arithmetic import (
     to_words,
     truncate,
 )
-from fedglm.common.crypto.shares.columns import Scales
+from fedglm.common.crypto.shares.columns import Scales, cross_products, deal_cross_products
 from fedglm.common.crypto.shares.matrices import (
     dot,
     inner_products,
@@ -201,8 +201,8 @@ class Sandwich:
         if weight is not None:
             residual = yield from _weigh(holder, weight, score, self.weighted)
             score = yield from mask_shared(holder, residual)
-        squared = yield from mask_shared(holder, (yield from _weigh(holder, score, score, True)))
-        return (yield from weighted_products(holder, design, squared))
+        scores = yield from mask_shared(holder, (yield from _weigh(holder, score, design, True)))
+        return (yield from cross_products(holder, scores, None, 0))
 
     def deal(self, dealer: Dealer, design: Words, weight: Words | None, angle: Words) -> None:
         rows = len(angle)
@@ -217,8 +217,8 @@ class Sandwich:
         if weight is not None:
             _deal_weigh(dealer, weight, score, self.weighted)
             score = deal_mask_shared(dealer, 1, rows)
-        _deal_weigh(dealer, score, score, True)
-        deal_weighted_products(dealer, design, deal_mask_shared(dealer, 1, rows))
+        _deal_weigh(dealer, score, design, True)
+        deal_cross_products(dealer, deal_mask_shared(dealer, *design.shape), None, 0)
 
 
 def weighted_products(holder: Holder, columns: Masked, weight: Masked) -> Steps[Words]:

@@ -49,7 +49,7 @@ class Words:
         centre, factor = np.zeros(size + _SIDES), np.zeros((size + _SIDES, at.width))
         centre[0], lopsided = model.intercept, np.zeros(size + _SIDES, bool)
         saturated = owners.outcome if model.weights and model.family == "binomial" else None
-        sizes, weight_scale = np.ones((2, len(products))), 1.0
+        of_factors, weight_scale, count = dict[str, Floats](), 1.0, 3 * len(products)
         for (name, link), own in zip(session.sites.links.items(), at.owned, strict=True):
             sides = np.flatnonzero([name == s for s in (owners.outcome, owners.offset, saturated)])
             places, words = np.append(size + sides, linked.places[name]), own[own >= at.first_side]
@@ -58,18 +58,19 @@ class Words:
             )
             centre[places], factor[np.ix_(places, words)] = told[:, 0], told[:, 1:] / scales.unit
             columns = linked.places[name]
-            told = await link.receive_array(
-                Release.COLUMN_MOMENTS, np.float64, sizes.size + 1 + len(columns)
-            )
-            of_products, of_weights, lopsided[columns] = np.split(
-                told, [sizes.size, sizes.size + 1]
-            )
-            sizes, weight_scale = (
-                sizes * of_products.reshape(sizes.shape),
-                weight_scale * of_weights[0],
-            )
+            size_told = count + 1 + len(columns)
+            told = await link.receive_array(Release.COLUMN_MOMENTS, np.float64, size_told)
+            of_factors[name], lopsided[columns] = told[:count].reshape(3, -1), told[count + 1 :]
+            weight_scale *= told[count]
+        _, *sizes = np.prod(list(of_factors.values()), axis=0)
         steps, shared = sizes[0] / 2**scales.residual_bits, at.shared[at.products :]
-        factor[[each.place for each in products], shared] = steps
+        for index, product in enumerate(products):
+            # ab = (a - c)(b - d) + cb + da - cd
+            taken = np.array([of_factors[site][0, index] for site in product.partners])
+            partners = list(product.partners.values())
+            factor[product.place] = taken @ factor[partners]
+            factor[product.place, shared[index]] = steps[index]
+            centre[product.place] = taken @ centre[partners] - (len(taken) == 2) * taken.prod()
         ones, rounded = np.zeros(at.width), np.ones(at.width)
         ones[marks.ones] = 1 / scales.unit
         rounded[[marks.ones, *marks.places]], rounded[shared] = 0, 2

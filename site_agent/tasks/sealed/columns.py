@@ -121,13 +121,14 @@ class Factors:
 
     words: Floats  # by turn, product and row. A product's sites take turns in the order of names
     nonzero: Flags
-    scales: Floats  # by product: what it was divided by, and then a bound on its size
+    scales: Floats  # by product: what was taken from it, its divisor, and a bound on its size
 
     @classmethod
     def of(cls, linked: LinkedDesign, site: str, products: list[Product], depth: int) -> Self:
         rows = len(linked.present)
         one = 2.0 ** Scales(rows).factor_bits
-        words, scales = np.zeros((depth, len(products), rows)), np.ones((2, len(products)))
+        words, scales = np.zeros((depth, len(products), rows)), np.ones((3, len(products)))
+        scales[0] = 0.0
         nonzero = np.ones((len(products), rows), bool)
         terms = linked.owners.terms_of(site, linked.layout)
         parts = linked.columns[sum(len(term_columns(term)) for term in terms) :]
@@ -136,12 +137,21 @@ class Factors:
             if site == sites[0]:
                 words[len(sites) :, index] = one
             if site in sites:
-                values = np.zeros(rows)
-                values[linked.present] = parts[product.factors[site]]
+                own, values = parts[product.factors[site]], np.zeros(rows)
+                centre = _blurred_centre(own) if site in product.partners else 0.0
+                values[linked.present], nonzero[index] = own - centre, linked.present
+                nonzero[index, linked.present] = own != 0
                 peak = power_of_two_above(np.abs(values).max())
                 # By Hölder's inequality, the product's root mean square is then at most 1.
                 norm = functools.partial(np.linalg.norm, ord=2 * len(sites))
                 scale = power_of_two_above(peak * norm(values / peak) / norm(np.ones(rows)))
                 words[sites.index(site), index] = values * (one / scale)
-                nonzero[index], scales[:, index] = values != 0, (scale, peak)
+                scales[:, index] = centre, scale, peak
         return cls(words, nonzero, scales)
+
+
+def _blurred_centre(values: Floats) -> float:
+    """Uncentred, a column such as the year would make a product nearly repeat its partner."""
+    if not len(values) or abs(values.mean()) < 1.5 * values.std():
+        return 0.0
+    return float(values.mean() + np.random.default_rng().uniform(-0.3, 0.3) * values.std())
