@@ -8,6 +8,7 @@ import numpy as np
 
 from fedglm.common.crypto.shares.arithmetic import to_floats
 from fedglm.common.crypto.shares.columns import Arrangement
+from fedglm.common.disclosure.linked_rules import Marks
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.objective import Remembered
@@ -16,7 +17,6 @@ from fedglm.common.likelihoods.choice import likelihood_of
 from fedglm.common.likelihoods.likelihood import NO_EXTRA, Statistics
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS
 from fedglm.common.model.terms import is_penalised
-from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.sealed.losses import GaussianLoss, LogisticLoss, SealedLoss

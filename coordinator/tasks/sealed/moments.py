@@ -7,12 +7,12 @@ import numpy as np
 
 from fedglm.common.arrays import Flags, Floats, Integers, unpack
 from fedglm.common.crypto.shares.columns import Arrangement, Scales
+from fedglm.common.disclosure.linked_rules import Marks
 from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.ownership import Product
-from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.protocol.sealed_queries import folds_in
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session

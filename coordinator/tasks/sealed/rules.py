@@ -13,14 +13,14 @@ from fedglm.common.crypto.shares.blocks import blocks, consecutive
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.crypto.shares.sums import BITS
 from fedglm.common.disclosure.agreed import is_uneven
-from fedglm.common.model.coding import column_names
-from fedglm.common.protocol.linked_rules import (
+from fedglm.common.disclosure.linked_rules import (
     Marks,
     concerns_of,
     hidden_tests,
     matrices_allowed,
     smallest_group,
 )
+from fedglm.common.model.coding import column_names
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.judge import Judge

@@ -9,8 +9,8 @@ from fedglm.common.arrays import Flags, Floats
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.crypto.shares.series import power_of_two_above
+from fedglm.common.disclosure.linked_rules import Marks
 from fedglm.common.errors import FedglmError
-from fedglm.common.protocol.linked_rules import Marks
 from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.sealed_pb2 import SealedPlan, SealedQuery

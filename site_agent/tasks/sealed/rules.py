@@ -13,8 +13,8 @@ from fedglm.common.crypto.shares.arithmetic import to_words
 from fedglm.common.crypto.shares.bits import blinded_differences
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.crypto.shares.sums import BITS
+from fedglm.common.disclosure.linked_rules import Marks, hidden_tests, matrices_allowed
 from fedglm.common.model.coding import column_names
-from fedglm.common.protocol.linked_rules import Marks, hidden_tests, matrices_allowed
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Verdict
 from fedglm.protos.disclosure_pb2 import Concern, Concerns
