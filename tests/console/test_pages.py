@@ -6,11 +6,13 @@ import re
 from dataclasses import replace
 from urllib.parse import quote
 
+import msgspec
 import pytest
 from console.desk import Desk, hidden, words
 from service.support import command, eventually, table
 
 import fedglm
+from fedglm.common.study.definition import Definition
 from fedglm.site_agent.control import steward
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import load_study, study_names
@@ -23,22 +25,23 @@ AT_STUDY = f"studies/{quote(STUDY)}"
 TABLES = {
     site: table(seed).drop("id").rename({"z": COLUMN}) for seed, site in enumerate([NORTH, "south"])
 }
-DEFINITION = {
-    "version": 1,
-    "name": MARKUP,
-    "columns": {
-        "y": {"type": "category", "levels": ["0", "1"]},
-        "x": {"type": "number", "label": MARKUP + "\u202e", "range": [-9, 9]},
-        COLUMN: {"type": "number", "unit": MARKUP},
+DEFINITION = msgspec.convert(
+    {
+        "version": 1,
+        "name": MARKUP,
+        "columns": {
+            "y": {"type": "category", "levels": ["0", "1"]},
+            "x": {"type": "number", "label": MARKUP + "\u202e", "range": [-9, 9]},
+            COLUMN: {"type": "number", "unit": MARKUP},
+        },
     },
-}
+    Definition,
+)
 
 
 @pytest.fixture(scope="module")
 def running():
-    with Consortium(
-        TABLES, study=STUDY, definition=dict.fromkeys(TABLES, DEFINITION)
-    ) as consortium:
+    with Consortium(TABLES, study=STUDY, definition=DEFINITION) as consortium:
         yield consortium
 
 
@@ -161,7 +164,7 @@ def test_reading_every_page_changes_nothing_and_names_stay_text(running, analyst
 
 def test_a_steward_sees_a_misfit_and_withdraws(running, north):
     site = running.directory(NORTH)
-    running.share("other", TABLES, definition=dict.fromkeys(TABLES, DEFINITION))
+    running.share("other", TABLES, definition=DEFINITION)
     assert north.read("studies/other").count(" fits ") == 3
     changed = TABLES[NORTH].with_columns(x=TABLES[NORTH]["x"] * 100)
     changed.write_parquet(load_study(site, "other").data.location)
