@@ -7,6 +7,8 @@ from google.protobuf.json_format import MessageToDict
 
 from fedglm.common.disclosure.concerns import kind_name, merged, words
 from fedglm.common.model.terms import label
+from fedglm.common.names import listed
+from fedglm.common.protocol.validating import model_in
 from fedglm.display.text import counted, joined
 from fedglm.formula.parser import write_formula
 from fedglm.protos.job_pb2 import Job
@@ -35,6 +37,7 @@ def account(request: Request) -> dict[str, Any]:
         "columns": sorted({name for each in findings for name in each.columns if name}),
         "reasons": [
             {"kind": kind_name(each), "terms": list(each.terms), "risk": words(each).risk}
+            | ({"items": list(each.items)} if each.items else {})
             for each in merged(finding.concern for finding in findings)
         ],
     }
@@ -56,6 +59,7 @@ def sentences(told: dict[str, Any]) -> list[str]:
         *(
             f"Why: {each['risk']}"
             + (f" ({joined(each['terms'], _MOST_NAMES)})" if each["terms"] else "")
+            + (f" In the plan: {listed(each['items'], _MOST_NAMES)}." if "items" in each else "")
             for each in told["reasons"]
         ),
     ]
@@ -67,10 +71,20 @@ def asked(job: Job) -> str:
         return f"score people with fit {job.score.fit_id}, for {job.score.recipient}"
     if where := cohort_text(job.describe):
         return f"summarise each column, for people with {where}"
-    if not job.HasField("fit"):
+    if job.HasField("plan"):
+        items = "; ".join(f"{each.name!r}, to {asked(each.task)}" for each in job.plan.items)
+        return f"run a plan of {counted(len(job.plan.items), 'item')}: {items}"
+    if (model := model_in(job)) is None:
         return {"describe": "summarise each column"}.get(_task(job), f"run the task {_task(job)}")
-    model = job.fit.model
-    parts = [f"fit {write_formula(model)} (method {job.fit.method or 'auto'})"]
+    formula = write_formula(model)
+    if job.HasField("evaluate"):
+        parts = [f"test how well {formula} predicts, with coefficients that the analyst supplies"]
+    elif job.HasField("leave_site_out"):
+        parts = [f"fit {formula} without each site in turn, and show how well it predicts there"]
+    else:
+        parts = [f"fit {formula} (method {job.fit.method or 'auto'})"]
+    if job.fit.exposure:
+        parts.append(f"and average its predictions at each level of {job.fit.exposure}")
     if model.HasField("where"):
         from fedglm.common.expressions.writing import to_sql
 
