@@ -118,6 +118,10 @@ class Release(StrEnum):
     SITE_AUC = "site_auc", _SUM, "The AUC among its own rows, if it is the site left out"
     STANDARDISED = "standardised", _WIDE_SUM, "Sums of predictions at each level of an exposure"
 
+    # Table 1 and survival curves. common/tabulation/ has which are asked for.
+    COMPARISONS = "comparisons", _BLINDED_WIDE, "Whether counts reach limits, but not the counts"
+    TABLE_COUNTS = "table_counts", Terms(ROWS, CLEARED, MASKED), "The counts in a table or a curve"
+
     # Linking.
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"
     GROUP_KEY = "group_key", Terms(ANY, INTRODUCED, PADDED), "A key for the other sites"

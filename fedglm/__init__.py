@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection, connect
     from fedglm.common.errors import FedglmError
     from fedglm.common.tables.source import Source
-    from fedglm.local.simulation import describe, simulate
+    from fedglm.local.simulation import describe, simulate, survival, table1
     from fedglm.results.description import Description
     from fedglm.results.result import Result, load
 
@@ -25,6 +25,8 @@ __all__ = [
     "describe",
     "load",
     "simulate",
+    "survival",
+    "table1",
 ]
 
 # Every site process imports this package, so nothing is loaded until it is asked for.
@@ -38,6 +40,8 @@ _HOMES = {
     "describe": "local.simulation",
     "load": "results.result",
     "simulate": "local.simulation",
+    "survival": "local.simulation",
+    "table1": "local.simulation",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

@@ -292,12 +292,15 @@ class Values(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
+    FEW_NUMBERS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """A kind of column (common/tables/table.py), or for one with value labels: "labelled" if every
     value has one, and `levels` are then labels; "indicator" if the codes are 0 and 1; else "scale".
     """
     proportions: _builtins.bool
     """a binomial outcome with values between 0 and 1"""
+    few_numbers: _builtins.bool
+    """table1: it has so few that `levels` lists the common ones"""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """only those that it holds often enough to name"""
@@ -323,10 +326,11 @@ class Values(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         ranks: _abc.Iterable[_builtins.float] | None = ...,
         declared: _abc.Iterable[_builtins.str] | None = ...,
+        few_numbers: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "kind", b"kind", "labels", b"labels", "levels", b"levels", "proportions", b"proportions", "ranks", b"ranks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "few_numbers", b"few_numbers", "kind", b"kind", "labels", b"labels", "levels", b"levels", "proportions", b"proportions", "ranks", b"ranks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

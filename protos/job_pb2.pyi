@@ -32,6 +32,8 @@ class Job(_message.Message):
     FIT_FIELD_NUMBER: _builtins.int
     DESCRIBE_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    TABLE1_FIELD_NUMBER: _builtins.int
+    SURVIVAL_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     EVALUATE_FIELD_NUMBER: _builtins.int
     LEAVE_SITE_OUT_FIELD_NUMBER: _builtins.int
@@ -47,6 +49,10 @@ class Job(_message.Message):
     def describe(self) -> Global___Describe: ...
     @_builtins.property
     def score(self) -> Global___Score: ...
+    @_builtins.property
+    def table1(self) -> Global___Table1: ...
+    @_builtins.property
+    def survival(self) -> Global___Survival: ...
     @_builtins.property
     def plan(self) -> Global___AnalysisPlan: ...
     @_builtins.property
@@ -65,15 +71,17 @@ class Job(_message.Message):
         fit: Global___Fit | None = ...,
         describe: Global___Describe | None = ...,
         score: Global___Score | None = ...,
+        table1: Global___Table1 | None = ...,
+        survival: Global___Survival | None = ...,
         plan: Global___AnalysisPlan | None = ...,
         evaluate: Global___Evaluate | None = ...,
         leave_site_out: _model_pb2.Model | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "survival", b"survival", "table1", b"table1", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "deadline", b"deadline", "describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "id", b"id", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "study", b"study", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["analyst", b"analyst", "deadline", b"deadline", "describe", b"describe", "evaluate", b"evaluate", "fit", b"fit", "id", b"id", "leave_site_out", b"leave_site_out", "plan", b"plan", "score", b"score", "study", b"study", "survival", b"survival", "table1", b"table1", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["fit", "describe", "score", "plan", "evaluate", "leave_site_out"]  # noqa: Y015
+    _WhichOneofReturnType_task: _TypeAlias = _typing.Literal["fit", "describe", "score", "table1", "survival", "plan", "evaluate", "leave_site_out"]  # noqa: Y015
     _WhichOneofArgType_task: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_task) -> _WhichOneofReturnType_task | None: ...
 
@@ -192,6 +200,67 @@ class Describe(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Describe: _TypeAlias = Describe  # noqa: Y015
+
+@_typing.final
+class Table1(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BY_FIELD_NUMBER: _builtins.int
+    BY_SITE_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    COMPLETE_FIELD_NUMBER: _builtins.int
+    by: _builtins.str
+    """a column, or empty"""
+    by_site: _builtins.bool
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """empty: all that every site offers"""
+
+    @_builtins.property
+    def where(self) -> _expression_pb2.Expression: ...
+    @_builtins.property
+    def complete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """as in Model"""
+
+    def __init__(
+        self,
+        *,
+        by: _builtins.str = ...,
+        by_site: _builtins.bool = ...,
+        columns: _abc.Iterable[_builtins.str] | None = ...,
+        where: _expression_pb2.Expression | None = ...,
+        complete: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "by_site", b"by_site", "columns", b"columns", "complete", b"complete", "where", b"where"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Table1: _TypeAlias = Table1  # noqa: Y015
+
+@_typing.final
+class Survival(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> _model_pb2.Model:
+        """Surv(time, status), and one variable of groups or none"""
+
+    def __init__(
+        self,
+        *,
+        model: _model_pb2.Model | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Survival: _TypeAlias = Survival  # noqa: Y015
 
 @_typing.final
 class Score(_message.Message):

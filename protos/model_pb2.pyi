@@ -417,6 +417,7 @@ class Layout(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     DECLARED_TYPES_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
     event: _builtins.str
     """the outcome value coded as 1, if the outcome is binary"""
     declared_types: _builtins.bool
@@ -435,6 +436,10 @@ class Layout(_message.Message):
     def labels(self) -> _containers.MessageMap[_builtins.str, Global___Labels]:
         """by column"""
 
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]:
+        """in the ledger, of a table or a curve: all that it sums over"""
+
     def __init__(
         self,
         *,
@@ -443,13 +448,66 @@ class Layout(_message.Message):
         event: _builtins.str | None = ...,
         labels: _abc.Mapping[_builtins.str, Global___Labels] | None = ...,
         declared_types: _builtins.bool = ...,
+        blocks: _abc.Iterable[Global___Block] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "event", b"event", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "declared_types", b"declared_types", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "blocks", b"blocks", "declared_types", b"declared_types", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__event) -> _WhichOneofReturnType__event | None: ...
 
 Global___Layout: _TypeAlias = Layout  # noqa: Y015
+
+@_typing.final
+class Block(_message.Message):
+    """Some of a model's rows. An unset field leaves nobody out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    group: _builtins.int
+    """a level of the model's one term"""
+    level: _builtins.int
+    """of the outcome: its named levels, then any other value, then missing"""
+    after: _builtins.float
+    """of the survival time"""
+    until: _builtins.float
+    values: _builtins.bool
+    """the outcome is summed over these rows, where otherwise they are counted"""
+    def __init__(
+        self,
+        *,
+        group: _builtins.int | None = ...,
+        level: _builtins.int | None = ...,
+        after: _builtins.float | None = ...,
+        until: _builtins.float | None = ...,
+        values: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_group", b"_group", "_level", b"_level", "_until", b"_until", "after", b"after", "group", b"group", "level", b"level", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_group", b"_group", "_level", b"_level", "_until", b"_until", "after", b"after", "group", b"group", "level", b"level", "until", b"until", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
+    _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
+    _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
+    _WhichOneofReturnType__until: _TypeAlias = _typing.Literal["until"]  # noqa: Y015
+    _WhichOneofArgType__until: _TypeAlias = _typing.Literal["_until", b"_until"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until) -> _WhichOneofReturnType__until | None: ...
+
+Global___Block: _TypeAlias = Block  # noqa: Y015

@@ -30,6 +30,8 @@ class Outcome(_message.Message):
     FIT_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     SCORED_FIELD_NUMBER: _builtins.int
+    TABLE1_FIELD_NUMBER: _builtins.int
+    SURVIVAL_FIELD_NUMBER: _builtins.int
     PLAN_FIELD_NUMBER: _builtins.int
     STANDARDISED_FIELD_NUMBER: _builtins.int
     VALIDATED_FIELD_NUMBER: _builtins.int
@@ -39,6 +41,10 @@ class Outcome(_message.Message):
     def description(self) -> Global___Description: ...
     @_builtins.property
     def scored(self) -> Global___Scored: ...
+    @_builtins.property
+    def table1(self) -> Global___Table1Result: ...
+    @_builtins.property
+    def survival(self) -> Global___SurvivalResult: ...
     @_builtins.property
     def plan(self) -> Global___PlanResult: ...
     @_builtins.property
@@ -51,15 +57,17 @@ class Outcome(_message.Message):
         fit: Global___FitResult | None = ...,
         description: Global___Description | None = ...,
         scored: Global___Scored | None = ...,
+        table1: Global___Table1Result | None = ...,
+        survival: Global___SurvivalResult | None = ...,
         plan: Global___PlanResult | None = ...,
         standardised: Global___Standardised | None = ...,
         validated: Global___Validated | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "validated", b"validated"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "survival", b"survival", "table1", b"table1", "validated", b"validated"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "validated", b"validated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "fit", b"fit", "kind", b"kind", "plan", b"plan", "scored", b"scored", "standardised", b"standardised", "survival", b"survival", "table1", b"table1", "validated", b"validated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["fit", "description", "scored", "plan", "standardised", "validated"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["fit", "description", "scored", "table1", "survival", "plan", "standardised", "validated"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -959,3 +967,249 @@ class Figure(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Figure: _TypeAlias = Figure  # noqa: Y015
+
+@_typing.final
+class Table1Result(_message.Message):
+    """Groups go by their place, and everyone comes after the last. What is hidden is left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SizesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    STUDY_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    study: _builtins.str
+    @_builtins.property
+    def model(self) -> _model_pb2.Model:
+        """the cohort, and as its one term any variable of groups"""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def sizes(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]: ...
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableColumn]: ...
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """why each of the other columns cannot be summarised"""
+
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """as in FitResult"""
+
+    @_builtins.property
+    def terms(self) -> _study_pb2.StudyTerms: ...
+    def __init__(
+        self,
+        *,
+        study: _builtins.str = ...,
+        model: _model_pb2.Model | None = ...,
+        groups: _abc.Iterable[_builtins.str] | None = ...,
+        sizes: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        columns: _abc.Iterable[Global___TableColumn] | None = ...,
+        left_out: _abc.Iterable[_builtins.str] | None = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
+        terms: _study_pb2.StudyTerms | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "terms", b"terms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "groups", b"groups", "held", b"held", "left_out", b"left_out", "model", b"model", "sizes", b"sizes", "study", b"study", "terms", b"terms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Table1Result: _TypeAlias = Table1Result  # noqa: Y015
+
+@_typing.final
+class TableColumn(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """none for a measurement"""
+
+    @_builtins.property
+    def figures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Figures]:
+        """of each group and of everyone; none if the ledger withholds it"""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+        figures: _abc.Iterable[Global___Figures] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["figures", b"figures", "levels", b"levels", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TableColumn: _TypeAlias = TableColumn  # noqa: Y015
+
+@_typing.final
+class Figures(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COUNTS_FIELD_NUMBER: _builtins.int
+    MEAN_FIELD_NUMBER: _builtins.int
+    STD_DEV_FIELD_NUMBER: _builtins.int
+    QUARTILES_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    mean: _builtins.float
+    std_dev: _builtins.float
+    step: _builtins.float
+    @_builtins.property
+    def counts(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """by level, numbered as in Block"""
+
+    @_builtins.property
+    def quartiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """each is the nearest multiple of `step`"""
+
+    def __init__(
+        self,
+        *,
+        counts: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
+        mean: _builtins.float | None = ...,
+        std_dev: _builtins.float | None = ...,
+        quartiles: _abc.Iterable[_builtins.float] | None = ...,
+        step: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean", b"_mean", "_std_dev", b"_std_dev", "mean", b"mean", "std_dev", b"std_dev"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean", b"_mean", "_std_dev", b"_std_dev", "counts", b"counts", "mean", b"mean", "quartiles", b"quartiles", "std_dev", b"std_dev", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__mean: _TypeAlias = _typing.Literal["mean"]  # noqa: Y015
+    _WhichOneofArgType__mean: _TypeAlias = _typing.Literal["_mean", b"_mean"]  # noqa: Y015
+    _WhichOneofReturnType__std_dev: _TypeAlias = _typing.Literal["std_dev"]  # noqa: Y015
+    _WhichOneofArgType__std_dev: _TypeAlias = _typing.Literal["_std_dev", b"_std_dev"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean) -> _WhichOneofReturnType__mean | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__std_dev) -> _WhichOneofReturnType__std_dev | None: ...
+
+Global___Figures: _TypeAlias = Figures  # noqa: Y015
+
+@_typing.final
+class SurvivalResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STUDY_FIELD_NUMBER: _builtins.int
+    LAYOUT_FIELD_NUMBER: _builtins.int
+    TIMES_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    study: _builtins.str
+    @_builtins.property
+    def layout(self) -> _model_pb2.Layout: ...
+    @_builtins.property
+    def times(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """the end of each interval"""
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___SurvivalGroup]: ...
+    @_builtins.property
+    def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
+        """as in FitResult"""
+
+    @_builtins.property
+    def terms(self) -> _study_pb2.StudyTerms: ...
+    def __init__(
+        self,
+        *,
+        study: _builtins.str = ...,
+        layout: _model_pb2.Layout | None = ...,
+        times: _abc.Iterable[_builtins.float] | None = ...,
+        groups: _abc.Iterable[Global___SurvivalGroup] | None = ...,
+        held: _abc.Iterable[_disclosure_pb2.Concern] | None = ...,
+        terms: _study_pb2.StudyTerms | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layout", b"layout", "terms", b"terms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "held", b"held", "layout", b"layout", "study", b"study", "terms", b"terms", "times", b"times"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SurvivalResult: _TypeAlias = SurvivalResult  # noqa: Y015
+
+@_typing.final
+class SurvivalGroup(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    CENSORED_FIELD_NUMBER: _builtins.int
+    LATER_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    later: _builtins.int
+    """people still at risk after the last"""
+    @_builtins.property
+    def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """in each interval"""
+
+    @_builtins.property
+    def censored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        events: _abc.Iterable[_builtins.int] | None = ...,
+        censored: _abc.Iterable[_builtins.int] | None = ...,
+        later: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["censored", b"censored", "events", b"events", "later", b"later", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SurvivalGroup: _TypeAlias = SurvivalGroup  # noqa: Y015

@@ -50,12 +50,14 @@ async def describe(session: Session) -> Description:
     result.terms.flags.extend(flags_in(surveys))
     for index, entry in enumerate(entries):
         reports = {sites.names[i]: surveys[sites.names[i]].columns[index] for i in entry.holders}
-        summary = result.columns.add(name=entry.name, sites=list(reports), kind=_kind(reports))
+        summary = result.columns.add(
+            name=entry.name, sites=list(reports), kind=column_kind(reports)
+        )
         levels = declared_levels(reports) or ordered_levels(reports) or sorted_levels(reports)
         for level in levels[: rules.max_levels] if summary.kind in CATEGORIES else []:
             summary.levels.add(name=level)
         absent = [] if session.vertical else [site for site in sites.names if site not in reports]
-        result.clashes.extend(_clashes(entry.name, reports, absent))
+        result.clashes.extend(column_clashes(entry.name, reports, absent))
 
     agreed = [
         Values(kind=each.kind, levels=[level.name for level in each.levels])
@@ -88,7 +90,7 @@ async def describe(session: Session) -> Description:
     return result
 
 
-def _kind(reports: Mapping[str, Values]) -> str:
+def column_kind(reports: Mapping[str, Values]) -> str:
     plain = {"labelled": "text", "indicator": "number", "scale": "number"}
     kinds = {plain.get(values.kind, values.kind) for values in reports.values()} - {"empty"}
     if kinds == {"text", "boolean"}:
@@ -96,7 +98,7 @@ def _kind(reports: Mapping[str, Values]) -> str:
     return kinds.pop() if len(kinds) == 1 else "mixed" if kinds else "empty"
 
 
-def _clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> list[str]:
+def column_clashes(name: str, reports: Mapping[str, Values], absent: list[str]) -> list[str]:
     site_with = {values.kind: site for site, values in reports.items()}
     if declared_levels(reports) is not None:  # each site has checked its own against them
         clashes: list[str | None] = []

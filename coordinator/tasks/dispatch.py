@@ -16,6 +16,8 @@ from fedglm.coordinator.tasks.plan import run_plan
 from fedglm.coordinator.tasks.score import score
 from fedglm.coordinator.tasks.session import Reserve, Session
 from fedglm.coordinator.tasks.standardise import standardise
+from fedglm.coordinator.tasks.tabulation.survival import survival
+from fedglm.coordinator.tasks.tabulation.table1 import table1
 from fedglm.coordinator.tasks.validate import validate
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Model
@@ -40,6 +42,10 @@ async def _perform(session: Session) -> Outcome:
     if job.HasField("describe"):
         outcome = Outcome(description=await describe(session))
         outcome.description.held.extend(session.held)
+    elif job.HasField("table1"):
+        outcome = Outcome(table1=await table1(session))
+    elif job.HasField("survival"):
+        outcome = Outcome(survival=await survival(session))
     elif job.HasField("score"):
         outcome = Outcome(scored=await score(session))
     elif job.HasField("plan"):

@@ -9,11 +9,12 @@ from fedglm.common.protocol.agreement import agree_layout, holders, require_ever
 from fedglm.common.protocol.validating import as_supplied
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
+from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.quantiles import with_knots
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.shared_judge import judge_of
 from fedglm.protos.attempt_pb2 import Survey
-from fedglm.protos.model_pb2 import Model
+from fedglm.protos.model_pb2 import Layout, Model
 
 
 async def prepare(session: Session, model: Model) -> Pool:
@@ -22,6 +23,18 @@ async def prepare(session: Session, model: Model) -> Pool:
     require_everywhere(holders(model, session.plan.columns, sites.names), sites.names)
     await session.start_sites()
     judge = judge_of(session)
+    layout = await agree_on_layout(session, judge, model)
+    await session.reserve_memory(len(column_names(layout)))
+    async with judge.turn():
+        await sites.broadcast("layout", layout)
+        await judge.rule()
+    (sizes,) = await judge.sizes()
+    session.seconds.load += session.lap()
+    return Pool(sites, layout, session.rules, sizes)
+
+
+async def agree_on_layout(session: Session, judge: Judge, model: Model) -> Layout:
+    sites = session.sites
     await judge.begin()
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, Survey)
@@ -38,10 +51,4 @@ async def prepare(session: Session, model: Model) -> Pool:
         raise
     if session.job.HasField("evaluate"):
         layout = as_supplied(layout, session.job.evaluate.layout)
-    await session.reserve_memory(len(column_names(layout)))
-    async with judge.turn():
-        await sites.broadcast("layout", layout)
-        await judge.rule()
-    (sizes,) = await judge.sizes()
-    session.seconds.load += session.lap()
-    return Pool(sites, layout, session.rules, sizes)
+    return layout

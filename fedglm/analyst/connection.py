@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 from fedglm.analyst.request import FitOptions, build_fit
+from fedglm.analyst.tables import SurvivalOptions, TableOptions, build_survival, build_table1
 from fedglm.client import Client
 from fedglm.common.errors import FedglmError
 from fedglm.common.study.comparison import decoded
@@ -21,6 +22,8 @@ from fedglm.report.cohort import cohort_text
 from fedglm.report.terms import as_dict
 from fedglm.results.description import Description
 from fedglm.results.result import Result
+from fedglm.results.survival import Survival
+from fedglm.results.table1 import Table1
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -49,7 +52,7 @@ class Scores(NamedTuple):
 class JobInfo(NamedTuple):
     id: str
     study: str
-    task: str  # "fit", "describe" or "score"
+    task: str  # such as "fit", "describe" or "table1"
     formula: str | None
     state: str  # "waiting" or "running", and then "done", "failed" or "cancelled"
     detail: str  # its progress, or why it failed
@@ -122,6 +125,30 @@ class Connection:
         request = Describe(where=None if where is None else parse_cohort(where))
         return self._client.submit(Job(study=study, describe=request), timeout)
 
+    def table1(
+        self,
+        study: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+        **options: Unpack[TableOptions],
+    ) -> Table1:
+        job_id = self._client.submit(Job(study=study, table1=build_table1(**options)), timeout)
+        return _expect(Table1, self.result(job_id, progress))
+
+    def survival(
+        self,
+        study: str,
+        formula: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+        **options: Unpack[SurvivalOptions],
+    ) -> Survival:
+        job = Job(study=study, survival=build_survival(formula, **options))
+        with pointing_into(formula):
+            return _expect(Survival, self.result(self._client.submit(job, timeout), progress))
+
     def score(
         self,
         study: str,
@@ -140,7 +167,7 @@ class Connection:
 
     def result(
         self, job_id: str, progress: Progress | None = None
-    ) -> Result | Description | Scores:
+    ) -> Result | Description | Scores | Table1 | Survival:
         """Waits for the job to end, and raises its error if it failed."""
         outcome = self._client.wait(self._full_id(job_id), progress)
         match outcome.WhichOneof("kind"):
@@ -148,6 +175,10 @@ class Connection:
                 return Result(outcome.fit)
             case "description":
                 return Description(outcome.description)
+            case "table1":
+                return Table1(outcome.table1)
+            case "survival":
+                return Survival(outcome.survival)
             case "scored":
                 return Scores(
                     outcome.scored.recipient,

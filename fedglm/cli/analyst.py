@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedglm.cli import defining, options
@@ -14,6 +13,7 @@ from fedglm.cli.output import (
     show_answer,
     show_json,
     show_result,
+    show_tabulated,
 )
 from fedglm.common.errors import FedglmError
 from fedglm.display.notes import pointing_into
@@ -116,15 +116,8 @@ def _show_definition(study: StudyInfo) -> None:
 
 
 def describe(args: argparse.Namespace) -> None:
-    is_study = args.dir is not None and len(args.names) == 1 and not Path(args.names[0]).is_file()
-    local = [args.id, args.rules, args.definition, args.mapping]
-    if is_study and any([*local, args.encoding, args.decimal, args.sheet]):
-        args.usage_error(
-            "--id, --rules, --definition, --mapping and the reading options apply only to local "
-            "files"
-        )
     with progress_line() as progress:
-        if is_study:
+        if options.names_a_study(args):
             with _connect(args) as connection:
                 found = connection.describe(
                     args.names[0], where=args.where, timeout=args.timeout, progress=progress
@@ -132,8 +125,6 @@ def describe(args: argparse.Namespace) -> None:
         else:
             from fedglm.local import simulation
 
-            if len(args.names) == 1 and not Path(args.names[0]).exists():
-                args.usage_error(f"there is no file {args.names[0]!r}. For a study, give --dir")
             tables = [options.source(name, args) for name in args.names]
             rules = args.rules != "off"
             found = simulation.describe(
@@ -241,6 +232,7 @@ def _connect(args: argparse.Namespace) -> Connection:
 
 def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> int:
     from fedglm.results.result import Result
+    from fedglm.results.tabulated import Tabulated
 
     try:
         with progress_line() as progress:
@@ -254,6 +246,9 @@ def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> in
         raise
     if isinstance(answer, Result):
         return show_result(answer, args)
+    if isinstance(answer, Tabulated) and not args.save:
+        show_tabulated(answer, args)
+        return 0
     if args.save or args.report:
         args.usage_error("--save and --report apply only to a fit")
     show_answer(answer, args)

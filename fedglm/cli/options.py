@@ -112,6 +112,22 @@ def add_local_study(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rules", choices=["on", "off"], help="the disclosure rules (default: on)")
 
 
+def names_a_study(args: argparse.Namespace) -> bool:
+    """Whether `names` is a study of the consortium, and not local files."""
+    is_one = len(args.names) == 1
+    if args.dir is None or not is_one or Path(args.names[0]).is_file():
+        if is_one and not Path(args.names[0]).exists():
+            args.usage_error(f"there is no file {args.names[0]!r}. For a study, give --dir")
+        return False
+    local = [args.id, args.rules, args.definition, args.mapping]
+    if any([*local, args.encoding, args.decimal, args.sheet]):
+        args.usage_error(
+            "--id, --rules, --definition, --mapping and the reading options apply only to local "
+            "files"
+        )
+    return True
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
     """`source(location, args)` reads these back."""
     add = parser.add_argument_group("reading files").add_argument

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedglm.analyst.connection import Scores
     from fedglm.results.description import Description
     from fedglm.results.result import Result
+    from fedglm.results.tabulated import Tabulated
 
 
 def show_json(value: Any) -> None:
@@ -42,11 +43,19 @@ def show_error(error: FedglmError, as_json: bool = False) -> None:
         say(private)
 
 
-def show_answer(answer: Description | Scores, args: argparse.Namespace) -> None:
+def show_answer(answer: Description | Scores | Tabulated, args: argparse.Namespace) -> None:
     if args.json:
         show_json(answer.to_dict())
     else:
         print(answer.summary())
+
+
+def show_tabulated(answer: Tabulated, args: argparse.Namespace) -> None:
+    if args.report:
+        answer.report(args.report)
+    if folder := getattr(args, "tables", None):
+        answer.write_tables(folder)
+    show_answer(answer, args)
 
 
 def show_result(result: Result, args: argparse.Namespace) -> int:

@@ -15,11 +15,14 @@ from fedglm.local.peers import Peers
 
 if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection, Progress
+    from fedglm.analyst.tables import SurvivalOptions, TableOptions
     from fedglm.local.harness import Definitions, Mappings
     from fedglm.local.tables import Tables
     from fedglm.local.topology import Topology
     from fedglm.results.description import Description
     from fedglm.results.result import Result
+    from fedglm.results.survival import Survival
+    from fedglm.results.table1 import Table1
 
 _STUDY = "study"
 _TIMEOUT = 24 * 3600  # a dead party fails the job at once, so only honest work takes long
@@ -82,6 +85,37 @@ def describe(
     """Each column's type, levels, missing values and pooled summary, and clashes between sites."""
     with _consortium(tables, id, rules, definition, mapping) as connection:
         return connection.describe(_STUDY, where=where, timeout=_TIMEOUT, progress=progress)
+
+
+def table1(
+    tables: Tables,
+    *,
+    id: str | None = None,
+    rules: bool | Rules = True,
+    definition: Definitions = None,
+    mapping: Mappings = None,
+    progress: Progress | None = None,
+    **options: Unpack[TableOptions],
+) -> Table1:
+    """Counts, means and quartiles of each column, for everyone and for each group of `by`."""
+    with _consortium(tables, id, rules, definition, mapping) as connection:
+        return connection.table1(_STUDY, timeout=_TIMEOUT, progress=progress, **options)
+
+
+def survival(
+    tables: Tables,
+    formula: str,
+    *,
+    id: str | None = None,
+    rules: bool | Rules = True,
+    definition: Definitions = None,
+    mapping: Mappings = None,
+    progress: Progress | None = None,
+    **options: Unpack[SurvivalOptions],
+) -> Survival:
+    """Kaplan-Meier curves for a formula such as "Surv(time, status) ~ arm"."""
+    with _consortium(tables, id, rules, definition, mapping) as connection:
+        return connection.survival(_STUDY, formula, timeout=_TIMEOUT, progress=progress, **options)
 
 
 @contextmanager

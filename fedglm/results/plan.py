@@ -17,6 +17,8 @@ from fedglm.results.exhibited import Exhibited
 from fedglm.results.model_file import write_whole
 from fedglm.results.result import Result
 from fedglm.results.standardised import Standardised
+from fedglm.results.survival import Survival
+from fedglm.results.table1 import Table1
 from fedglm.results.validated import Validated
 
 
@@ -27,6 +29,10 @@ def item_result(outcome: result_pb2.Outcome) -> Any:
             return Result(outcome.fit)
         case "standardised":
             return Standardised(outcome.standardised)
+        case "table1":
+            return Table1(outcome.table1)
+        case "survival":
+            return Survival(outcome.survival)
         case "validated":
             return Validated(outcome.validated)
     raise FedglmError("unsupported", "This kind of result is unknown. Upgrade fedglm.")

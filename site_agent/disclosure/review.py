@@ -55,7 +55,8 @@ class Review:
         if not memory:
             owners = [(s, v) for s, fresh in self._plan for v in fresh.values()]
             yes_no = np.array([is_yes_no(vector) for _, vector in owners])
-            basis = Basis(yes_no, np.array([self.places.get((s.rows, ""), 0) for s, _ in owners]))
+            indicators = [self.places.get((s.rows, s.use.indicator(v)), 0) for s, v in owners]
+            basis = Basis(yes_no, np.array(indicators))
             lower = min(self.limits[True], 1 / LARGEST_GROUP)
             basis.read(self._pieces, self.limits[False], (lower, self.limits[True]))
             memory.append((self.places, basis))

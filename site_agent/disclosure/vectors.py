@@ -28,7 +28,9 @@ from fedglm.common.model.terms import (
 from fedglm.common.model.transforms import LARGEST_VALUE, is_defined, term_of
 from fedglm.common.names import fold
 from fedglm.common.tables.records import Records
-from fedglm.protos.model_pb2 import Layout, Variable
+from fedglm.common.tabulation.models import group_names, subjects
+from fedglm.protos.model_pb2 import Block, Layout, Variable
+from fedglm.site_agent.disclosure.blocks import Placed
 
 
 class Part(NamedTuple):
@@ -45,6 +47,7 @@ ROWS: Vector = ()  # 1 in each of the job's rows
 _AT = " at "  # and then a site's name: 1 in that site's rows
 # A steep model's risks are nearly yes or no, so they must not select a small group either.
 _SCORE, _RISK, _ERROR = Part(" score", 0, False), Part(" risk", 0, True), Part(" error", 0, True)
+_BLOCK = " block"  # the label of a part that is one of the layout's blocks
 _MOST_CROSSED = 6  # conditions, each of which doubles the number of groups
 _YES_NO = {E.AND, E.OR, E.NOT, E.AMONG, *range(E.EQUAL, E.IS_FALSE + 1)}
 
@@ -90,6 +93,8 @@ class Use:
     def about(self) -> set[str]:
         """The columns whose values its sums tell of, folded."""
         outcome = term_of(self.layout.model.outcome).sources
+        if self.marginal and self.layout.blocks:
+            return subjects(self.layout.model, *outcome)
         return set(map(fold, outcome if self.marginal else self.columns))
 
     @cached_property
@@ -98,6 +103,7 @@ class Use:
         if self.rows_only:
             return {}
         every = [*side_variables(model), *predictors(model).values()]
+        every = [each for each in every if each.transform != Variable.EVERY_COLUMN]  # no outcome
         held = {label(each): each for each in every if own.issuperset(term_of(each).sources)}
         return held | {label(c): c for each in held.values() for c in _conditions(each)}
 
@@ -137,6 +143,9 @@ class Use:
     @cached_property
     def vectors(self) -> dict[str, Vector]:
         """By a name that is the same in every job that has the vector."""
+        if self.layout.blocks:
+            blocks = [ROWS] * (not self.marginal) + list(self._blocks())
+            return {":".join(map(self._name, each)): each for each in blocks}
         # `describe` hides the size of a category's unnamed rest.
         rows = [] if self.marginal and len(self.layout.levels) == len(self.variables) else [ROWS]
         plain = [*rows, *itertools.chain(*self.groups.values(), *map(self.vectors_of, self.terms))]
@@ -159,6 +168,23 @@ class Use:
             columns += itertools.product(*reversed(parts))
         return columns
 
+    def indicator(self, vector: Vector) -> str:
+        """The name of the vector that is 1 in all the rows that this one sums over."""
+        return self._name(vector[0]) if vector and vector[0].label == _BLOCK else ""
+
+    def _blocks(self) -> Iterator[Vector]:
+        outcome = Part(label(self.layout.model.outcome), 0, False)
+        for place, block in enumerate(self.layout.blocks):
+            yield (Part(_BLOCK, place, True), *[outcome] * block.values)
+
+    def _block_name(self, block: Block) -> str:
+        named = self.layout.levels.get(label(self.layout.model.outcome))
+        levels = list(named.names) if named else []
+        group = group_names(self.layout)[block.group] if block.HasField("group") else None
+        level = (levels, block.level) if block.HasField("level") else None
+        span = [getattr(block, end) if block.HasField(end) else None for end in ("after", "until")]
+        return repr([sorted(self.definitions.values()), group, level, span])
+
     def _sides(self, name: str) -> list[Part]:
         is_factor = name in self.layout.levels
         count = len(self.layout.levels[name].names) if is_factor else 2 * (name in self.flagged)
@@ -170,6 +196,8 @@ class Use:
         return [Part(name, i, False) for i in range(len(term_of(self.variables[name]).names))]
 
     def _name(self, part: Part) -> str:
+        if part.label == _BLOCK:
+            return self._block_name(self.layout.blocks[part.place])
         if part.label.startswith(_AT):
             return part.label
         if part in (_SCORE, _RISK, _ERROR):
@@ -243,11 +271,17 @@ class Values:
         outcome = self._variable(label(self._use.layout.model.outcome))[0]
         return risk if part == _RISK else (risk - outcome) ** 2
 
+    @cached_property
+    def _placed(self) -> Placed:
+        return Placed(self._use.layout, self._use.site, self._records)
+
     def _part(self, part: Part) -> Floats | Flags:
         if part.label.startswith(_AT):
             return np.full(len(self._records.positions), part.label == _AT + self._use.site)
         if part in (_SCORE, _RISK, _ERROR):
             return self._predicted(part)
+        if part.label == _BLOCK:
+            return self._placed.members(self._use.layout.blocks[part.place])
         columns, use = self._variable(part.label), self._use
         if part.label in use.layout.levels:
             return np.equal(columns[0], part.place)

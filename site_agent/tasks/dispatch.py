@@ -20,6 +20,8 @@ from fedglm.site_agent.tasks.plan import run_plan
 from fedglm.site_agent.tasks.score import score
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.standardise import standardise
+from fedglm.site_agent.tasks.tabulation.survival import survival
+from fedglm.site_agent.tasks.tabulation.table1 import table1
 from fedglm.site_agent.tasks.validate import validate
 
 
@@ -31,6 +33,10 @@ async def _perform(session: Session) -> None:
     job, gate = session.job, session.gate
     if job.HasField("describe"):
         await describe(session)
+    elif job.HasField("table1"):
+        await table1(session)
+    elif job.HasField("survival"):
+        await survival(session)
     elif job.HasField("score"):
         await score(session)
     elif job.HasField("plan"):

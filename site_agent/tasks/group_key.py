@@ -12,12 +12,12 @@ from fedglm.site_agent.tasks.session import Session
 _NONCE = bytes(12)  # each wrapping key is used once
 
 
-async def agree_group_key(session: Session) -> bytes:
-    """The first site draws it, and wraps it for each of the others."""
+async def agree_group_key(session: Session, purpose: str = "group key") -> bytes:
+    """The first site draws it, and wraps it for each of the others. A purpose serves only once."""
     first, *others = session.sites
 
     def wrapper(site: str) -> AESGCM:
-        return AESGCM(derive(session.pair_secrets[site], "group key"))
+        return AESGCM(derive(session.pair_secrets[site], purpose))
 
     if session.name == first:
         key = os.urandom(32)

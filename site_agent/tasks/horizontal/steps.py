@@ -29,6 +29,7 @@ from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
+from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
@@ -87,17 +88,7 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         cases = await asyncio.to_thread(
             CompleteCases, context, session.table, model, naming, cluster, among
         )
-        await clearance.glance([(cases.bare, cases.rows)])
-        await gate.release(Release.LEVELS, cases.survey)
-        await release_spread(session, model, predictors(model).values())
-        await clearance.meet()
-        if await gate.next_label() == "unnamed":
-            asked = await gate.receive("unnamed", Survey)
-            await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
-        if await gate.next_label() == "rows_only":  # the coordinator then ends the attempt
-            await gate.receive_bytes("rows_only", 0)
-            await clearance.seek([(replace(cases.bare, rows_only=True), cases.rows)])
-        layout = await receive_layout(session, model)
+        layout = await agree_on_layout(session, clearance, cases, model)
         await clearance.seek([cases.use(layout)])
         session.cleared_layout = layout
         setup = Setup(layout, rules, session.sites, masked=True)
@@ -106,6 +97,23 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         await clearance.report_sizes()
         task = session.job.WhichOneof("task") or ""
         yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes(), task)
+
+
+async def agree_on_layout(
+    session: Session, clearance: Clearance, cases: CompleteCases, model: Model
+) -> Layout:
+    gate = session.gate
+    await clearance.glance([(cases.bare, cases.rows)])
+    await gate.release(Release.LEVELS, cases.survey)
+    await release_spread(session, model, predictors(model).values())
+    await clearance.meet()
+    if await gate.next_label() == "unnamed":
+        asked = await gate.receive("unnamed", Survey)
+        await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
+    if await gate.next_label() == "rows_only":  # the coordinator then ends the attempt
+        await gate.receive_bytes("rows_only", 0)
+        await clearance.seek([(replace(cases.bare, rows_only=True), cases.rows)])
+    return await receive_layout(session, model)
 
 
 async def release_spread(session: Session, model: Model, own: Collection[Variable]) -> None:

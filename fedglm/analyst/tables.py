@@ -1,0 +1,59 @@
+"""The requests for Table 1 and for survival curves."""
+
+import re
+from collections.abc import Sequence
+from typing import TypedDict
+
+from fedglm.common.errors import FedglmError
+from fedglm.display.notes import pointing_into
+from fedglm.formula.parser import parse_cohort, parse_model
+from fedglm.protos.job_pb2 import Survival, Table1
+
+
+class TableOptions(TypedDict, total=False):
+    by: str | None  # a column, or "site()"
+    columns: Sequence[str] | None  # by default, all that every site offers
+    where: str | None  # the cohort, as a condition in SQL
+    complete: Sequence[str] | None  # only people with values in these, as a model has
+
+
+class SurvivalOptions(TypedDict, total=False):
+    event: str | float | None  # the status that is an event
+    where: str | None
+    complete: Sequence[str] | None
+
+
+def build_table1(
+    *,
+    by: str | None = None,
+    columns: Sequence[str] | None = None,
+    where: str | None = None,
+    complete: Sequence[str] | None = None,
+) -> Table1:
+    by_site = bool(re.fullmatch(r"\s*site\s*\(\s*\)\s*", by or ""))
+    try:
+        request = Table1(
+            by="" if by_site else (by or "").strip().strip("`"),
+            by_site=by_site,
+            columns=[columns] if isinstance(columns, str) else columns,
+            complete=[complete] if isinstance(complete, str) else complete,
+        )
+    except UnicodeError:
+        message = "An option is not valid Unicode. Use a UTF-8 terminal."
+        raise FedglmError("bad_settings", message) from None
+    if where is not None:
+        request.where.CopyFrom(parse_cohort(where))
+    return request
+
+
+def build_survival(
+    formula: str,
+    *,
+    event: str | float | None = None,
+    where: str | None = None,
+    complete: Sequence[str] | None = None,
+) -> Survival:
+    with pointing_into(formula):
+        return Survival(
+            model=parse_model(formula, event=event, where=where, complete=complete or ())
+        )
