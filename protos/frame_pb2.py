@@ -25,13 +25,13 @@ _sym_db = _symbol_database.Default()
 from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64glm/protos/frame.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"e\n\x05\x46rame\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12#\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x12.fedglm.v1.Failure\x12\x0c\n\x04lane\x18\x05 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x66\x65\x64glm/protos/frame.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\"\x86\x01\n\x05\x46rame\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12#\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x12.fedglm.v1.Failure\x12\x0c\n\x04lane\x18\x05 \x01(\r\x12\x1f\n\x05\x62\x61tch\x18\x06 \x03(\x0b\x32\x10.fedglm.v1.Frameb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fedglm.protos.frame_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FRAME']._serialized_start=65
-  _globals['_FRAME']._serialized_end=166
+  _globals['_FRAME']._serialized_start=66
+  _globals['_FRAME']._serialized_end=200
 # @@protoc_insertion_point(module_scope)

@@ -3,9 +3,11 @@
 isort:skip_file
 The unit of every stream that carries a computation."""
 
+from collections import abc as _abc
 from fedglm.protos import job_pb2 as _job_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -28,6 +30,7 @@ class Frame(_message.Message):
     MORE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     LANE_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     data: _builtins.bytes
     more: _builtins.bool
@@ -36,6 +39,10 @@ class Frame(_message.Message):
     """in a plan: the number of the item that it belongs to, from 1"""
     @_builtins.property
     def failure(self) -> _job_pb2.Failure: ...
+    @_builtins.property
+    def batch(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
+        """in a plan: frames that travel together, in place of any of its own"""
+
     def __init__(
         self,
         *,
@@ -44,10 +51,11 @@ class Frame(_message.Message):
         more: _builtins.bool = ...,
         failure: _job_pb2.Failure | None = ...,
         lane: _builtins.int = ...,
+        batch: _abc.Iterable[Global___Frame] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "failure", b"failure", "label", b"label", "lane", b"lane", "more", b"more"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "data", b"data", "failure", b"failure", "label", b"label", "lane", b"lane", "more", b"more"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -131,9 +131,9 @@ class Gate(Inbox):
     def lanes(
         self, permits: Sequence[Permit]
     ) -> tuple[list["Gate"], Callable[[], Coroutine[Any, Any, None]]]:
-        """A gate for each permit over this one link, and the task that sorts what arrives."""
+        """A gate for each permit over this one link, and the task that carries their frames."""
         lanes = Lanes(self._link, len(permits))
-        return list(map(Gate, lanes.links, permits)), lanes.sort
+        return list(map(Gate, lanes.links, permits)), lanes.carry
 
     def _mask(self, kind: Release, values: Any) -> Payload:
         masks = self.permit.masks

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from google.protobuf.message import DecodeError
 
+from fedglm.common.concurrency import all_of
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.protocol.inbox import Inbox, Payload, Tally, as_bytes, count
 from fedglm.common.releases import Release
@@ -15,6 +16,7 @@ from fedglm.protos.job_pb2 import Failure
 
 CHUNK_BYTES = 1 << 20
 _MOST_UNREAD = 2 << 30  # bytes. Each lane asks and then waits, so no honest partner sends more
+_GATHERING = 0.002  # seconds for other lanes to join a frame, since each write has a fixed cost
 _FRAME_BYTES = 200  # that a frame takes in memory, besides its data
 
 
@@ -59,23 +61,40 @@ class Lanes:
     """
 
     def __init__(self, link: Link, count: int) -> None:
-        self._link, self._writing, self._unread = link, asyncio.Lock(), 0
+        self._link, self._unread = link, 0
         self._queues = [asyncio.Queue[Frame]() for _ in range(count)]
+        self._outbox = asyncio.Queue[Frame](count)
         self.links = [
-            Link(link.partner, partial(self._read, lane), self._writer(lane))
+            Link(link.partner, partial(self._read, lane), partial(self._write, lane))
             for lane in range(count)
         ]
 
-    async def sort(self) -> None:
-        """Passes each frame to its lane, until the partner has closed them."""
+    async def carry(self) -> None:
+        """Passes frames both ways, until both ends have closed the lanes."""
+        await all_of([self._send(), self._sort()])
+
+    async def _send(self) -> None:
         while True:
-            frame = await self._link.next_frame()
-            if frame.lane == 0 and frame.label == Release.DONE:
+            batch = [await self._outbox.get()]
+            await asyncio.sleep(_GATHERING)
+            size = len(batch[0].data)
+            while size < CHUNK_BYTES and not self._outbox.empty():
+                batch.append(self._outbox.get_nowait())
+                size += len(batch[-1].data)
+            await self._link._write(Frame(batch=batch))
+            if _closes(batch[-1]):
                 return
-            self._unread += len(frame.data) + _FRAME_BYTES
-            if frame.lane >= len(self._queues) or self._unread > _MOST_UNREAD:
-                raise self._link.malformed("it sent what no item of the plan asked for")
-            self._queues[frame.lane].put_nowait(frame)
+
+    async def _sort(self) -> None:
+        while batch := (await self._link.next_frame()).batch:
+            for frame in batch:
+                if _closes(frame):
+                    return
+                self._unread += len(frame.data) + _FRAME_BYTES
+                if frame.lane >= len(self._queues) or self._unread > _MOST_UNREAD:
+                    raise self._link.malformed("it sent what no item of the plan asked for")
+                self._queues[frame.lane].put_nowait(frame)
+        raise self._link.malformed("it sent a message outside the plan's lanes")
 
     async def _read(self, lane: int) -> Frame:
         frame = await self._queues[lane].get()
@@ -90,17 +109,13 @@ class Lanes:
             failure.site = self._link.partner  # a site cannot blame another
         return Frame(failure=failure)
 
-    def _writer(self, lane: int) -> Callable[[Frame], Awaitable[None]]:
-        async def alone(frame: Frame) -> None:
-            async with self._writing:
-                await self._link._write(frame)
+    async def _write(self, lane: int, frame: Frame) -> None:
+        frame.lane = lane
+        await self._outbox.put(frame)
 
-        async def write(frame: Frame) -> None:
-            frame.lane = lane
-            # An item that ends in the middle of a write must not take the whole stream with it.
-            await asyncio.shield(alone(frame))
 
-        return write
+def _closes(frame: Frame) -> bool:
+    return frame.lane == 0 and frame.label == Release.DONE
 
 
 def linked_in_memory(one: str, other: str) -> tuple[Link, Link]:

@@ -74,6 +74,6 @@ async def run_plan(
 
     for item in plan.items:
         result.items.add(item=item)
-    await all_of([*(each.sort() for each in lanes.values()), run_items()])
+    await all_of([*(each.carry() for each in lanes.values()), run_items()])
     result.held.extend(joint.held)
     return result

@@ -26,7 +26,7 @@ async def run_plan(session: Session, perform: Perform) -> None:
         for index in range(len(jobs))
     ]
     permits = [permit.for_item(i, pair_masks(session.name, own)) for i, own in enumerate(secrets)]
-    (whole, *gates), sort = session.gate.lanes([permit, *permits])
+    (whole, *gates), carry = session.gate.lanes([permit, *permits])
     items = [
         replace(session, job=job, gate=gate, pair_secrets=own, item=name, meeting=meeting)
         for (name, job), gate, own in zip(jobs.items(), gates, secrets, strict=True)
@@ -41,7 +41,7 @@ async def run_plan(session: Session, perform: Perform) -> None:
                 await _run_item(item, perform)
         await whole.release(Release.DONE)
 
-    await all_of([sort(), run_items()])
+    await all_of([carry(), run_items()])
 
 
 async def _run_item(session: Session, perform: Perform) -> None:

@@ -27,7 +27,8 @@ class Watch:
         self.admitted, self.sent = Counter(), Counter()
 
     def on_frame(self, sender, recipient, frame):
-        self.sent[frame.label] += not frame.more
+        for each in frame.batch or [frame]:
+            self.sent[each.label] += not each.more
 
     def connect(self, site, coordinator):
         ours, theirs = linked_in_memory(site, coordinator)

@@ -129,15 +129,22 @@ def test_thirty_models_wait_for_hardly_more_round_trips_than_one(study):
             forth, back = asyncio.Queue(), asyncio.Queue()
 
             def end(name, partner, inbox, outbox):
+                def lanes(frame):
+                    return [frame.lane] if frame.lane else range(len(models) + 1)
+
                 async def read():
-                    depth, frame = await inbox.get()
-                    for lane in {frame.lane} if frame.lane else range(len(models) + 1):
-                        clocks[name, lane] = max(clocks.get((name, lane), 0), depth)
+                    depths, frame = await inbox.get()
+                    for depth, each in zip(depths, frame.batch or [frame], strict=True):
+                        for lane in lanes(each):
+                            clocks[name, lane] = max(clocks.get((name, lane), 0), depth)
                     return frame
 
                 async def write(frame):
-                    lanes = {frame.lane} if frame.lane else range(len(models) + 1)
-                    await outbox.put((1 + max(clocks.get((name, n), 0) for n in lanes), frame))
+                    depths = [
+                        1 + max(clocks.get((name, lane), 0) for lane in lanes(each))
+                        for each in frame.batch or [frame]
+                    ]
+                    await outbox.put((depths, frame))
 
                 return Link(partner, read, write)
 
