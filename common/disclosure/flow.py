@@ -1,32 +1,48 @@
 """Which counts of the flow of people may be told: all, in the cohort, complete, and events.
 
 The ledger judges the sums over a job's own rows at all sites together. It does not see one site's
-part of them, or the rows of a cohort that are incomplete. So those counts are rounded.
+part of them, or the rows of a cohort that are incomplete. So those counts are rounded, and they
+are withheld where the analyst could steer one to the point at which it rounds the other way.
 """
 
 import itertools
 from collections.abc import Sequence
 from typing import Literal, get_args
 
+from fedglm.common.expressions.tree import E, nodes_of
+from fedglm.common.model.terms import needed_variables
+from fedglm.common.model.transforms import term_of
 from fedglm.common.protocol.rules import Rules
+from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult, SiteRows
 
 Step = Literal["all_rows", "cohort", "complete", "events"]
 STEPS: tuple[Step, ...] = get_args(Step)
 Counts = list[int | None]  # by step. None is withheld, or does not apply
+_MAKE_GAPS = {E.CASE, E.IF_ELSE, E.NULLIF, E.COALESCE, E.AND, E.OR}  # in some rows and not others
 
 
 def count_step(rules: Rules) -> int:
     return 2 * rules.min_group if rules.round_results and rules.min_group > 1 else 0
 
 
+def chooses_rows(model: Model) -> bool:
+    """Whether the analyst's own words decide who is left out, and not just the table's gaps."""
+    nodes = (node for each in needed_variables(model) for node in nodes_of(each.expression))
+    return model.HasField("where") or any(node.operator in _MAKE_GAPS for node in nodes)
+
+
 def rounded(count: int, step: int) -> int:
     return (count + step // 2) // step * step if step else count
 
 
-def allowed(counts: Counts, rules: Rules) -> Counts:
+def allowed(counts: Counts, rules: Rules, model: Model) -> Counts:
     """Those of a site's own counts that may leave it."""
     step = count_step(rules)
+    if step and chooses_rows(model):
+        return [None] * len(STEPS)
+    if step and term_of(model.outcome).is_computed:
+        counts = [*counts[:3], None]
     shown = [None if count is None else rounded(count, step) for count in counts]
     *_, complete, events = shown
     # Rounded, a few would pass for none, and nearly all for all.
@@ -46,10 +62,8 @@ def withhold_flow(result: FitResult, rules: Rules) -> None:
         totals = [result.all_rows, result.n + result.incomplete, result.n, round(result.events)]
         for steps in slice(2, 3), slice(2, 4), slice(0, 3):
             _withhold_more(result.sites, STEPS[steps], totals[steps], rules)
-    elif result.layout.model.HasField("where") and result.HasField("incomplete"):
-        result.incomplete = rounded(result.incomplete, step)
-        if not result.incomplete:
-            result.ClearField("incomplete")
+    elif result.layout.model.HasField("where"):
+        result.ClearField("incomplete")
     left_out = result.all_rows - result.n
     if rules.is_small(left_out) or rules.is_small(abs(left_out - result.incomplete)):
         result.ClearField("all_rows")

@@ -35,7 +35,8 @@ class Flow(Query[BySite]):
         setup, cohort = shard.setup, shard.size + shard.left_out
         has_events = setup.layout.HasField("event") and not setup.layout.model.weights
         events = round(shard.total(_events)[0]) if has_events else None
-        own = allowed([cohort + shard.outside, cohort, shard.size, events], setup.rules)
+        exact = [cohort + shard.outside, cohort, shard.size, events]
+        own = allowed(exact, setup.rules, setup.layout.model)
         counts = np.zeros((len(setup.sites), len(STEPS)))
         counts[setup.sites.index(shard.site)] = [0 if each is None else each + 1 for each in own]
         return BySite(counts.ravel())

@@ -31,8 +31,7 @@ def flow(fit: FitResult) -> dict[str, Any] | None:
     """None for linked sites, which have their counts of matches. A withheld count is None."""
     if fit.partition == "vertical" or not fit.converged:
         return None
-    is_rounded = fit.count_step and fit.layout.model.HasField("where")  # so a few count as none
-    cohort = fit.n + fit.incomplete if fit.HasField("incomplete") or is_rounded else None
+    cohort = fit.n + fit.incomplete if fit.HasField("incomplete") else None
     events = None if fit.layout.model.weights else optional(fit, "events")
     totals = optional(fit, "all_rows"), cohort, fit.n, None if events is None else round(events)
     sites = [
@@ -58,9 +57,8 @@ def flow_grid(fit: FitResult) -> Grid | None:
 
 def flow_notes(fit: FitResult) -> list[str]:
     grid, said = flow_grid(fit), []
-    if grid and fit.count_step:
-        also = ", and the total in the cohort," if fit.layout.model.HasField("where") else ""
-        said.append(f"Each site's counts{also} are rounded to within {fit.count_step // 2}.")
+    if fit.count_step and any(site.HasField("complete") for site in fit.sites):
+        said.append(f"Each site's counts are rounded to within {fit.count_step // 2}.")
     if grid and any("-" in row[1:] for row in grid.rows):
         said.append("A dash is a count that is withheld, since it could give away a small one.")
     return said

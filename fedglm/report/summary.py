@@ -193,10 +193,11 @@ def is_chosen(fit: FitResult, penalty: float) -> bool:
 def notes(fit: FitResult) -> list[str]:
     model, said = fit.layout.model, []
     if fit.incomplete:
-        about = "About " if fit.count_step and model.HasField("where") else ""
-        said.append(f"{about}{counted(fit.incomplete, 'row')} with a missing value left out.")
+        said.append(f"{counted(fit.incomplete, 'row')} with a missing value left out.")
     is_whole = fit.partition == "horizontal" and fit.converged
-    if fit.min_group and is_whole and not fit.HasField("incomplete"):
+    if fit.count_step and model.HasField("where"):
+        said.append("Any of the cohort's rows with a missing value were left out.")
+    elif fit.min_group and is_whole and not fit.HasField("incomplete"):
         said.append(f"Fewer than {fit.min_group} rows with a missing value left out.")
     said += cohort.knot_notes(fit)
     if names := aliased(fit):

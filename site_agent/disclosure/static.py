@@ -28,6 +28,8 @@ from fedglm.site_agent.disclosure.constants import (
 from fedglm.site_agent.rows.reading import StudyTable
 
 _ANY_DIGITS = 15  # a rule of this many digits allows every constant
+_YEAR = 365.25  # days
+_MONTHS_AND_YEARS = (_YEAR, 365, 365.2425, _YEAR / 12, 30.44)
 
 
 def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> list[Finding]:
@@ -95,15 +97,39 @@ def _is_too_exact(point: Point, facts: ColumnFacts, digits: int) -> bool:
     if digits >= _ANY_DIGITS:
         return False
     if len(point.columns) > 1:
-        return not _is_round(value, digits)
-    if point.use != "divides":  # one value of a category is a level, and 0 stands for "none"
-        return value != 0 and facts.is_continuous(column)
+        return not _is_round_in_some_unit(value, digits)
+    if point.use == "digits":
+        return facts.is_continuous(column)
+    # One value of a category is a level, and 0 stands for "none".
+    if point.use == "equals" and (value == 0 or not facts.is_continuous(column)):
+        return False
     if facts.is_date(column):
-        with suppress(ValueError, OverflowError):
-            return not value.is_integer() or (EPOCH + timedelta(days=value)).day != 1
-        return True
+        return point.use == "equals" or not _is_years_from_a_first(value)
     step = facts.step(column)
-    return not (_is_round(value, digits) or (step and _is_near(value / step, ".0f")))
+    # Such a column, as of calendar years, has no more places to cut than round numbers give.
+    if (step and _is_near(value / step, ".0f")) or (
+        _is_near(2 * value, ".0f") and facts.whole_span(column) <= 10**digits
+    ):
+        return False
+    if point.use == "equals":
+        return not (_is_round(value, digits) and math.isfinite(facts.whole_span(column)))
+    return not _is_round_in_some_unit(value, digits)
+
+
+def _is_round_in_some_unit(value: float, digits: int) -> bool:
+    """So many days may be a whole number of months or years."""
+    counts = (value / days for days in _MONTHS_AND_YEARS)
+    return _is_round(value, digits) or any(_is_near(n, ".0f") for n in counts)
+
+
+def _is_years_from_a_first(days: float) -> bool:
+    """Whether it is the first of a month, or a birth date of someone who then had a birthday."""
+    with suppress(ValueError, OverflowError):
+        # Four such years are a whole number of days.
+        later = (days + years * _YEAR for years in range(4))
+        dates = [EPOCH + timedelta(days=each) for each in later if each.is_integer()]
+        return bool(dates) and dates[0].day == 1
+    return False
 
 
 def _is_round(value: float, digits: int) -> bool:

@@ -31,6 +31,8 @@ def study(tmp_path_factory):
     rows |= {"age": draw.integers(30, 90, 200), "grade": draw.integers(1, 4, 200)}
     rows |= {"male": draw.integers(0, 2, 200), "code": draw.choice(["I21", "2501"], 200)}
     rows |= {name: np.datetime64("2020-01-01") + draw.integers(0, 900, 200) for name in "ab"}
+    rows |= {"score": draw.integers(0, 43, 200), "year": draw.integers(1985, 2025, 200)}
+    rows |= {"days": draw.integers(9000, 33000, 200)}
     return contexts(tmp_path_factory.mktemp("site"), [rows])["site0"].study
 
 
@@ -64,6 +66,12 @@ def kinds(*arguments, **options):
         "FLOOR(age / 10) = 6",
         "hb < CASE WHEN male = 1 THEN 13 ELSE 12 END",
         "elsewhere > 80.37",
+        "age = 65 OR age IN (70, 80) OR score = 27",
+        "year >= 2015 AND year <> 2021",
+        "FLOOR(days / 365.25) >= 65",
+        "(b - a) / 30.44 > 18",
+        "FLOOR((b - a) / 365.25) >= 1",
+        "FLOOR((DATE '2024-01-01' - a) / 365.25) >= 3",
     ],
 )
 def test_ordinary_cohorts_pass(study, where):
@@ -106,6 +114,12 @@ def test_ordinary_cohorts_pass(study, where):
         "a >= '2021-03-01 09:00:00'",
         "a = '2021-03-01'",
         "DAY(a) > 17",
+        "a > '2021-03-02'",
+        "a > '2021-02-28'",
+        "days > 23456",
+        "days = 23456",
+        "days / 365.25 > 65.3",
+        "days / 361.7 > 65",
     ],
 )
 def test_an_exact_constant_is_found_however_it_is_put(study, where):
@@ -117,6 +131,7 @@ def test_an_exact_constant_is_found_however_it_is_put(study, where):
     ("terms", "found"),
     [
         ("cut(kg, [70, 85]) + C(grade) + I(age**3) + kg:I(kg**2) + log(kg)", None),
+        ("C(score) + C(year) + cut(year, [2005, 2015]) + floor(days / 365.25)", None),
         ("cut(kg, [70, 80.35])", "constant"),
         ("I(age / 10) + I(sbp >= 140) + I(kg / cm^2) + log(hb + 1) + I(b - a)", None),
         ("I(age / 365.25) + I((age - 60) / 10) + pmin(sbp, 180) + C(sbp >= 140)", None),

@@ -87,16 +87,21 @@ def test_the_flow_is_told_overall_and_by_site(tmp_path):
 
 def test_real_sites_round_the_counts_that_the_ledger_does_not_judge():
     tables = split(people())
-    flow = Result(fit(tables, "y ~ age + ward", where="age >= 40", rules=Rules())).flow
-    expected = by_site(tables, "age >= 40")
+    flow = Result(fit(tables, "y ~ age + ward", rules=Rules())).flow
+    expected = by_site(tables, "TRUE")
     assert list(map(counts, flow["sites"])) == ((expected + 5) // 10 * 10).tolist()
-    everyone, cohort, complete, events = expected.sum(axis=0)
-    assert counts(flow) == [
-        everyone,
-        complete + (cohort - complete + 5) // 10 * 10,
-        complete,
-        events,
-    ]
+    assert counts(flow) == expected.sum(axis=0).tolist()
+
+
+def test_real_sites_withhold_the_counts_that_an_analyst_could_steer():
+    tables = split(people())
+    flow = Result(fit(tables, "y ~ age + ward", where="age >= 40", rules=Rules())).flow
+    everyone, _, complete, events = by_site(tables, "age >= 40").sum(axis=0)
+    assert counts(flow) == [everyone, None, complete, events]
+    chosen = Result(fit(tables, "y ~ ifelse(age > 50, dose, NA)", rules=Rules())).flow
+    assert {n for site in flow["sites"] + chosen["sites"] for n in counts(site)} == {None}
+    computed = Result(fit(tables, "I(age > 50) ~ ward", rules=Rules())).flow
+    assert all(site["complete"] and site["events"] is None for site in computed["sites"])
 
 
 def test_no_small_count_is_left_by_subtraction():
@@ -109,7 +114,7 @@ def test_no_small_count_is_left_by_subtraction():
             all_rows=everyone, incomplete=cohort - n, n=n, events=events, converged=True
         )
         for own in sites:
-            result.sites.add(**dict(zip(STEPS, allowed(own, rules), strict=True)))
+            result.sites.add(**dict(zip(STEPS, allowed(own, rules, result.layout.model), strict=True)))
         if n >= rules.min_rows:
             publish(result, rules, n)
             told = flow(result)
