@@ -181,7 +181,7 @@ def test_a_declaration_beats_what_the_cells_look_like(study, tmp_path):
 
 def test_the_outcome_and_its_times_are_judged_too(study):
     assert kinds(study, "I(kg > 80.3) ~ male") == {"constant"}
-    assert kinds(study, "Surv(pmin(age, 61.5), male) ~ kg + strata(site())") == {"constant"}
+    assert kinds(study, "Surv(pmin(kg, 61.5), male) ~ age + strata(site())") == {"constant"}
 
 
 def test_an_expression_that_doubles_the_work_at_each_level_is_refused(study, monkeypatch):
