@@ -113,8 +113,9 @@ def test_no_small_count_is_left_by_subtraction():
         result = FitResult(
             all_rows=everyone, incomplete=cohort - n, n=n, events=events, converged=True
         )
+        model = result.layout.model
         for own in sites:
-            result.sites.add(**dict(zip(STEPS, allowed(own, rules, result.layout.model), strict=True)))
+            result.sites.add(**dict(zip(STEPS, allowed(own, rules, model), strict=True)))
         if n >= rules.min_rows:
             publish(result, rules, n)
             told = flow(result)
