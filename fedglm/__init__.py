@@ -11,19 +11,22 @@ if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection, connect
     from fedglm.common.errors import FedglmError
     from fedglm.common.tables.source import Source
-    from fedglm.local.simulation import describe, simulate, survival, table1
+    from fedglm.local.simulation import describe, run, simulate, survival, table1
     from fedglm.results.description import Description
+    from fedglm.results.plan import PlanResult
     from fedglm.results.result import Result, load
 
 __all__ = [
     "Connection",
     "Description",
     "FedglmError",
+    "PlanResult",
     "Result",
     "Source",
     "connect",
     "describe",
     "load",
+    "run",
     "simulate",
     "survival",
     "table1",
@@ -34,11 +37,13 @@ _HOMES = {
     "Connection": "analyst.connection",
     "Description": "results.description",
     "FedglmError": "common.errors",
+    "PlanResult": "results.plan",
     "Result": "results.result",
     "Source": "common.tables.source",
     "connect": "analyst.connection",
     "describe": "local.simulation",
     "load": "results.result",
+    "run": "local.simulation",
     "simulate": "local.simulation",
     "survival": "local.simulation",
     "table1": "local.simulation",

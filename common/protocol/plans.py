@@ -51,6 +51,10 @@ def item_jobs(job: Job) -> dict[str, Job]:
     return jobs
 
 
+def task_name(job: Job) -> str:
+    return "standardise" if job.fit.exposure else job.WhichOneof("task") or ""
+
+
 def task_of(job: Job, item: str) -> Job:
     """The job itself, unless it is a plan."""
     return next((each.task for each in job.plan.items if each.name == item), job)

@@ -8,10 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
+from fedglm.analyst import derived
+from fedglm.analyst.plan_file import PlanLike, build_plan
 from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.analyst.tables import SurvivalOptions, TableOptions, build_survival, build_table1
 from fedglm.client import Client
 from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.plans import task_name
+from fedglm.common.protocol.validating import model_in
 from fedglm.common.study.comparison import decoded
 from fedglm.display.notes import pointing_into
 from fedglm.display.text import printable
@@ -21,9 +25,13 @@ from fedglm.protos.job_pb2 import Describe, Job, Score
 from fedglm.report.cohort import cohort_text
 from fedglm.report.terms import as_dict
 from fedglm.results.description import Description
-from fedglm.results.result import Result
+from fedglm.results.exhibited import Exhibited
+from fedglm.results.plan import PlanResult, item_result
+from fedglm.results.result import Result, load
+from fedglm.results.standardised import Standardised
 from fedglm.results.survival import Survival
 from fedglm.results.table1 import Table1
+from fedglm.results.validated import Validated
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -58,6 +66,7 @@ class JobInfo(NamedTuple):
     detail: str  # its progress, or why it failed
     submitted: datetime
     finished: datetime | None
+    title: str | None = None  # of a plan
 
 
 class StudyInfo(NamedTuple):
@@ -107,6 +116,60 @@ class Connection:
     ) -> str:
         """Starts a fit and returns its job's id at once."""
         return self._client.submit(Job(study=study, fit=build_fit(formula, **options)), timeout)
+
+    def run(
+        self, study: str, plan: PlanLike, *, timeout: float = HOUR, progress: Progress | None = None
+    ) -> PlanResult:
+        """`plan` is the path of a plan's file, or a dict of what it would hold."""
+        job_id = self.submit_plan(study, plan, timeout=timeout)
+        return _expect(PlanResult, self.result(job_id, progress))
+
+    def submit_plan(self, study: str, plan: PlanLike, *, timeout: float = HOUR) -> str:
+        return self.submit_job(study, build_plan(plan), timeout)
+
+    def submit_job(self, study: str, job: Job, timeout: float) -> str:
+        job.study = study
+        return self._client.submit(job, timeout)
+
+    def standardise(
+        self,
+        study: str,
+        formula: str,
+        exposure: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+        **options: Unpack[FitOptions],
+    ) -> Standardised:
+        """Fits, and averages the predictions over the cohort at each level of `exposure`."""
+        job = derived.standardising(build_fit(formula, **options), exposure)
+        return _expect(Standardised, self.result(self.submit_job(study, job, timeout), progress))
+
+    def evaluate(
+        self,
+        study: str,
+        model: Result | str | PathLike[str],
+        *,
+        where: str | None = None,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+    ) -> Validated:
+        """How well a binary model, or the one in a file, predicts the study's outcomes."""
+        job = derived.evaluating((model if isinstance(model, Result) else load(model)).fit, where)
+        return _expect(Validated, self.result(self.submit_job(study, job, timeout), progress))
+
+    def validate(
+        self,
+        study: str,
+        formula: str,
+        *,
+        timeout: float = HOUR,
+        progress: Progress | None = None,
+        **options: Unpack[FitOptions],
+    ) -> Validated:
+        """Fits without each site in turn, and says how well that fit predicts at the site."""
+        job = derived.leaving_sites_out(build_fit(formula, **options))
+        return _expect(Validated, self.result(self.submit_job(study, job, timeout), progress))
 
     def describe(
         self,
@@ -167,18 +230,14 @@ class Connection:
 
     def result(
         self, job_id: str, progress: Progress | None = None
-    ) -> Result | Description | Scores | Table1 | Survival:
+    ) -> Result | Exhibited | Description | Scores:
         """Waits for the job to end, and raises its error if it failed."""
         outcome = self._client.wait(self._full_id(job_id), progress)
         match outcome.WhichOneof("kind"):
-            case "fit":
-                return Result(outcome.fit)
+            case "plan":
+                return PlanResult(outcome.plan)
             case "description":
                 return Description(outcome.description)
-            case "table1":
-                return Table1(outcome.table1)
-            case "survival":
-                return Survival(outcome.survival)
             case "scored":
                 return Scores(
                     outcome.scored.recipient,
@@ -186,7 +245,8 @@ class Connection:
                     outcome.scored.file,
                     cohort_text(outcome.scored),
                 )
-        raise FedglmError("unsupported", "This kind of result is unknown. Upgrade fedglm.")
+        answer: Result | Exhibited = item_result(outcome)
+        return answer
 
     def cancel(self, job_id: str) -> JobInfo:
         """A job that has ended stays as it is."""
@@ -228,12 +288,13 @@ def job_info(status: JobStatus) -> JobInfo:
     return JobInfo(
         id=job.id,
         study=job.study,
-        task=job.WhichOneof("task") or "",
-        formula=write_formula(job.fit.model) if job.HasField("fit") else None,
+        task=task_name(job),
+        formula=None if (model := model_in(job)) is None else write_formula(model),
         state=status.state,
         detail=str(FedglmError.from_failure(status.failure)) if failed else status.progress,
         submitted=datetime.fromtimestamp(status.submitted, UTC),
         finished=datetime.fromtimestamp(status.finished, UTC) if status.finished else None,
+        title=job.plan.title or None,
     )
 
 

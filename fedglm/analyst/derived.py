@@ -17,19 +17,24 @@ from fedglm.protos.result_pb2 import FitResult
 _TAKE_MISSING = (E.IS_NULL, E.COALESCE, E.CASE)
 
 
+def complete_columns(model: Model) -> list[str]:
+    """Those in which each of the model's rows has a value."""
+    if any(v.transform == Variable.EVERY_COLUMN for t in model.terms for v in t.variables):
+        raise _refusal("To use a model's rows again, write out its terms in place of the dot.")
+    needed = (each for each in needed_variables(model) if not _takes_missing(each))
+    return list(dict.fromkeys(name for each in needed for name in term_of(each).sources))
+
+
 def crude_fits(fit: Fit) -> Iterator[tuple[str, Fit]]:
     """A fit for each term of one variable, by its label, on the rows that the whole model has."""
     model = fit.model
-    if any(v.transform == Variable.EVERY_COLUMN for t in model.terms for v in t.variables):
-        raise _refusal("For crude models, write out the terms in place of the dot.")
     kept = dict[str, Term]()
     for term in (term for term in model.terms if len(term.variables) == 1):
         if term.removed:
             kept.pop(label(term.variables[0]), None)
         else:
             kept[label(term.variables[0])] = term
-    needed = (each for each in needed_variables(model) if not _takes_missing(each))
-    complete = list(dict.fromkeys(name for each in needed for name in term_of(each).sources))
+    complete = complete_columns(model)
     for name, term in kept.items():
         crude = _copy(fit)
         del crude.model.terms[:]

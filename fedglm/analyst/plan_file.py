@@ -10,6 +10,7 @@ import msgspec
 
 from fedglm.analyst import derived
 from fedglm.analyst.request import FitOptions, build_fit
+from fedglm.analyst.tables import SurvivalOptions, TableOptions, build_survival, build_table1
 from fedglm.common.errors import FedglmError
 from fedglm.common.files import check_version
 from fedglm.common.limits import LARGEST_JOB
@@ -60,6 +61,8 @@ class _Reader:
     def plan(self) -> AnalysisPlan:
         content = self._content
         kinds: dict[str, Callable[[str, Entry], Iterator[Item]]] = {
+            "table1": self._table1,
+            "survival": self._survival,
             "model": self._model,
             "standardise": self._standardise,
             "evaluate": self._evaluate,
@@ -70,15 +73,19 @@ class _Reader:
         check_version(_take(content, "version", int, 0), VERSION, self._source)
         plan = AnalysisPlan(title=_take(content, "title", str, ""))
         self._defaults = _checked(_take(content, "defaults", Entry, {}), _FIT_KEYS)
-        for kind, entries in _checked(content, dict.fromkeys(kinds, list[Entry])).items():
+        written = _checked(content, dict.fromkeys(kinds, list[Entry]))
+        items: dict[str, list[Item]] = {kind: [] for kind in written}
+        # Models are read first, since an item anywhere in the file may be like one.
+        for kind, entries in sorted(written.items(), key=lambda pair: pair[0] != "model"):
             for number, entry in enumerate(map(dict, entries), 1):
                 name = _take(entry, "name", str, f"{kind} {number}").strip()
                 if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
                     raise _refusal(f"A name must be one line of 1 to {_LONGEST_NAME} characters.")
                 try:
-                    plan.items.extend(kinds[kind](name, entry))
+                    items[kind] += kinds[kind](name, entry)
                 except FedglmError as error:
                     raise FedglmError(error.reason, f"{name}: {error.message}") from None
+        plan.items.extend(item for own in items.values() for item in own)
         if not plan.items:
             raise _refusal("It has nothing to run. Add a [[model]] with a formula.")
         return plan
@@ -100,6 +107,26 @@ class _Reader:
             item = Item(name=f"{name}, by {by}", task=Job(fit=own), role=Item.SUBGROUPS, of=name)
             item.exposure, item.by = focus, factor
             yield item
+
+    def _table1(self, name: str, entry: Entry) -> Iterator[Item]:
+        options = self._cohort(entry) | _checked(entry, get_type_hints(TableOptions))
+        yield Item(name=name, task=Job(table1=build_table1(**_set(options))))
+
+    def _survival(self, name: str, entry: Entry) -> Iterator[Item]:
+        keys = {"formula": str, **get_type_hints(SurvivalOptions)}
+        options = _set(self._cohort(entry) | _checked(entry, keys))
+        if "formula" not in options:
+            raise _refusal("It needs a `formula`, such as 'Surv(time, status) ~ arm'.")
+        yield Item(name=name, task=Job(survival=build_survival(**options)))
+
+    def _cohort(self, entry: Entry) -> Entry:
+        """The rows of the model that a table is `like`, or else those of the defaults."""
+        like = _take(entry, "like", str, "")
+        options = self._options({"like": like})
+        complete = (
+            derived.complete_columns(_fit(options).model) if like else options.get("complete")
+        )
+        return {"where": options.get("where"), "complete": complete}
 
     def _standardise(self, name: str, entry: Entry) -> Iterator[Item]:
         if not (exposure := _take(entry, "exposure", str, "")):
@@ -128,10 +155,15 @@ class _Reader:
 
 
 def _fit(options: Entry) -> Fit:
-    rest = {key: value for key, value in options.items() if value != ""}  # "" unsets an option
+    rest = _set(options)
     if "formula" not in rest:
         raise _refusal("It needs a `formula`, or the name of a model that it is `like`.")
     return build_fit(rest.pop("formula"), **cast(FitOptions, rest))
+
+
+def _set(options: Entry) -> Entry:
+    """An option that is given as "" is dropped."""
+    return {key: value for key, value in options.items() if value != ""}
 
 
 def _checked(entry: Entry, kinds: Mapping[str, Any]) -> Entry:

@@ -18,7 +18,7 @@ INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
 _MODULES_BY_ROLE = {
     "Try it on one machine": ["demo", "simulate"],
-    "For an analyst": ["analyst", "tables", "saved"],
+    "For an analyst": ["analyst", "plans", "tables", "saved"],
     "Set up a consortium": ["consortium", "defining"],
     "At a site": ["site", "steward", "peer", "models", "doctor"],
     "In a browser": ["console"],

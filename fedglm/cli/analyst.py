@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedglm.cli import defining, options
@@ -11,9 +12,9 @@ from fedglm.cli.output import (
     refuse_overwriting,
     say,
     show_answer,
+    show_exhibited,
     show_json,
     show_result,
-    show_tabulated,
 )
 from fedglm.common.errors import FedglmError
 from fedglm.display.notes import pointing_into
@@ -62,6 +63,7 @@ def register(commands: options.Commands) -> None:
         parser = add(name, run, purpose)
         parser.add_argument("job", metavar="JOB", help=_JOB_HELP)
         options.add_output(parser)
+        parser.add_argument("--tables", type=Path, metavar="FOLDER", help="write CSV files")
 
     parser = add("cancel", cancel, "stop a job")
     parser.add_argument("job", metavar="JOB", help=_JOB_HELP)
@@ -150,7 +152,7 @@ def fit(args: argparse.Namespace) -> int:
         job_id = connection.submit(args.study, args.formula, timeout=args.timeout, **chosen)
         if not args.detach:
             with pointing_into(args.formula):
-                return _follow(connection, job_id, args)
+                return follow(connection, job_id, args)
     if args.json:
         show_json({"job_id": job_id})
     else:
@@ -175,7 +177,7 @@ def jobs(args: argparse.Namespace) -> None:
             *more.values(),
             job.study,
             job.state,
-            shorten(job.formula or job.task, 40),
+            shorten(_task_text(job), 40),
             "" if job.state == "done" else shorten(job.detail.partition("\n")[0], 60),
         ]
         for job, more in found
@@ -188,10 +190,15 @@ def jobs(args: argparse.Namespace) -> None:
         print("There are no jobs yet." if of_everyone else "You have no jobs yet.")
 
 
+def _task_text(job: JobInfo) -> str:
+    about = job.formula or job.title or ""
+    return about if job.task == "fit" else f"{job.task} {about}".strip()
+
+
 def watch(args: argparse.Namespace) -> int:
     refuse_overwriting([], args.save, args.report)
     with _connect(args) as connection:
-        return _follow(connection, args.job, args)
+        return follow(connection, args.job, args)
 
 
 def result(args: argparse.Namespace) -> int:
@@ -230,9 +237,9 @@ def _connect(args: argparse.Namespace) -> Connection:
     return connect(args.dir)
 
 
-def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> int:
+def follow(connection: Connection, job_id: str, args: argparse.Namespace) -> int:
+    from fedglm.results.exhibited import Exhibited
     from fedglm.results.result import Result
-    from fedglm.results.tabulated import Tabulated
 
     try:
         with progress_line() as progress:
@@ -245,10 +252,11 @@ def _follow(connection: Connection, job_id: str, args: argparse.Namespace) -> in
         say(f"The job goes on. Use `fedglm watch {job_id}` or `fedglm cancel {job_id}`.")
         raise
     if isinstance(answer, Result):
+        if getattr(args, "tables", None):
+            args.usage_error("for the tables of one fit, use `fedglm effects`")
         return show_result(answer, args)
-    if isinstance(answer, Tabulated) and not args.save:
-        show_tabulated(answer, args)
-        return 0
+    if isinstance(answer, Exhibited):
+        return show_exhibited(answer, args)
     if args.save or args.report:
         args.usage_error("--save and --report apply only to a fit")
     show_answer(answer, args)

@@ -19,8 +19,8 @@ from fedglm.display.text import printable, printable_lines, shorten
 if TYPE_CHECKING:
     from fedglm.analyst.connection import Scores
     from fedglm.results.description import Description
+    from fedglm.results.exhibited import Exhibited
     from fedglm.results.result import Result
-    from fedglm.results.tabulated import Tabulated
 
 
 def show_json(value: Any) -> None:
@@ -43,19 +43,11 @@ def show_error(error: FedglmError, as_json: bool = False) -> None:
         say(private)
 
 
-def show_answer(answer: Description | Scores | Tabulated, args: argparse.Namespace) -> None:
+def show_answer(answer: Description | Scores, args: argparse.Namespace) -> None:
     if args.json:
         show_json(answer.to_dict())
     else:
         print(answer.summary())
-
-
-def show_tabulated(answer: Tabulated, args: argparse.Namespace) -> None:
-    if args.report:
-        answer.report(args.report)
-    if folder := getattr(args, "tables", None):
-        answer.write_tables(folder)
-    show_answer(answer, args)
 
 
 def show_result(result: Result, args: argparse.Namespace) -> int:
@@ -68,6 +60,26 @@ def show_result(result: Result, args: argparse.Namespace) -> int:
     if failure:
         show_error(failure)
     return 0 if result.converged and not failure else 1
+
+
+def show_exhibited(answer: Exhibited, args: argparse.Namespace) -> int:
+    """Prints first, in case a file cannot be written. Any failed item of a plan gives 1."""
+    if args.json:
+        show_json(answer.to_dict())
+    else:
+        print(answer.summary(), flush=True)
+    status = int(bool(getattr(answer, "failures", ())))
+    files = {"report": args.report, "save": args.save, "write_tables": args.tables}
+    for method, path in files.items():
+        if path and not hasattr(answer, method):
+            args.usage_error("--save applies only to a job that fits a model")
+        try:
+            if path:
+                getattr(answer, method)(path)
+        except (FedglmError, OSError) as error:
+            say(f"Error (bad_settings): {error}")
+            status = 1
+    return status
 
 
 def refuse_overwriting(inputs: Iterable[str | Path], *outputs: Path | None) -> None:

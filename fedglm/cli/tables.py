@@ -21,7 +21,7 @@ def register(commands: options.Commands) -> None:
     curves.add_argument("--event", metavar="VALUE", help="the status that is an event")
     curves.set_defaults(task="survival", asked=["formula", "event"])
     for parser in table, curves:
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=run, save=None)
         parser.add_argument("names", nargs="+", metavar="STUDY|FILE")
         parser.add_argument("--where", metavar="SQL", help='the cohort, such as "age >= 65"')
         parser.add_argument(
@@ -41,7 +41,7 @@ def register(commands: options.Commands) -> None:
         options.add_reading(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     asked: dict[str, Any] = {n: getattr(args, n) for n in (*args.asked, "where", "complete")}
     terms = map(str, filter(None, [args.definition, *(args.mapping or {}).values()]))
     output.refuse_overwriting([*args.names, *terms], args.report)
@@ -64,4 +64,4 @@ def run(args: argparse.Namespace) -> None:
                 progress=progress,
                 **asked,
             )
-    output.show_tabulated(found, args)
+    return output.show_exhibited(found, args)

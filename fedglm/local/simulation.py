@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.common.errors import FedglmError
@@ -15,11 +15,14 @@ from fedglm.local.peers import Peers
 
 if TYPE_CHECKING:
     from fedglm.analyst.connection import Connection, Progress
+    from fedglm.analyst.plan_file import PlanLike
     from fedglm.analyst.tables import SurvivalOptions, TableOptions
     from fedglm.local.harness import Definitions, Mappings
     from fedglm.local.tables import Tables
     from fedglm.local.topology import Topology
+    from fedglm.protos.job_pb2 import Job
     from fedglm.results.description import Description
+    from fedglm.results.plan import PlanResult
     from fedglm.results.result import Result
     from fedglm.results.survival import Survival
     from fedglm.results.table1 import Table1
@@ -116,6 +119,36 @@ def survival(
     """Kaplan-Meier curves for a formula such as "Surv(time, status) ~ arm"."""
     with _consortium(tables, id, rules, definition, mapping) as connection:
         return connection.survival(_STUDY, formula, timeout=_TIMEOUT, progress=progress, **options)
+
+
+def run(
+    tables: Tables,
+    plan: PlanLike,
+    *,
+    id: str | None = None,
+    rules: bool | Rules = True,
+    definition: Definitions = None,
+    mapping: Mappings = None,
+    progress: Progress | None = None,
+) -> PlanResult:
+    """Runs a plan's file, or a dict of what it would hold, as if each table were a site."""
+    from fedglm.analyst.plan_file import build_plan
+
+    found: PlanResult = perform(tables, build_plan(plan), id, rules, definition, mapping, progress)
+    return found
+
+
+def perform(
+    tables: Tables,
+    job: Job,
+    id: str | None,
+    rules: bool | Rules,
+    definition: Definitions,
+    mapping: Mappings,
+    progress: Progress | None,
+) -> Any:
+    with _consortium(tables, id, rules, definition, mapping) as connection:
+        return connection.result(connection.submit_job(_STUDY, job, _TIMEOUT), progress)
 
 
 @contextmanager

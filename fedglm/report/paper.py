@@ -18,13 +18,13 @@ from fedglm.report.page import Report, exact_grid
 
 
 class Paper:
-    """`others` has the tables of each item that is not a fit."""
+    """`others` has the tables and the figures of each item that is not a fit."""
 
     def __init__(
         self,
         plan: PlanResult,
         subgroups: Mapping[str, Subgroups],
-        others: Mapping[str, Sequence[Exhibit]],
+        others: Mapping[str, tuple[Sequence[Exhibit], Sequence[str]]],
     ) -> None:
         self._plan, self._subgroups = plan, subgroups
         self._fits = {e.item.name: e.outcome.fit for e in plan.items if e.outcome.HasField("fit")}
@@ -38,9 +38,10 @@ class Paper:
         ]
         self._add(Exhibit("Items that failed", Grid(["Item", "Cause"], failures, names=2)))
         for item in (each.item for each in plan.items):
-            for exhibit in others.get(item.name, ()):
-                several = len(others[item.name]) > 1
-                title = f"{item.name}: {exhibit.title}" if several else item.name
+            tables, figures = others.get(item.name, ((), ()))
+            self._parts += figures
+            for exhibit in tables:
+                title = f"{item.name}: {exhibit.title}" if len(tables) > 1 else item.name
                 self._add(exhibit._replace(title=title))
             if item.role in (Item.OWN, Item.VARIANT) and item.task.HasField("fit"):
                 self._add_model(item)

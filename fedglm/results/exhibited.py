@@ -22,6 +22,9 @@ class Exhibited:
     def exhibits(self) -> list[Exhibit]:
         raise NotImplementedError
 
+    def charts(self) -> list[Markup]:
+        return []
+
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
 
@@ -30,6 +33,12 @@ class Exhibited:
 
     def report(self, path: str | PathLike[str]) -> None:
         write_whole(Path(path), self.html().encode())
+
+    def write_tables(self, folder: str | PathLike[str]) -> None:
+        """A CSV file for each table."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for each in self.exhibits():
+            write_whole(Path(folder) / each.file_name, each.csv())
 
     def html(self) -> str:
         exhibits = self.exhibits()

@@ -8,6 +8,7 @@ from typing import Any
 
 from fedglm.common.disclosure.concerns import as_fields
 from fedglm.common.errors import FedglmError
+from fedglm.common.protocol.plans import task_name
 from fedglm.inference.subgroups import Subgroups, subgroups
 from fedglm.protos import result_pb2
 from fedglm.protos.job_pb2 import Item
@@ -93,7 +94,7 @@ class PlanResult(Exhibited, Mapping[str, Any]):
         for path, (_, model) in zip(_paths(folder, [n for n, _ in models]), models, strict=True):
             model.save(f"{path}.json")
 
-    def tables(self, folder: str | PathLike[str]) -> None:
+    def write_tables(self, folder: str | PathLike[str]) -> None:
         """Writes a CSV file for each table and curve."""
         tables = [*self._paper.exhibits, *self._paper.appendix]
         for path, table in zip(_paths(folder, [t.title for t in tables]), tables, strict=True):
@@ -101,14 +102,18 @@ class PlanResult(Exhibited, Mapping[str, Any]):
 
     @cached_property
     def _paper(self) -> Paper:
-        others = {name: e.exhibits() for name, e in self.items() if not isinstance(e, Result)}
+        others = {
+            name: (e.exhibits(), e.charts())
+            for name, e in self.items()
+            if not isinstance(e, Result)
+        }
         return Paper(self._found, self.subgroups, others)
 
     def _item_fields(self, item: Item) -> dict[str, Any]:
         error, groups = self.failures.get(item.name), self.subgroups.get(item.name)
         fields: dict[str, Any] = {
             "name": item.name,
-            "task": "standardise" if item.task.fit.exposure else item.task.WhichOneof("task"),
+            "task": task_name(item.task),
             "role": Item.Role.Name(item.role).lower(),
             "of": item.of or None,
             "result": None if error else self[item.name].to_dict(),

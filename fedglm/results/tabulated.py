@@ -1,12 +1,10 @@
 """What Table 1 and survival curves share: their text, their page and their CSV files."""
 
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from fedglm.common.disclosure.concerns import as_fields, as_notes
 from fedglm.common.study.terms import definition_in
-from fedglm.display.markup import Markup, paragraphs
+from fedglm.display.markup import paragraphs
 from fedglm.display.text import Text, printable
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import SurvivalResult, Table1Result
@@ -14,7 +12,6 @@ from fedglm.report.document import document
 from fedglm.report.labels import Label
 from fedglm.report.terms import term_fields, term_notes
 from fedglm.results.exhibited import Exhibited
-from fedglm.results.model_file import write_whole
 
 
 class Tabulated(Exhibited):
@@ -29,9 +26,6 @@ class Tabulated(Exhibited):
         self.complete = list(model.complete)
         self.held = as_fields(message.held)
 
-    def charts(self) -> list[Markup]:
-        return []
-
     def to_dict(self) -> dict[str, Any]:
         cohort = {"study": self.study, "where": self.where, "complete": self.complete}
         return {**cohort, "held": self.held, **term_fields(self._terms)}
@@ -42,12 +36,6 @@ class Tabulated(Exhibited):
     def html(self) -> str:
         sections = [*self.charts(), *(each.section() for each in self.exhibits())]
         return document(self.title, self.study, paragraphs(self._notes()), *sections)
-
-    def write_tables(self, folder: str | PathLike[str]) -> None:
-        """A CSV file for each table."""
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for each in self.exhibits():
-            write_whole(Path(folder) / each.file_name, each.csv())
 
     def _label(self, column: str) -> Label:
         declared = self._definition.column(column) if self._definition else None

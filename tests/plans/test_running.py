@@ -73,6 +73,27 @@ def test_a_failure_loses_only_its_own_model(study, people, memory):
     assert "Items that failed" in found.summary()
 
 
+def test_tables_and_models_are_cleared_together(study, people):
+    table = people.assign(years=np.ceil(people.certain * 4))
+    run = study(Rules(), table)
+    found = run(
+        table1=[{"name": "Table 1", "like": "Main", "by": "treated", "columns": ["age", "sex"]}],
+        survival=[{"name": "Curves", "like": "Main", "formula": "Surv(years, treated) ~ sex"}],
+        model=[{"name": "Main", "formula": MAIN}],
+    )
+    assert list(found) == ["Table 1", "Curves", "Main"]
+    assert f"{found['Main'].nobs:,}" in found["Table 1"].summary()
+    assert "<svg" in found.html()
+
+
+def test_a_table_and_a_model_that_differ_by_one_person_are_held(study):
+    table = {"name": "Table", "by": "treated", "columns": ["age"]}
+    with pytest.raises(FedglmError, match=r"in 'Model', 'Table'"):
+        study(Rules())(
+            table1=[table], model=[{"name": "Model", "formula": "treated ~ age + gappy"}]
+        )
+
+
 def test_a_plan_in_which_everything_fails_still_ends(study):
     assert list(study()(model=[{"formula": "death ~ log(sex)"}]).failures) == ["model 1"]
 
