@@ -129,3 +129,18 @@ def test_one_sites_large_part_is_cut_off_and_needs_no_long_series(size):
 
 def test_large_parts_that_cancel_need_no_long_series():
     assert range_told([[1, 1], [0, 0]], [1e5, -1e5 - 1.5]).bound == 2
+
+
+@pytest.mark.parametrize("rows", [3000, pytest.param(260_000, marks=pytest.mark.slow)])
+def test_the_declared_noise_covers_the_loss_of_every_short_series(rows):
+    rng = np.random.default_rng(0)
+    columns = np.c_[rng.random(rows) < 0.3, rng.random(rows) < 0.5]  # so errors do not average out
+
+    async def ask(loss):
+        beta = np.array([1.0, -4.0])
+        exact = await loss.loss(beta)
+        for digits in range(3, 8):
+            loss._digits_at = lambda beta, digits=digits: digits
+            assert abs((await loss.evaluate(beta, False)).loss - exact) <= rows * loss.noise.loss
+
+    wired(columns, [1, 1], alternating(rows)).run(ask)

@@ -41,6 +41,9 @@ BITS = 30  # after the point, of a row's weight and of its loss
 # A quick Hessian drops bits of the columns and of the weights, so that X'WX fits the ring whole.
 DROPPED_BITS = 9
 QUICK_BITS = 2 * DROPPED_BITS
+# The loss of a short series is summed whole over so few rows that its coefficients keep these bits.
+WHOLE_LOSS_BITS = 13
+_WHOLE_ROWS = 1 << (31 - WHOLE_LOSS_BITS)
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,7 @@ class Sums:
     @property
     def _loss_is_whole(self) -> bool:
         """A short series can do with fewer bits from the start, and so needs no truncation."""
-        return self.sigmoid.digits < DIGITS and not self.weighted
+        return self.sigmoid.digits < DIGITS and not self.weighted and self.scales.rows < _WHOLE_ROWS
 
     @property
     def _hessian(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.crypto.shares.series import DIGITS, Sigmoid, series_rounding
-from fedglm.common.crypto.shares.sums import BITS, DROPPED_BITS
+from fedglm.common.crypto.shares.sums import BITS, DROPPED_BITS, WHOLE_LOSS_BITS
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.horizontal.pool import rounding_noise
 from fedglm.common.model.families import FAMILIES
@@ -123,7 +123,7 @@ class LogisticLoss(SealedLoss):
         series = math.hypot(series_rounding(sigmoid.terms), 2.0**-BITS / 2 / mean_weight)
         loss = sigmoid.tolerance + series * sigmoid.loss_scale * (1 + 8 / math.sqrt(moments.rows))
         if sigmoid.digits < DIGITS:  # whose loss has fewer bits
-            loss += 1e-4
+            loss += sigmoid.loss_scale * sigmoid.terms * 2.0**-WHOLE_LOSS_BITS
         loss += self._excess_step / mean_weight / moments.rows
         of_a_row = math.hypot(series, 2.0**-self._rows.scales.residual_bits / 2 / mean_weight)
         gradient = of_a_row * (2 + math.sqrt(len(self.slope))) / math.sqrt(moments.rows)
