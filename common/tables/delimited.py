@@ -30,16 +30,13 @@ def read(path: Path, source: Source, exact: set[str]) -> Raw:
         top[0] = []
     header, start = layout.find_header(top, exact)
     names, body = top[header], [row for row in top[start:] if any(row)]
-    if (
-        data.startswith(b'"')
-        and b'\n"' in data[: parsing.LONGEST_CELL]
-        and _has_row_names(names, body)
-    ):
+    quoted = data.startswith(b'"') and b'\n"' in data[: parsing.LONGEST_CELL]
+    if quoted and _has_row_names(names, body):
         names = ["", *names]
     check_size(columns=len(names))
 
     body = [row for row in body if len(row) >= len(names)]
-    schema, mark, shown = parsing.guess_types(separator, names, body, source.decimal, exact)
+    schema, mark = parsing.guess_types(separator, names, body, source.decimal, exact)
     frame = parsing.parse_regular(data, separator, start, schema, mark)
     ragged: dict[int, int] = {}
     if frame is None:
@@ -47,17 +44,14 @@ def read(path: Path, source: Source, exact: set[str]) -> Raw:
         frame = parsing.parse(data, separator, 1, schema, mark)
     raw = layout.trim(frame, names, header, start)
     for line, cells in ragged.items():
-        if (
-            raw.lines is not None and (raw.lines >= line).any()
-        ):  # remarks below the table may have any length
+        if raw.lines is not None and (raw.lines >= line).any():  # a remark may have any length
             raise FedglmError(
                 "bad_data",
                 f"Line {line} has {cells} cell{'s' * (cells > 1)} where the header has "
                 f"{len(names)}. The file may be cut short, or a cell may hold the separator "
                 "without quotes around it.",
             )
-    marks = [shown[key] for key in shown if frame[key].dtype == pl.Float64]
-    return replace(raw, assume_point=separator == ",", marks=marks)
+    return replace(raw, assume_point=separator == ",", marks=[mark] * (pl.Float64 in frame.dtypes))
 
 
 def _unpack(path: Path) -> bytes:
@@ -75,8 +69,6 @@ def _unpack(path: Path) -> bytes:
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:
-    if data.isascii() and not encoding:
-        return data  # UTF-8 already, and decoding would take longer than all the rest
     from ftfy import guess_bytes
 
     try:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import polars as pl
 
@@ -92,7 +91,9 @@ def _are_names(row: Row, below: Sequence[Row], proven: bool = False) -> bool:
     `proven` asks for a word that stands over numbers, which a table of text alone cannot show.
     """
     figures = [cell for cell in row if _FIGURE.fullmatch(cell)]
-    if figures and not _are_series(figures):
+    years = all(re.fullmatch("(19|20)[0-9]{2}", figure) for figure in figures)
+    counted = any(figures == [str(i + n) for i in range(max(len(figures), 3))] for n in (0, 1))
+    if not (years or counted):
         return False
     over_figures = like_data = 0
     for name, cells in zip(row, _columns(below, len(row)), strict=False):
@@ -115,16 +116,6 @@ def _same_pattern(name: str, cell: str) -> bool:
     return (runs > 0 and shape == other_shape) or min(runs, other_runs) > 2
 
 
-def _are_series(figures: Sequence[str]) -> bool:
-    """Whether numbers can be names: years, or steps such as 0, 1, 2."""
-    if not all(figure.isascii() and figure.isdigit() and len(figure) < 10 for figure in figures):
-        return False
-    numbers = [int(figure) for figure in figures]
-    steps = {after - before for before, after in pairwise(numbers)}
-    years = all(1900 <= number <= 2100 for number in numbers)
-    return years or (len(numbers) > 2 and len(steps) == 1 and 0 not in steps)
-
-
 def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
     """How many rows below the names are surely not records. `line` is that of the first."""
     if len(rows) > 1 and any(cell.startswith('{"ImportId":') for cell in rows[1]):
@@ -134,16 +125,13 @@ def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
     pairs = list(zip(names, rows[0], strict=False))
     if ("ResponseId", "Response ID") in pairs:
         return 1  # in a workbook, it writes only the questions
-    said = {i: cell for i, (name, cell) in enumerate(pairs) if cell != name and cell}
-    words = {i: cell for i, cell in said.items() if cell.lower() not in _ABSENT}
-    columns = _columns(rows[1:], len(pairs))
-    over_figures = [i for i in said if i < len(columns) and _are_figures(columns[i])]
-    headings = {words[i] for i in over_figures if i in words}
-    under_no_name = any(not names[i] for i in over_figures if i in words)
-    units = all(_UNIT.fullmatch(cell) for cell in words.values())
-    if units and not under_no_name and (headings or ("-" in said.values() and not words)):
+    words = {i: c for i, (name, c) in enumerate(pairs) if c != name and c.lower() not in _ABSENT}
+    columns = enumerate(_columns(rows[1:], len(pairs)))
+    headings = {i: words[i] for i, cells in columns if i in words and _are_figures(cells)}
+    named = all(names[i] for i in headings)
+    if headings and named and all(map(_UNIT.fullmatch, words.values())):
         return 1
-    if under_no_name or len(headings) > 1 or (headings and words.keys() <= {*over_figures}):
+    if not named or len(set(headings.values())) > 1 or (headings and headings == words):
         raise FedglmError(
             "bad_data",
             f"Line {line} has words where the rows below have numbers, so the table may have two "
@@ -156,77 +144,76 @@ def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
 
 def trim(frame: pl.DataFrame, names: Row, header: int, start: int) -> Raw:
     """The records among the rows from `start` on, with a note of each line that is left out."""
-    kept = [i for i, name in enumerate(names) if name or not _blank(frame.to_series(i)).all()]
+    kept = [i for i, name in enumerate(names) if name or not _equals(frame[:, i], "").all()]
     if len(kept) < len(names):
         frame, names = frame[:, kept], [names[i] for i in kept]
     lines = pl.int_range(start + 1, start + 1 + frame.height, eager=True)
-    notes: list[str] = []
-
-    def note(what: str, left_out: Sequence[int]) -> None:
-        if left_out:
-            numbers = joined([str(line) for line in left_out])
-            notes.append(f"Left out {what}: line{'s' * (len(left_out) > 1)} {numbers}.")
+    left_out: dict[str, Sequence[int]] = {
+        "what stands above the column names": range(1, header + 1),
+        "units or questions below the column names": range(header + 2, start + 1),
+    }
 
     def leave_out(what: str, rows: Sequence[int]) -> None:
         nonlocal frame, lines
         if rows:
-            note(what, lines.gather(list(rows)).to_list())
-            keep = pl.repeat(True, len(lines), eager=True).scatter(rows, False)
+            left_out[what] = lines.gather(list(rows)).to_list()
+            keep = ~lines.is_in(left_out[what])
             frame, lines = frame.filter(keep), lines.filter(keep)
 
-    note("what stands above the column names", range(1, header + 1))
-    note("units or questions below the column names", range(header + 2, start + 1))
-    leave_out("empty rows", _rows_where_all(map(_blank, frame)))
+    leave_out("empty rows", _rows_of(frame, [""] * frame.width))
     if frame.width > 1:
-        repeats = (_equals(column, name) for column, name in zip(frame, names, strict=True))
-        leave_out("repeats of the column names", _rows_where_all(repeats))
+        leave_out("repeats of the column names", _rows_of(frame, names))
         leave_out("remarks below the table", range(_end_of_records(frame, lines), frame.height))
-        leave_out("totals, counts or averages of other rows", subtotals.find(frame, lines))
+        totals, doubts = subtotals.find(frame)
+        if doubts:
+            raise FedglmError(
+                "bad_data",
+                f"Line {lines[min(doubts)]} may be a total, a count or an average of other rows. "
+                "Delete it and any like it, or if it is a person, move it up in the table.",
+            )
+        leave_out("totals of other rows", totals)
+    notes = [
+        f"Left out {what}: line{'s' * (len(found) > 1)} {joined(list(map(str, found)))}."
+        for what, found in left_out.items()
+        if found
+    ]
     return Raw(frame, names, lines, notes=notes)
-
-
-def _blank(column: pl.Series) -> pl.Series:
-    return _equals(column, "") if column.dtype == pl.String else column.is_null()
 
 
 def _equals(column: pl.Series, text: str) -> pl.Series:
     if column.dtype != pl.String:
-        return pl.repeat(False, len(column), eager=True)
+        return column.is_null() & (not text)
     return column.str.strip_chars(spellings.PADDING).fill_null("") == text
 
 
-def _rows_where_all(tests: Iterable[pl.Series]) -> list[int]:
-    """Stops at the first column that leaves no row, as nearly always the first does."""
-    passed = None
-    for test in tests:
-        passed = test if passed is None else passed & test
-        if not passed.any():
+def _rows_of(frame: pl.DataFrame, cells: Row) -> list[int]:
+    """The rows that hold just these cells. The first column nearly always rules out all."""
+    same = pl.repeat(True, frame.height, eager=True)
+    for column, cell in zip(frame, cells, strict=True):
+        if not (same := same & _equals(column, cell)).any():
             break
-    return [] if passed is None else passed.arg_true().to_list()
+    return same.arg_true().to_list()
 
 
 def _end_of_records(frame: pl.DataFrame, lines: pl.Series) -> int:
     """Remarks may follow. They show by how they begin, or by an empty row above them."""
-    end = frame.height
-    unmarked: list[int] = []
+    end, unmarked = frame.height, None
     for row in range(frame.height - 1, max(0, frame.height - _SAMPLE_ROWS), -1):
-        cells = ("" if cell is None else str(cell) for cell in frame.row(row))
-        first, *rest = (cell.strip(spellings.PADDING) for cell in cells)
-        others = len(rest) - rest.count("")
-        after_gap = lines[row] > lines[row - 1] + 1
+        first, *rest = ("" if cell is None else str(cell).strip() for cell in frame.row(row))
+        others, after_gap = len(rest) - rest.count(""), lines[row] > lines[row - 1] + 1
+        is_prose = " " in first and not others
         if _FIGURE.fullmatch(first) or others > (after_gap or first.endswith(":")):
             break
-        if _REMARK.match(first) or (" " in first and after_gap and not others):
-            end, unmarked = row, []
-        elif " " in first and not others:
-            unmarked.append(row)
-        else:
+        if _REMARK.match(first) or (is_prose and after_gap):
+            end, unmarked = row, None
+        elif not is_prose:
             break
-    for row in unmarked:
-        if (frame.to_series(0) == frame[row, 0]).sum() == 1:
-            raise FedglmError(
-                "bad_data",
-                f"Line {lines[row]} has only words in its first cell, and may be a remark or a "
-                "person. Delete it, or put an empty row above it to mark it as a remark.",
-            )
+        elif (frame.to_series(0) == frame[row, 0]).sum() == 1:
+            unmarked = lines[row]
+    if unmarked:
+        raise FedglmError(
+            "bad_data",
+            f"Line {unmarked} has only words in its first cell, and may be a remark or a person. "
+            "Delete it, or put an empty row above it to mark it as a remark.",
+        )
     return end

@@ -7,59 +7,42 @@ strictly, and a column whose guess fails is read as text instead.
 import contextlib
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from fedglm.common.tables import spellings
+from fedglm.common.tables.layout import Row
 from fedglm.common.tables.source import Mark
 from fedglm.common.tables.table import MOST_CELLS, check_size, name_key
 
 _WHOLE = re.compile(r"[-+]?[0-9]{1,15}")
-_PLAIN = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
-_CODE = re.compile(spellings.CODE)
+_PLAIN = re.compile(rf"(?!{spellings.CODE})[-+]?[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?")
 _SHOWS_NO_MARK = re.compile(rf"[^.,]*$|{spellings.EITHER_MARK}|{spellings.TWO_ANSWERS}")
-_COMMA_IN_NUMBER = re.compile(",(?<=[0-9],)[0-9]")
 _MISSING = frozenset(spellings.MISSING)
 LONGEST_CELL = 1 << 20
-_CACHED_BYTES = 1 << 17  # few enough to stay in the processor's cache
 
 Schema = dict[str, type[pl.DataType]]
 
 
 def guess_types(
-    separator: str,
-    names: Sequence[str],
-    body: Sequence[Sequence[str]],
-    decimal: Mark | None,
-    exact: set[str],
-) -> tuple[Schema, str, dict[str, str]]:
-    """Also gives the decimal mark of the Float64 columns, and the mark that each column shows."""
-    plain: dict[int, set[str]] = {}
-    shown: dict[str, str] = {}
-    commas = False
-    for i, (name, column) in enumerate(zip(names, zip(*body, strict=False), strict=False)):
-        if name_key(name) in exact:
-            continue
-        cells = set(column) - _MISSING
-        commas = commas or bool(_COMMA_IN_NUMBER.search(" ".join(cells)))
-        if cells and all(map(_PLAIN.fullmatch, cells)) and not any(map(_CODE.match, cells)):
-            plain[i] = cells
-            if cell := next((c for c in sorted(cells) if not _SHOWS_NO_MARK.match(c)), None):
-                shown[str(i)] = "." if "." in cell else ","
-
-    marks = set(shown.values())
-    mark = "," if separator != "," and (decimal == "," or (not decimal and marks == {","})) else "."
-    settled = decimal == mark or (not decimal and not commas and (bool(marks) or separator == ","))
+    separator: str, names: Row, body: Sequence[Row], decimal: Mark | None, exact: set[str]
+) -> tuple[Schema, str]:
+    """A column is Float64 only if it shows the decimal mark itself. Also gives that mark."""
     schema: Schema = {str(i): pl.String for i in range(len(names))}
-    for i, cells in plain.items():
-        if settled or (not decimal and shown.get(str(i)) == mark):
-            schema[str(i)] = pl.String if mark == "." and "," in "".join(cells) else pl.Float64
-        elif all(map(_WHOLE.fullmatch, cells)):
-            schema[str(i)] = pl.Int64  # the same under either mark
-    return schema, mark, shown
+    shown: dict[str, str] = {}
+    for key, name, column in zip(schema, names, zip(*body, strict=False), strict=False):
+        cells = set(column) - _MISSING
+        if not cells or name_key(name) in exact or not all(map(_PLAIN.fullmatch, cells)):
+            continue
+        if all(map(_WHOLE.fullmatch, cells)):
+            schema[key] = pl.Int64  # the same under either mark
+        elif cell := next((c for c in sorted(cells) if not _SHOWS_NO_MARK.match(c)), None):
+            shown[key] = "," if "," in cell else "."
+    mark = decimal or ("," if {*shown.values()} == {","} else ".")
+    if mark == separator:
+        return schema, "."
+    return schema | {key: pl.Float64 for key in shown if shown[key] == mark}, mark
 
 
 def parse_regular(
@@ -75,12 +58,9 @@ def parse_regular(
         frame = parse(data, separator, start, schema, mark)
     except (pl.exceptions.PolarsError, OSError):  # polars takes a leading "x^" for compression
         return None
-    texts = [column for column in frame if column.dtype == pl.String]
     if frame.to_series(-1).has_nulls():  # polars fills a short row with nulls
-        between = _count(data, lines.tell(), separator)
-        if data.find(b'"', lines.tell()) >= 0:
-            between -= sum(int(c.str.count_matches(separator, literal=True).sum()) for c in texts)
-        if between != frame.height * (frame.width - 1):
+        between = data.count(separator.encode(), lines.tell())
+        if between - _in_texts(frame, rf"\x{ord(separator):02x}") != len(frame) * (frame.width - 1):
             return None
     return frame
 
@@ -99,7 +79,7 @@ def parse(data: bytes, separator: str, start: int, schema: Schema, mark: str) ->
         )
 
     if len(data) * len(schema) > MOST_CELLS:
-        check_size(rows=_count(data, 0, "\n"), columns=len(schema))
+        check_size(rows=data.count(b"\n"), columns=len(schema))
     # Told to expect decimal commas, polars would still take 1.234 for a fraction.
     if mark == "." or b"." not in data:
         with contextlib.suppress(pl.exceptions.ComputeError):
@@ -118,31 +98,13 @@ def parse(data: bytes, separator: str, start: int, schema: Schema, mark: str) ->
     return scan(schema, ignore_errors=True).collect()
 
 
-def _pieces(data: bytes, start: int, overlap: int = 0) -> Iterator[NDArray[np.uint8]]:
-    whole = np.frombuffer(data, np.uint8)
-    return (
-        whole[at : at + _CACHED_BYTES + overlap] for at in range(start, len(whole), _CACHED_BYTES)
-    )
-
-
-def _count(data: bytes, start: int, sign: str) -> int:
-    """Several times quicker than `bytes.count`."""
-    return sum(int(np.count_nonzero(piece == ord(sign))) for piece in _pieces(data, start))
-
-
 def _lost_zeros(data: bytes, separator: str, start: int, frame: pl.DataFrame) -> bool:
     """Whether a cell such as 042 became a number: the file has more of them than its text has."""
-    lines = io.BytesIO(data)
-    above = sum(len(lines.readline()) for _ in range(start))
-    found = 0
-    for piece in _pieces(data, above - 1, overlap=2):
-        flags = piece[:-2] <= ord('"')  # a line's end, a space or a quote
-        flags |= piece[:-2] == ord(separator)
-        flags &= piece[1:-1] == ord("0")
-        flags &= piece[2:] - ord("0") < 10
-        found += int(np.count_nonzero(flags))
-    texts = [column for column in frame if column.dtype == pl.String]
-    if not found or found == sum(column.str.contains("^0[0-9]").sum() for column in texts):
-        return False  # the usual answer, and quicker than the whole count
     padded = rf'(?:^|[\x00-"\x{ord(separator):02x}])0[0-9]'
-    return found > sum(column.str.count_matches(padded).sum() for column in texts)
+    counts = pl.scan_lines(data).slice(start).select(pl.first().str.count_matches(padded).sum())
+    found: int = counts.collect(engine="streaming").item()
+    return found > 0 and found > _in_texts(frame, padded)
+
+
+def _in_texts(frame: pl.DataFrame, pattern: str) -> int:
+    return sum(int(c.str.count_matches(pattern).sum()) for c in frame if c.dtype == pl.String)

@@ -49,7 +49,6 @@ SAVED_AS = {
     "a rule below the names": f"{HEADER}\n---,----,---\n{BODY}",
     "one unit": f"{HEADER}\n,,kg/m2\n{BODY}",
     "one unit among dashes": f"{HEADER}\n-,,%\n{BODY}",
-    "total": CLEAN + "Total,,-10.2\n",
     "questions from Qualtrics": f"{HEADER}\nAge?,Town?,2\n"
     + ",".join(['"{""ImportId"":""QID1""}"'] * 3)
     + f"\n{BODY}",
@@ -144,6 +143,7 @@ def test_a_table_with_no_header_is_refused_without_quoting_it(read, text):
         (HEADER + "\n", "no rows"),
         (CLEAN + "41,Secret\n50,Bern,1\n", "Line 5 has 2 cells"),
         (CLEAN + "41,Secret", "Line 5 has 2 cells"),
+        (CLEAN + "Total,,-10.2\n", "Line 5 may be a total"),
         (CLEAN + "41", "Line 5 has 1 cell"),
         (CLEAN + "41,Secret,22,5\n", "Line 5 has 4 cells"),
         (CLEAN + '41,"Secret', "quotation mark"),
@@ -186,7 +186,7 @@ def test_late_thousands_among_decimal_commas(read):
 
 @pytest.mark.parametrize("separator", ",;")
 @pytest.mark.parametrize("late", ["042", '"042"'])
-@pytest.mark.parametrize("rows", [3000, *range(11914, 11918)])  # either side of a piece's end
+@pytest.mark.parametrize("rows", [200, 12_000])
 def test_a_late_code_keeps_its_zero(read, separator, late, rows):
     text = "id,x,y\n" + "0001,42,75\n" * rows + f"0002,{late},3\n"
     found = values(read(text.replace(",", separator), ["id"]))

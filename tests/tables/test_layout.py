@@ -21,7 +21,7 @@ def test_every_line_that_is_left_out_is_noted(read):
         "Left out units or questions below the column names: line 4.",
         "Left out empty rows: lines 12, 14.",
         "Left out remarks below the table: line 15.",
-        "Left out totals, counts or averages of other rows: line 13.",
+        "Left out totals of other rows: line 13.",
     ]
     assert read(PEOPLE).notes == []
     assert read(",x\n0,5\n1,7\n").notes == ["Left out row names from R or pandas: column 1."]
@@ -30,13 +30,9 @@ def test_every_line_that_is_left_out_is_noted(read):
 @pytest.mark.parametrize(
     "footer",
     [
-        "Total,441,24.5\nCount,7.0,7.0\n",
-        "N,7,7\nMean,63,3.5\nSD,11.0,2.16\nMedian,61,3.5\nMin,48,0.5\nMax,82,6.5\n",
+        "Total,441,24.5\n",
         "\nAverage:,63,\n",
         "Total,63,24.5\n",
-        "Number of patients,7,7\n",
-        "Yhteensä,441,24.5\n",
-        ",441,24.5\n",
         "\nEnd of report\nPrinted by the registry\n",
         "Exported:,2024-01-31,\n",
     ],
@@ -56,22 +52,28 @@ def test_rows_below_the_people_are_left_out(read, footer):
         "Count,9,9\n",
         "Mean,50,2\n",
         ",441,\n",
+        ",441,24.5\n",
+        "Yhteensä,441,24.5\n",
+        "Number of patients,7,7\n",
+        "N,7,7\nMean,63,3.5\nSD,11.0,2.16\nMedian,61,3.5\nMin,48,0.5\nMax,82,6.5\n",
         "Yhteensä,441,24.5\nLkm,7,7\n",
     ],
 )
-def test_a_summary_that_cannot_be_proven_is_refused(read, footer):
+def test_any_summary_but_a_labelled_total_is_refused(read, footer):
     with pytest.raises(FedglmError, match="Line 9 may be a total") as caught:
         read(PEOPLE + footer)
     assert footer.split(",")[1] not in caught.value.message.removeprefix("Line 9")
 
 
-def test_an_unknown_row_below_a_total_is_refused(read):
+@pytest.mark.parametrize("below", ["Missing,0,0", "Count,7.0,7.0"])
+def test_a_row_below_a_total_is_refused(read, below):
     with pytest.raises(FedglmError, match="Line 10 may be a total"):
-        read(PEOPLE + "Total,441,24.5\nMissing,0,0\n")
+        read(PEOPLE + f"Total,441,24.5\n{below}\n")
 
 
 def test_a_label_may_follow_an_empty_cell(read):
-    assert read("id,sex,age\n" + "a,f,50\nb,m,61\n" * 5 + ",Mean,55.5\n").rows == 10
+    with pytest.raises(FedglmError, match="Line 12 may be a total"):
+        read("id,sex,age\n" + "a,f,50\nb,m,61\n" * 5 + ",Mean,55.5\n")
 
 
 def test_a_name_that_is_also_a_label(read):
@@ -95,8 +97,6 @@ def test_totals_with_decimal_commas(read):
         ("a Total,186,2\n", "b Total,186,2\n", "c Total,186,2\nGrand Total,558,6\n"),
         ("Total,186,2\n\n", "Total,186,2\n\n", "Total,186,2\n\nTotal,558,6\n"),
         ("Zwischensumme,186,0.67\n", "Zwischensumme,186,0.67\n", ""),
-        ("", "", "Total,558,6\nCount,9,9\n"),
-        ("", "", "Average,62,0.67\n"),
     ],
 )
 def test_subtotals_are_left_out(read, totals):
@@ -137,6 +137,7 @@ def test_last_rows_that_only_resemble_footers_stay(read):
     [
         ("town,age\nBern,70\nBasel,60\nNew York,\n", "Line 4 .* a remark or a person"),
         ("health,age\ngood,70\npoor,60\ngood,50\naverage,60\n", "Line 5 may be .* an average"),
+        ("ward,age,y\n" + WARD.format("a") * 3 + "Average,62,0.67\n", "Line 11 may be"),
         ("smokes,age\nN,70\nY,60\nN,50\nY,44\nCount,4\n", "Line 6 may be .* a count"),
         ("id,pressure,\n,upper,lower\n1,120,80\n2,130,85\n", "Line 2 .* two rows of headings"),
         ("id,pressure,\n,(a),(b)\n1,120,80\n2,130,85\n", "Line 2 .* two rows of headings"),
@@ -170,5 +171,5 @@ def test_no_person_is_lost_and_no_summary_kept(read, seed):
         rows = read(text).frame.collect().rows()
     except FedglmError as error:
         rows = error.message
-    refused_by_line = footer and f"Line {len(people) + 2} may be" in rows
+    refused_by_line = any(f"Line {len(people) + 2 + i} may be" in rows for i in range(len(footer)))
     assert rows == people or refused_by_line
