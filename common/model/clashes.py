@@ -90,7 +90,7 @@ def spelling_clash(column: str, reports: Reports) -> str | None:
         if slip or set(holders[one]).isdisjoint(holders[other]):
             return (
                 f"{column!r} has {one!r} at {holders[one][0]} and {other!r} at "
-                f"{holders[other][0]}. {_remedy(column, one, other)}"
+                f"{holders[other][0]}. {_remedy(column, reports, one, other)}"
             )
     return None
 
@@ -109,9 +109,9 @@ def wording_clash(column: str, reports: Reports) -> str | None:
             if _are_synonyms(one, other)
         ]
         if twins or _abbreviate(only_mine, only_theirs) or _are_rival_lists(mine, theirs):
-            example = twins[0] if twins else ("one", "its twin")
+            example = twins[0] if twins else (min(only_mine), min(only_theirs))
             codings = both_codings(column, reports, held[mine], held[theirs])
-            return f"{codings} {_remedy(column, *example)}"
+            return f"{codings} {_remedy(column, reports, *example)}"
     return None
 
 
@@ -160,8 +160,11 @@ def _shown(values: Values) -> str:
     return joined([repr(level) for level in ranked or values.levels]) or unnamed
 
 
-def _remedy(column: str, one: str, other: str) -> str:
+def _remedy(column: str, reports: Reports, one: str, other: str) -> str:
+    levels = sorted({level for values in reports.values() for level in values.levels})
+    whole = repr(levels) if len(levels) <= 2 * _MOST_ANSWERS else "[...]"
     return (
-        f"If they mean the same, write C({column}, merge={{{one!r}: [{other!r}]}}). "
-        "If not, list both in levels=[...]."
+        f"If they are different things, write C({column}, levels={whole}). If some mean the same, "
+        f"pair them as in C({column}, merge={{{one!r}: [{other!r}]}}). A study's definition "
+        "settles this for every job."
     )

@@ -1,14 +1,20 @@
 """Which of a definition's levels a job's rows have. As in R, a level that none has is dropped.
 
 A site names only the levels that it holds often. Whether anyone has the others is found from a
-sum over the sites, which is needed only when there are such levels.
+sum over the sites, which is needed only when there are such levels. The number of sites that
+hold a rare level is nearly its count, so a coordinator gets a sum that hides it.
 """
 
+import secrets
 from collections.abc import Mapping
 from copy import deepcopy
 
-from fedglm.common.arrays import Floats
+import numpy as np
+
+from fedglm.common.arrays import Floats, Words
 from fedglm.protos.attempt_pb2 import Survey, Values
+
+Surveys = dict[str, Survey]
 
 
 def unnamed_levels(surveys: Mapping[str, Survey]) -> Survey:
@@ -27,11 +33,16 @@ def level_pairs(unnamed: Survey) -> list[tuple[str, str]]:
     return [(name, level) for name in sorted(variables) for level in variables[name].levels]
 
 
-def with_held(surveys: Mapping[str, Survey], unnamed: Survey, holders: Floats) -> dict[str, Survey]:
+def at_random(held: Floats) -> Words:
+    """A random word for each level held. Modulo 2^64, a sum of several is as random as one."""
+    return np.array([secrets.randbits(64) if each else 0 for each in held], np.uint64)
+
+
+def with_held(surveys: Mapping[str, Survey], unnamed: Survey, sums: Floats | Words) -> Surveys:
     """With each level that some site holds named in the first survey that has its variable."""
     result = deepcopy(dict(surveys))
-    for (name, level), sites in zip(level_pairs(unnamed), holders, strict=True):
-        if sites > 0.5:
+    for (name, level), total in zip(level_pairs(unnamed), sums, strict=True):
+        if total > 0.5:
             _reports(result, name)[0].levels.append(level)
     return result
 

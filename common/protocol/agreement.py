@@ -107,7 +107,9 @@ def agree_layout(
         levels = _levels(variable, reports(name), sites)
         if levels is not None and variable.missing_level and not variable.cuts:
             levels = _with_missing_level(variable, levels)
-        if levels is not None:
+        if term_of(variable).reads is None and len(sites) == 1 < len(surveys):
+            layout.levels[name].names[:] = sites  # site() adds no column if just one has rows
+        elif levels is not None:
             layout.levels[name].names[:] = _reference_first(variable, levels, reports(name), rules)
     outcome = reports(label(model.outcome))
     if binary and not any(v.proportions for v in outcome.values()):

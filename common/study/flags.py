@@ -1,6 +1,8 @@
 """Compares the sites' profiles of a column, and flags what case mix would hardly explain."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from fedglm.common.names import joined, level_text
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Survey
@@ -10,10 +12,16 @@ Profiles = Mapping[str, Profile]  # by site
 Found = Iterator[tuple[str, list[str], str]]  # a kind, its sites, and what follows the column
 # In powers of the square root of 2. Months against years are 7 apart.
 _QUARTILES_APART, _SPREADS_APART = 3, 5
+# Units that are closer cannot be told from case mix by the numbers alone, but a body's measures
+# have known sizes. Each has the words of its name, then the upper quartiles of each unit.
+_BODY_MEASURES = [
+    ("weight|wt|wgt|bw|gewicht|poids|peso", ("pounds", {15, 16}), ("kilograms", {12, 13})),
+    ("temp|temperature|temperatur", ("Fahrenheit", {13}), ("Celsius", {10, 11})),
+]
 
 
 def flags_of(column: str, profiles: Profiles) -> list[ColumnFlag]:
-    checks = (_constant, _missing, _scale, _coding, _spikes)
+    checks = (_constant, _missing, _scale, partial(_units, column), _coding, _spikes)
     return [
         ColumnFlag(column=column, sites=sites, kind=kind, message=f"{column!r} {words}.")
         for check in checks
@@ -64,6 +72,15 @@ def _scale(profiles: Profiles) -> Found:
             f"is many times larger at {joined(large)} than at {joined(small)}, as in other units"
         )
         yield "scale", min(large, small, key=len), words
+
+
+def _units(column: str, profiles: Profiles) -> Found:
+    sizes = {site: p.magnitude.high for site, p in profiles.items() if p.HasField("magnitude")}
+    for names, (unit, large), (other_unit, small) in _BODY_MEASURES:
+        one, other = ([site for site in sizes if sizes[site] in usual] for usual in (large, small))
+        if one and other and re.search(f"(?i)(?<![a-z])(?:body)?(?:{names})(?![a-z])", column):
+            words = f"looks like {unit} at {joined(one)}, and like {other_unit} at {joined(other)}"
+            yield "scale", min(one, other, key=len), words
 
 
 def _coding(profiles: Profiles) -> Found:

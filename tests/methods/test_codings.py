@@ -242,6 +242,21 @@ def test_honest_differences_fit(held):
     assert agreed_levels(*held)["g"] == sorted(set(" ".join(held).split()))
 
 
+def test_rival_lists_that_are_honest_fit_as_the_refusal_says():
+    tables = [half(0, ("north", "south", "south")), half(1, ("east", "west", "west"))]
+    remedy = "C(g, levels=['east', 'north', 'south', 'west'])"
+    assert remedy in refusal(tables)
+    assert len(estimates(fit(tables, f"y ~ {remedy}"))) == 4
+
+
+@pytest.mark.parametrize("method", ["newton", "admm"])
+@pytest.mark.parametrize("formula", ["y ~ g", "y ~ g + site()", "y ~ g * site()"])
+def test_one_site_carries_another_that_has_no_rows(formula, method):
+    alone = estimates(fit([half(0)], "y ~ g"))
+    found = estimates(fit([half(0), half(1).clear()], formula, method))
+    assert found == pytest.approx(alone, abs=1e-5)
+
+
 def test_a_site_without_rows_has_no_say():
     assert agreed_levels("a b", "", "a b")["site()"] == ["site0", "site2"]
     with pytest.raises(FedglmError, match="No row"):

@@ -11,7 +11,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from fedglm.common.protocol.rules import NO_RULES
-from fedglm.common.tables import records
+from fedglm.common.tables import chunks, records
 from fedglm.coordinator.tasks.admm import fit as admm
 
 both_methods = pytest.mark.parametrize("method", ["newton", "admm"])
@@ -289,6 +289,20 @@ def test_a_site_hands_its_partitions_to_a_dask_cluster(tmp_path, monkeypatch):
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert_same_fit(result, pooled(table, "y ~ age + arm"))
     assert len(tasks) == 2 and min(tasks.values()) > 0
+
+
+def test_dask_workers_that_vanish_are_named(monkeypatch):
+    from distributed import Client, LocalCluster
+
+    monkeypatch.setattr(chunks, "_SECONDS_FOR_A_WORKER", 0.2)
+    with (
+        LocalCluster(n_workers=1, processes=False, dashboard_address=None) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        pieces = chunks.Chunks([1, 2], (str,), client).held()
+        assert list(pieces) == ["1", "2"]
+        cluster.sync(cluster.workers[0].close)
+        assert "lost its workers" in refusal(list, pieces).message
 
 
 def test_a_dask_cluster_with_no_workers_is_named(tmp_path, monkeypatch):

@@ -27,6 +27,14 @@ def test_every_one_of_eight_unequal_sites_ends_at_the_pooled_fit(tmp_path, graph
         assert fit.aic == pytest.approx(oracle.aic)
 
 
+def test_peers_carry_a_site_that_has_no_rows(tmp_path):
+    table = people()
+    tables = dict(zip("ac", by_rows(table, 2), strict=True))
+    tables["b"] = pl.DataFrame(tables["a"]).with_columns(age=pl.lit(None, pl.Float64))
+    for fit in results(Neighbours(tmp_path, tables).fit("y ~ age + arm")):
+        assert_same_fit(fit, pooled(table, "y ~ age + arm"))
+
+
 def test_admm_reaches_the_answer_without_the_solver_that_confirms_it(tmp_path):
     ring = Neighbours(tmp_path, TABLES)
     history = results(ring.fit(FORMULA))[0].history

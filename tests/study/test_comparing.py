@@ -34,6 +34,8 @@ def hospital(seed, size=300):
         "cost": draw.binomial(1, 0.6, size) * draw.lognormal(6 + severity / 2, 1, size).round(),
         "change": draw.normal(3 * severity, 3, size).round(),
         "spo2": draw.normal(95 + 2 * severity, 2, size).round().clip(max=100),
+        "body_weight": draw.lognormal(4.35 + 0.12 * severity, 0.2, size).round(1),
+        "temp": draw.normal(37.5 + severity, 0.7, size).round(1),
     }
 
 
@@ -50,6 +52,14 @@ def test_case_mix_raises_no_flag():
         assert not [(seed, name, f) for name in tables["a"] if (f := flagged(tables, name))]
 
 
+def test_children_and_the_very_heavy_are_not_taken_for_other_units():
+    draw = np.random.default_rng(0)
+    medians = {"children": 30, "teens": 55, "adults": 78, "bariatric": 120}
+    tables = {site: {"weight": m * draw.lognormal(0, 0.2, 300)} for site, m in medians.items()}
+    for site in ("children", "teens", "bariatric"):
+        assert not flagged({name: tables[name] for name in (site, "adults")}, "weight")
+
+
 def every(step, value):
     return lambda cells: np.where(np.arange(len(cells)) % step, cells, value)
 
@@ -59,6 +69,8 @@ def every(step, value):
     [
         ("age", lambda cells: cells * 12, "scale"),
         ("age", lambda cells: cells * 365, "scale"),
+        ("body_weight", lambda cells: cells * 2.2046, "scale"),
+        ("temp", lambda cells: cells * 1.8 + 32, "scale"),
         ("age", every(20, -99), "spike"),
         ("age", every(20, 999), "spike"),
         ("crp", every(20, -9), "spike"),

@@ -23,6 +23,7 @@ class LocalUpdate:
     def __init__(self, shard: Shard, columns: Integers, start: Floats) -> None:
         self._shard, self._columns, family = shard, columns, shard.setup.family
         rows, weight, outcome, squares, _ = map(float, shard.total(outcome_sums))
+        weight = weight or 1.0  # a site with no rows has no loss, and just follows the others
         # A small site's outcome may be constant, so take the size from its mean square.
         size = max(squares / weight, outcome / weight, 1e-300) ** 0.5
         mean = 0.5 if family.binary or not squares else size
