@@ -12,7 +12,6 @@ from fedglm.common.expressions.values import DTYPES, TRUTHS, Value
 from fedglm.common.names import as_number, level_text
 from fedglm.common.study.definition import Cell
 from fedglm.common.tables import spellings
-from fedglm.common.tables.source import Mark
 from fedglm.common.tables.table import tidy_level
 
 
@@ -42,11 +41,15 @@ def no_values(beside: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return pl.when(beside.is_null() & False).then(pl.lit(None, dtype))
 
 
-def numbers_in(text: pl.Expr, mark: Mark | None) -> tuple[pl.Expr, pl.Expr]:
-    """The number in each cell of text, and whether a cell holds something else."""
+def numbers_in(text: pl.Expr, mark: str | None, is_declared: bool) -> tuple[pl.Expr, pl.Expr]:
+    """The number in each cell of text, and whether a cell holds something else.
+
+    With no `mark`, 1,234 may be a fraction. So may 1.234 be a thousand, unless a program wrote it
+    into a column that it declared as text.
+    """
     is_number = text.str.contains(spellings.NUMBER[mark or "."])
-    if mark is None:  # 1,234 may be a fraction
-        is_number &= ~text.str.contains(",", literal=True)
+    if mark is None:
+        is_number &= ~text.str.contains("," if is_declared else f",|{spellings.EITHER_MARK}")
     number = pl.when(is_number).then(spellings.number(text, mark or "."))
     is_gap = text.is_in(spellings.MISSING) | text.str.to_lowercase().is_in(spellings.GAPS)
     return number, text.is_not_null() & ~is_gap & ~number.is_finite().fill_null(False)

@@ -132,8 +132,12 @@ class Maker:
 
     def _as_number(self, value: Value, made: Made) -> pl.Expr:
         if value.type == "text":
-            number, is_other = numbers_in(value.expr, self._mark)
-            made.tests.append(Test(is_other, value.expr, "are not numbers"))
+            read = map(self.names.find, columns_of(value.tree))
+            marks = {self._raw.marks[own] for own in read if own in self._raw.marks}
+            mark = self._mark or (next(iter(marks)) if len(marks) == 1 else None)
+            number, is_other = numbers_in(value.expr, mark, is_declared=not marks)
+            cause = "are not numbers" + ("" if mark else ", or need --decimal to be read")
+            made.tests.append(Test(is_other, value.expr, cause))
             return number
         if value.type not in ("number", "boolean"):
             raise invalid("It holds dates, and the definition says number.")
@@ -165,7 +169,7 @@ def _recode(value: Value, recipe: Recipe, column: Column, made: Made) -> Value:
     recoded = listed.fill_null(look_up(value, words)) if value.type == "text" else listed
     unlisted = _without(value, column.missing).expr.is_not_null() & recoded.is_null()
     made.tests.append(Test(unlisted, value.expr, "are not among the mapping's `values`"))
-    return Value(value.tree, recoded, "text")
+    return Value(Expression(), recoded, "text")  # now spelt as the mapping is, not as its column
 
 
 def _as_category(value: Value, column: Column, made: Made) -> None:

@@ -58,7 +58,9 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
     declared = {key for key in types if raw.names[int(key) - 1] in raw.strings}
     surveys = survey(frame, [k for k in types if types[k] == pl.String and k not in declared])
     plans = {key: plan_typed(dtype) for key, dtype in types.items()}
-    plans |= plan_texts(surveys, raw, decimal)
+    marks = {}
+    for key, plan, numbers in plan_texts(surveys, raw, decimal):
+        plans[key], marks[names[key]] = plan, None if numbers.fault else numbers.step
     plans |= _plan_floats(frame, rows, [key for key, dtype in types.items() if dtype.is_float()])
     examples = {key: _examples(found, plans[key].blame) for key, found in surveys.items()}
 
@@ -75,7 +77,7 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
 
     kinds = {name: plans[key].kind for key, name in names.items()}
     titles = {tidy_name(name): title for name, title in raw.titles.items()}
-    table = Table(frame.lazy(), kinds, rows, lines=raw.lines, titles=titles)
+    table = Table(frame.lazy(), kinds, rows, lines=raw.lines, marks=marks, titles=titles)
     table.notes.extend(raw.notes)
     if left_out := [str(i) for i in range(1, len(raw.names) + 1) if str(i) not in names]:
         table.notes.append(f"Left out row names from R or pandas: column {joined(left_out)}.")

@@ -91,8 +91,8 @@ def _table_text(data: bytes) -> bytes:
     top = data[:4096]
     if b"\0" in top.split(b"\n")[0]:
         raise _not_text()
-    if re.match(rb'\s*(<[?!]|<html|<table|%PDF|[\[{]\s*["{\[])', top, re.I):
-        raise FedglmError("bad_data", "The file is HTML, XML, JSON or PDF. Save it as CSV or xlsx.")
+    if re.match(rb'\s*(<[?!]|<html|<table|%PDF|[\[{]\s*["{\[]|(RDX.\n)?X\n\0)', top, re.I):
+        raise FedglmError("bad_data", "The file is HTML, XML, JSON, PDF or R data. Save it as CSV.")
     if data.endswith((b"\n\n", b"\n\r\n", b"\x1a")):
         data = data.rstrip(b"\r\n\x1a") + b"\n"
     return data

@@ -1,6 +1,6 @@
 """The rules that decide what a column is, and when it is in doubt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -51,16 +51,18 @@ def plan_typed(dtype: pl.DataType) -> Plan:
     return Plan("text", "null", fault)
 
 
-def plan_texts(surveys: dict[str, Survey], raw: Raw, decimal: Mark | None) -> dict[str, Plan]:
-    """Settled together, since a decimal mark that is beyond doubt speaks for the other columns."""
+def plan_texts(
+    surveys: dict[str, Survey], raw: Raw, decimal: Mark | None
+) -> Iterator[tuple[str, Plan, Plan]]:
+    """Each column's key, its plan, and the plan for its numbers alone."""
     own = {key: _own_mark(found, raw.assume_point) for key, found in surveys.items()}
-    shown: set[str] = {decimal} if decimal else {*raw.marks, *filter(None, own.values())}
-    return {
-        key: _plan_words(found, decimal)
-        or _plan_codes(found, raw.names[int(key) - 1] in raw.text_cells, decimal)
-        or _plan_numbers(found, decimal or own[key], shown, raw.assume_point)
-        for key, found in surveys.items()
-    }
+    # A decimal mark that is beyond doubt speaks for the other columns.
+    sure = [own[key] for key, found in surveys.items() if found.count(*_FINITE) == _values(found)]
+    shown: set[str] = {decimal} if decimal else {*raw.marks, *filter(None, sure)}
+    for key, found in surveys.items():
+        numbers = _plan_numbers(found, decimal or own[key], shown, raw.assume_point)
+        codes = _plan_codes(found, raw.names[int(key) - 1] in raw.text_cells, decimal)
+        yield key, _plan_words(found, decimal) or codes or numbers, numbers
 
 
 def _values(found: Survey) -> int:
@@ -68,9 +70,9 @@ def _values(found: Survey) -> int:
 
 
 def _own_mark(found: Survey, comma_separated: bool) -> str | None:
-    """The decimal mark that a column of numbers shows by itself."""
+    """The decimal mark that a column's numbers show by themselves."""
     point, comma = found.count("point"), found.count(*_COMMA)
-    if found.count(*_FINITE) < _values(found) or bool(point) == bool(comma):
+    if bool(point) == bool(comma):
         return None
     if point:
         return "."

@@ -48,6 +48,8 @@ class Table:
     codings: dict[str, Coding] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the reader left out, for the operator
     lines: pl.Series | None = None  # where each row stands in a text file or sheet
+    # The decimal mark of any numbers among a column's words, or None if the file leaves it open.
+    marks: dict[str, str | None] = field(default_factory=dict)
     titles: Mapping[str, str] = field(default_factory=dict)  # the file's labels for its columns
 
 

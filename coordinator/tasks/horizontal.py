@@ -43,7 +43,8 @@ async def agree_on_layout(session: Session, judge: Judge, model: Model) -> Layou
     session.terms.flags.extend(flags_in(surveys))
     if pairs := level_pairs(unnamed := unnamed_levels(surveys)):
         await sites.broadcast("unnamed", unnamed)
-        surveys = with_held(surveys, unnamed, await sites.total(Release.COUNTS, len(pairs)))
+        sums = await sites.total_of_words(Release.COUNTS, len(pairs))
+        surveys = with_held(surveys, unnamed, sums)
     try:
         layout = agree_layout(model, surveys, session.rules, MOST_COLUMNS)
     except FedglmError:

@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from inmemory import estimates, fit_job
 from service.support import refused
 
+from fedglm.common.model.declared import with_held
 from fedglm.results.result import Result
 
 COLUMNS = {
@@ -46,6 +47,20 @@ def test_rare_levels_count_and_empty_ones_are_dropped(job_on, people, method):
     result = job_on(fit_job("y ~ .", method), three(people), COLUMNS)
     assert list(estimates(result)) == ["Intercept", "age", "stage[T.1]", "stage[T.2]"]
     assert_like(result, pooled(people))
+
+
+def test_the_coordinator_cannot_count_the_sites_that_hold_a_rare_level(job_on, people, monkeypatch):
+    seen = []
+
+    def watching(surveys, unnamed, sums):
+        seen.append(dict(zip(unnamed.variables["stage"].levels, sums.tolist(), strict=True)))
+        return with_held(surveys, unnamed, sums)
+
+    monkeypatch.setattr("fedglm.coordinator.tasks.horizontal.with_held", watching)
+    for _ in range(2):
+        job_on(fit_job("y ~ stage"), three(people), COLUMNS)
+    assert seen[0]["3"] != seen[1]["3"] and min(each["3"] for each in seen) > 2**24
+    assert seen[0]["4"] == seen[0]["5"] == 0
 
 
 def test_declared_levels_can_be_merged_and_reordered(job_on, people):

@@ -211,3 +211,17 @@ def test_a_mapping_makes_only_defined_columns(tmp_path):
     (tmp_path / "m.toml").write_text('version = 1\n[columns.aeg]\nfrom = "x"')
     with refused("bad_settings", "Did you mean 'age'"):
         load_mapping(tmp_path / "m.toml", definition)
+
+
+@pytest.mark.parametrize(
+    "recipe", [{}, {"from": "grams * 1", "missing": ["unknown"]}, {"from": "TRIM(grams)"}]
+)
+def test_numbers_among_words_take_the_decimal_mark_of_their_file(study_of, recipe):
+    def study(*rows):
+        columns = {"grams": {"type": "number", "missing": ["unknown"]}}
+        return study_of("grams;bmi\n" + "\n".join(rows) + "\n", columns, {"grams": recipe})
+
+    assert "'3.450' in line 2" in misfits(study("3.450;26,5", "unknown;22,1", "980;20"))
+    assert "--decimal" in misfits(study("3.450;26,5", "unknown;22,1", "980;20"))
+    assert cells(study("3.450,5;26,5", "unknown;22,1", "2.100;20"))["grams"] == [3450.5, None, 2100]
+    assert cells(study("3.450;26.5", "unknown;22.1", "980;20"))["grams"] == [3.45, None, 980]

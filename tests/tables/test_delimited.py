@@ -152,6 +152,7 @@ def test_a_table_with_no_header_is_refused_without_quoting_it(read, text):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (bytes(range(256)) * 8, "not text"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
+        (gzip.compress(b"X\n\0\0\0\3Secret", mtime=0), "R data"),
         ("<html><table><tr><td>Secret</td></tr></table></html>", "HTML"),
         ('[{"name": "Secret", "age": 3}]', "JSON"),
     ],

@@ -13,6 +13,7 @@ from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.scaling import Scaling
+from fedglm.common.model.declared import at_random
 from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
 from fedglm.common.protocol.rules import Rules
@@ -109,7 +110,8 @@ async def agree_on_layout(
     await clearance.meet()
     if await gate.next_label() == "unnamed":
         asked = await gate.receive("unnamed", Survey)
-        await gate.release(Release.COUNTS, await asyncio.to_thread(cases.held_levels, asked))
+        held = await asyncio.to_thread(cases.held_levels, asked)
+        await gate.release(Release.COUNTS, at_random(held))
     if await gate.next_label() == "rows_only":  # the coordinator then ends the attempt
         await gate.receive_bytes("rows_only", 0)
         await clearance.seek([(replace(cases.bare, rows_only=True), cases.rows)])
