@@ -134,7 +134,9 @@ class Maker:
         if value.type == "text":
             read = map(self.names.find, columns_of(value.tree))
             marks = {self._raw.marks[own] for own in read if own in self._raw.marks}
-            mark = self._mark or (next(iter(marks)) if len(marks) == 1 else None)
+            mark: str | None = self._mark
+            if mark is None and len(marks) == 1:
+                (mark,) = marks
             number, is_other = numbers_in(value.expr, mark, is_declared=not marks)
             cause = "are not numbers" + ("" if mark else ", or need --decimal to be read")
             made.tests.append(Test(is_other, value.expr, cause))
