@@ -349,3 +349,11 @@ def test_splines_and_derived_columns_give_the_fit_to_the_same_rows_at_one_site(t
     pooled = inmemory.fit([{name: table[name].tolist() for name in table}], f"y ~ {terms}")
     assert inmemory.estimates(ours) == pytest.approx(inmemory.estimates(pooled), abs=1e-5)
     assert inmemory.std_errors(ours) == pytest.approx(inmemory.std_errors(pooled), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["measurement", "mostly zero"])
+def test_a_product_is_held_only_if_it_picks_out_a_few_people(kind):
+    table = people(gaps=0)
+    men = table.index[table.sex == "m"]
+    table.loc[men[:2] if kind == "measurement" else men[2:], "dose"] = 0.0
+    assert bool(fit(table, "z ~ sex * dose", family="gaussian").held) == (kind == "mostly zero")

@@ -14,7 +14,7 @@ from fedglm.common.model.families.special import x_log_x
 from fedglm.common.model.ownership import Product
 from fedglm.common.model.terms import label
 from fedglm.protos.sealed_pb2 import Mark, SealedColumns
-from fedglm.site_agent.tasks.sealed.marks import marks_of, two_values
+from fedglm.site_agent.tasks.sealed.marks import marks_of, selects_by_zero, two_values
 from fedglm.site_agent.tasks.vertical.steps import LinkedDesign
 
 
@@ -140,7 +140,8 @@ class Factors:
                 own, values = parts[product.factors[site]], np.zeros(rows)
                 centre = _blurred_centre(own) if site in product.partners else 0.0
                 values[linked.present], nonzero[index] = own - centre, linked.present
-                nonzero[index, linked.present] = own != 0
+                if selects_by_zero(own):
+                    nonzero[index, linked.present] = own != 0
                 peak = power_of_two_above(np.abs(values).max())
                 # By Hölder's inequality, the product's root mean square is then at most 1.
                 norm = functools.partial(np.linalg.norm, ord=2 * len(sites))

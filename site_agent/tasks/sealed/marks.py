@@ -24,6 +24,12 @@ def two_values(values: Floats, min_group: int) -> Pair:
     return (low, high) if sum(counts) == len(values) and min(counts) >= min_group else None
 
 
+def selects_by_zero(values: Floats) -> bool:
+    """Whether a product's factor picks out a group. A measurement that is 0 by chance does not."""
+    zeros = values == 0
+    return bool(zeros.sum() > _USUAL_SHARE * len(values) or np.all(zeros | (values == 1)))
+
+
 def marks_of(
     linked: LinkedDesign, columns: Mapping[str, Column], min_group: int
 ) -> tuple[list[Mark], Flags]:
