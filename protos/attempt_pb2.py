@@ -26,7 +26,7 @@ from fedglm.protos import job_pb2 as fedglm_dot_protos_dot_job__pb2
 from fedglm.protos import study_pb2 as fedglm_dot_protos_dot_study__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/attempt.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\x1a\x19\x66\x65\x64glm/protos/study.proto\"\xbc\x01\n\x05Hello\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x12\n\njob_digest\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xchange_key\x18\x03 \x01(\x0c\x12\r\n\x05rules\x18\x04 \x01(\x0c\x12\x10\n\x08vertical\x18\x05 \x01(\x08\x12\x0e\n\x06grants\x18\x06 \x03(\t\x12\x12\n\ndefinition\x18\x07 \x01(\x0c\x12\x0f\n\x07\x66ilters\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ohort_left\x18\t \x03(\r\x12\x10\n\x08insiders\x18\x14 \x03(\t\".\n\x06Header\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x13\n\x0bidentifiers\x18\x02 \x03(\t\"Q\n\x04Plan\x12!\n\x06hellos\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Signed\x12&\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x15.fedglm.v1.HeldColumn\"?\n\nHeldColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07holders\x18\x02 \x03(\r\x12\x12\n\nidentifies\x18\x03 \x03(\r\"\xeb\x02\n\x06Survey\x12\x33\n\tvariables\x18\x01 \x03(\x0b\x32 .fedglm.v1.Survey.VariablesEntry\x12-\n\x06shared\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Survey.SharedEntry\x12\x31\n\x08profiles\x18\n \x03(\x0b\x32\x1f.fedglm.v1.Survey.ProfilesEntry\x1a\x43\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a@\n\x0bSharedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a\x43\n\rProfilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Profile:\x02\x38\x01\"\xcf\x01\n\x06Values\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x13\n\x0bproportions\x18\x03 \x01(\x08\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Values.LabelsEntry\x12\r\n\x05ranks\x18\x05 \x03(\x01\x12\x10\n\x08\x64\x65\x63lared\x18\x06 \x03(\t\x12\x13\n\x0b\x66\x65w_numbers\x18P \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x07Verdict\x12\x10\n\x08hessians\x18\x01 \x01(\r\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\r\n\x05\x66olds\x18\x03 \x01(\r\"\x86\x01\n\x06Subset\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.fedglm.v1.Subset.Kind\x12\x12\n\ncomplement\x18\x02 \x01(\x08\x12\x0c\n\x04\x66old\x18\x03 \x01(\r\x12\r\n\x05\x66olds\x18\x04 \x01(\r\"%\n\x04Kind\x12\x07\n\x03\x41LL\x10\x00\x12\n\n\x06SAMPLE\x10\x01\x12\x08\n\x04\x46OLD\x10\x02\"U\n\tAdmmStart\x12\x0c\n\x04\x62\x65ta\x18\x05 \x03(\x01\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\r\x12\x11\n\tcurvature\x18\x03 \x01(\x01\x12\x10\n\x08\x64iagonal\x18\x04 \x01(\x08J\x04\x08\x01\x10\x02\"/\n\tAdmmRound\x12\x11\n\tconsensus\x18\x01 \x03(\x01\x12\x0f\n\x07mixture\x18\x02 \x03(\x01\"\x7f\n\x07Linkage\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x04\x12\x12\n\nincomplete\x18\x02 \x01(\x04\x12\x14\n\x0cpadded_width\x18\x03 \x01(\r\x12\x10\n\x08shortest\x18\x04 \x01(\r\x12\x12\n\nupper_case\x18\x05 \x01(\x08\x12\x12\n\nlower_case\x18\x06 \x01(\x08\"k\n\x07\x44igests\x12\x30\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1f.fedglm.v1.Digests.ColumnsEntry\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xb0\x01\n\x0c\x43olumnSurvey\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Values\x12\x37\n\x08profiles\x18\x02 \x03(\x0b\x32%.fedglm.v1.ColumnSurvey.ProfilesEntry\x1a\x43\n\rProfilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Profile:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66\x65\x64glm/protos/attempt.proto\x12\tfedglm.v1\x1a\x17\x66\x65\x64glm/protos/job.proto\x1a\x19\x66\x65\x64glm/protos/study.proto\"\xbc\x01\n\x05Hello\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\x12\n\njob_digest\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xchange_key\x18\x03 \x01(\x0c\x12\r\n\x05rules\x18\x04 \x01(\x0c\x12\x10\n\x08vertical\x18\x05 \x01(\x08\x12\x0e\n\x06grants\x18\x06 \x03(\t\x12\x12\n\ndefinition\x18\x07 \x01(\x0c\x12\x0f\n\x07\x66ilters\x18\x08 \x01(\x08\x12\x13\n\x0b\x63ohort_left\x18\t \x03(\r\x12\x10\n\x08insiders\x18\x14 \x03(\t\".\n\x06Header\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x13\n\x0bidentifiers\x18\x02 \x03(\t\"Q\n\x04Plan\x12!\n\x06hellos\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Signed\x12&\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x15.fedglm.v1.HeldColumn\"?\n\nHeldColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07holders\x18\x02 \x03(\r\x12\x12\n\nidentifies\x18\x03 \x03(\r\"\xe2\x03\n\x06Survey\x12\x33\n\tvariables\x18\x01 \x03(\x0b\x32 .fedglm.v1.Survey.VariablesEntry\x12-\n\x06shared\x18\x02 \x03(\x0b\x32\x1d.fedglm.v1.Survey.SharedEntry\x12\x31\n\x08profiles\x18\n \x03(\x0b\x32\x1f.fedglm.v1.Survey.ProfilesEntry\x12\x31\n\x08meanings\x18\x0b \x03(\x0b\x32\x1f.fedglm.v1.Survey.MeaningsEntry\x1a\x43\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a@\n\x0bSharedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\x1a\x43\n\rProfilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Profile:\x02\x38\x01\x1a\x42\n\rMeaningsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fedglm.v1.Values:\x02\x38\x01\"\xcf\x01\n\x06Values\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\t\x12\x13\n\x0bproportions\x18\x03 \x01(\x08\x12-\n\x06labels\x18\x04 \x03(\x0b\x32\x1d.fedglm.v1.Values.LabelsEntry\x12\r\n\x05ranks\x18\x05 \x03(\x01\x12\x10\n\x08\x64\x65\x63lared\x18\x06 \x03(\t\x12\x13\n\x0b\x66\x65w_numbers\x18P \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x07Verdict\x12\x10\n\x08hessians\x18\x01 \x01(\r\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\r\n\x05\x66olds\x18\x03 \x01(\r\"\x86\x01\n\x06Subset\x12$\n\x04kind\x18\x01 \x01(\x0e\x32\x16.fedglm.v1.Subset.Kind\x12\x12\n\ncomplement\x18\x02 \x01(\x08\x12\x0c\n\x04\x66old\x18\x03 \x01(\r\x12\r\n\x05\x66olds\x18\x04 \x01(\r\"%\n\x04Kind\x12\x07\n\x03\x41LL\x10\x00\x12\n\n\x06SAMPLE\x10\x01\x12\x08\n\x04\x46OLD\x10\x02\"U\n\tAdmmStart\x12\x0c\n\x04\x62\x65ta\x18\x05 \x03(\x01\x12\x0f\n\x07\x63olumns\x18\x02 \x03(\r\x12\x11\n\tcurvature\x18\x03 \x01(\x01\x12\x10\n\x08\x64iagonal\x18\x04 \x01(\x08J\x04\x08\x01\x10\x02\"/\n\tAdmmRound\x12\x11\n\tconsensus\x18\x01 \x03(\x01\x12\x0f\n\x07mixture\x18\x02 \x03(\x01\"\x7f\n\x07Linkage\x12\x10\n\x08\x63omplete\x18\x01 \x01(\x04\x12\x12\n\nincomplete\x18\x02 \x01(\x04\x12\x14\n\x0cpadded_width\x18\x03 \x01(\r\x12\x10\n\x08shortest\x18\x04 \x01(\r\x12\x12\n\nupper_case\x18\x05 \x01(\x08\x12\x12\n\nlower_case\x18\x06 \x01(\x08\"k\n\x07\x44igests\x12\x30\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1f.fedglm.v1.Digests.ColumnsEntry\x1a.\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xb0\x01\n\x0c\x43olumnSurvey\x12\"\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x11.fedglm.v1.Values\x12\x37\n\x08profiles\x18\x02 \x03(\x0b\x32%.fedglm.v1.ColumnSurvey.ProfilesEntry\x1a\x43\n\rProfilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedglm.v1.Profile:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SURVEY_SHAREDENTRY']._serialized_options = b'8\001'
   _globals['_SURVEY_PROFILESENTRY']._loaded_options = None
   _globals['_SURVEY_PROFILESENTRY']._serialized_options = b'8\001'
+  _globals['_SURVEY_MEANINGSENTRY']._loaded_options = None
+  _globals['_SURVEY_MEANINGSENTRY']._serialized_options = b'8\001'
   _globals['_VALUES_LABELSENTRY']._loaded_options = None
   _globals['_VALUES_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_DIGESTS_COLUMNSENTRY']._loaded_options = None
@@ -54,35 +56,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELDCOLUMN']._serialized_start=416
   _globals['_HELDCOLUMN']._serialized_end=479
   _globals['_SURVEY']._serialized_start=482
-  _globals['_SURVEY']._serialized_end=845
-  _globals['_SURVEY_VARIABLESENTRY']._serialized_start=643
-  _globals['_SURVEY_VARIABLESENTRY']._serialized_end=710
-  _globals['_SURVEY_SHAREDENTRY']._serialized_start=712
-  _globals['_SURVEY_SHAREDENTRY']._serialized_end=776
-  _globals['_SURVEY_PROFILESENTRY']._serialized_start=778
-  _globals['_SURVEY_PROFILESENTRY']._serialized_end=845
-  _globals['_VALUES']._serialized_start=848
-  _globals['_VALUES']._serialized_end=1055
-  _globals['_VALUES_LABELSENTRY']._serialized_start=1010
-  _globals['_VALUES_LABELSENTRY']._serialized_end=1055
-  _globals['_VERDICT']._serialized_start=1057
-  _globals['_VERDICT']._serialized_end=1115
-  _globals['_SUBSET']._serialized_start=1118
-  _globals['_SUBSET']._serialized_end=1252
-  _globals['_SUBSET_KIND']._serialized_start=1215
-  _globals['_SUBSET_KIND']._serialized_end=1252
-  _globals['_ADMMSTART']._serialized_start=1254
-  _globals['_ADMMSTART']._serialized_end=1339
-  _globals['_ADMMROUND']._serialized_start=1341
-  _globals['_ADMMROUND']._serialized_end=1388
-  _globals['_LINKAGE']._serialized_start=1390
-  _globals['_LINKAGE']._serialized_end=1517
-  _globals['_DIGESTS']._serialized_start=1519
-  _globals['_DIGESTS']._serialized_end=1626
-  _globals['_DIGESTS_COLUMNSENTRY']._serialized_start=1580
-  _globals['_DIGESTS_COLUMNSENTRY']._serialized_end=1626
-  _globals['_COLUMNSURVEY']._serialized_start=1629
-  _globals['_COLUMNSURVEY']._serialized_end=1805
-  _globals['_COLUMNSURVEY_PROFILESENTRY']._serialized_start=778
-  _globals['_COLUMNSURVEY_PROFILESENTRY']._serialized_end=845
+  _globals['_SURVEY']._serialized_end=964
+  _globals['_SURVEY_VARIABLESENTRY']._serialized_start=694
+  _globals['_SURVEY_VARIABLESENTRY']._serialized_end=761
+  _globals['_SURVEY_SHAREDENTRY']._serialized_start=763
+  _globals['_SURVEY_SHAREDENTRY']._serialized_end=827
+  _globals['_SURVEY_PROFILESENTRY']._serialized_start=829
+  _globals['_SURVEY_PROFILESENTRY']._serialized_end=896
+  _globals['_SURVEY_MEANINGSENTRY']._serialized_start=898
+  _globals['_SURVEY_MEANINGSENTRY']._serialized_end=964
+  _globals['_VALUES']._serialized_start=967
+  _globals['_VALUES']._serialized_end=1174
+  _globals['_VALUES_LABELSENTRY']._serialized_start=1129
+  _globals['_VALUES_LABELSENTRY']._serialized_end=1174
+  _globals['_VERDICT']._serialized_start=1176
+  _globals['_VERDICT']._serialized_end=1234
+  _globals['_SUBSET']._serialized_start=1237
+  _globals['_SUBSET']._serialized_end=1371
+  _globals['_SUBSET_KIND']._serialized_start=1334
+  _globals['_SUBSET_KIND']._serialized_end=1371
+  _globals['_ADMMSTART']._serialized_start=1373
+  _globals['_ADMMSTART']._serialized_end=1458
+  _globals['_ADMMROUND']._serialized_start=1460
+  _globals['_ADMMROUND']._serialized_end=1507
+  _globals['_LINKAGE']._serialized_start=1509
+  _globals['_LINKAGE']._serialized_end=1636
+  _globals['_DIGESTS']._serialized_start=1638
+  _globals['_DIGESTS']._serialized_end=1745
+  _globals['_DIGESTS_COLUMNSENTRY']._serialized_start=1699
+  _globals['_DIGESTS_COLUMNSENTRY']._serialized_end=1745
+  _globals['_COLUMNSURVEY']._serialized_start=1748
+  _globals['_COLUMNSURVEY']._serialized_end=1924
+  _globals['_COLUMNSURVEY_PROFILESENTRY']._serialized_start=829
+  _globals['_COLUMNSURVEY_PROFILESENTRY']._serialized_end=896
 # @@protoc_insertion_point(module_scope)

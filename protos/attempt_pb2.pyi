@@ -232,9 +232,31 @@ class Survey(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MeaningsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Values: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Values | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VARIABLES_FIELD_NUMBER: _builtins.int
     SHARED_FIELD_NUMBER: _builtins.int
     PROFILES_FIELD_NUMBER: _builtins.int
+    MEANINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def variables(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
         """by label; none if the site has no complete row"""
@@ -247,16 +269,21 @@ class Survey(_message.Message):
     def profiles(self) -> _containers.MessageMap[_builtins.str, _study_pb2.Profile]:
         """by column"""
 
+    @_builtins.property
+    def meanings(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
+        """the file's labels of codes that a definition takes as they are"""
+
     def __init__(
         self,
         *,
         variables: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
         shared: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
         profiles: _abc.Mapping[_builtins.str, _study_pb2.Profile] | None = ...,
+        meanings: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["profiles", b"profiles", "shared", b"shared", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["meanings", b"meanings", "profiles", b"profiles", "shared", b"shared", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -61,6 +61,21 @@ def label_clash(column: str, reports: Reports) -> str | None:
     return None
 
 
+def meaning_clash(column: str, reports: Reports) -> str | None:
+    """One label on two codes. Under a definition, other words for a code are only a translation."""
+    for one, other in pairs(reports):
+        mine, theirs = (
+            {loosely(name): code for code, name in reports[site].labels.items()}
+            for site in (one, other)
+        )
+        if any(mine[name] != theirs[name] for name in mine.keys() & theirs.keys()):
+            return (
+                f"{both_codings(column, reports, one, other)} The definition takes the codes as "
+                "they are. Make the labels its levels, or have one site recode it in its mapping."
+            )
+    return None
+
+
 def labels_differ(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
     """Whether a code has two labels, or a label two codes."""
     mine, theirs = ({code: loosely(name) for code, name in each.items()} for each in (one, other))

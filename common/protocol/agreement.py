@@ -8,6 +8,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.model.clashes import (
     Reports,
     label_clash,
+    meaning_clash,
     spelling_clash,
     type_clash,
     wording_clash,
@@ -90,6 +91,10 @@ def agree_layout(
             "No row has a value in every column of the model. Use fewer columns: `fedglm "
             "describe` shows any that has no values.",
         )
+    for column in used_columns(model):
+        meant = {site: s.meanings[column] for site, s in surveys.items() if column in s.meanings}
+        if clash := meaning_clash(column, meant):
+            raise FedglmError("bad_data", clash)
     layout = Layout(model=model, declared_types=True)
     for variable in [*side_variables(model), *predictors(model).values()]:
         if labels := shared_labels(variable.column, reports(label(variable))):

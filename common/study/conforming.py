@@ -118,6 +118,7 @@ def conform(
         kinds=kinds,
         faults=faults | _only(raw.faults, rest),
         words=_only(raw.words, rest),
+        meanings={name: each.meanings for name, each in made.items() if each.meanings},
         codings=codings | _only(raw.codings, rest),
     )
     return Conformed(table, made, wide)

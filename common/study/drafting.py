@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 import tomli_w
 
+from fedglm.common.model.clashes import pairs
 from fedglm.common.names import as_number, fold, level_text
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.study.profiles import profile
@@ -89,6 +90,9 @@ def _category(sources: list[tuple[Table, str]], codings: list[Coding]) -> Entry:
     remarks = []
     if len(levels) < len(common):
         remarks.append("Some values differ only in case. Join them in a mapping.")
+    held = [_counts([each], [coding]).keys() for each, coding in zip(sources, codings, strict=True)]
+    if any(one.isdisjoint(other) for one, other in pairs(held)):
+        remarks.append("Two tables share no level. If they mean the same, keep one set and map.")
     if len(common) < len(counts):
         remarks.append("Rare values are not listed. Add them, or merge them in a mapping.")
     return {"type": "category", "levels": list(levels.values())}, remarks

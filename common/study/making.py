@@ -37,6 +37,7 @@ class Made:
     expr: pl.Expr
     kind: Kind
     coding: Coding | None = None
+    meanings: Coding | None = None  # the file's labels, if the codes are taken without them
     tests: list[Test] = field(default_factory=list)
     inputs: dict[str, pl.Expr] = field(default_factory=dict)  # columns that must be added first
 
@@ -64,6 +65,8 @@ class Maker:
         if recipe.values:
             value = _recode(value, recipe, column, made)
         value = _without(value, column.missing)
+        if value.coding and set(value.coding.labels.values()).isdisjoint(column.level_names):
+            made.meanings = value.coding if value.coding.labels and column.type != "id" else None
         if column.type == "category":
             _as_category(value, column, made)
         elif value.type == "null":

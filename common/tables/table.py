@@ -50,6 +50,8 @@ class Table:
     lines: pl.Series | None = None  # where each row stands in a text file or sheet
     # The decimal mark of any numbers among a column's words, or None if the file leaves it open.
     marks: dict[str, str | None] = field(default_factory=dict)
+    # The file's value labels, for each column whose bare codes a definition takes as its values.
+    meanings: Mapping[str, Coding] = field(default_factory=dict)
     titles: Mapping[str, str] = field(default_factory=dict)  # the file's labels for its columns
 
 

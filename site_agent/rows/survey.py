@@ -72,7 +72,9 @@ def survey(
     coded = [Variable(column=name) for name in coded_columns(columns, model) if table.holds(name)]
     coded = [each for each in coded if _coding(table, each).labels]
     labelled = [each for each in columns if _coding(table, each).labels]
-    tallied = factors | {label(each): each for each in (*labelled, *coded)}
+    used, meanings = used_columns(model), table.table.meanings
+    meant = [Variable(column=n) for n in used if table.holds(n) and table.own_name(n) in meanings]
+    tallied = factors | {label(each): each for each in (*labelled, *coded, *meant)}
     tallies = {name: Counter[str]() for name in tallied}
     proportions, rows = False, 0
     may_be_proportions = bool(model.weights) and not model.HasField("event")
@@ -84,11 +86,13 @@ def survey(
             if len(total) <= MOST_DISTINCT:
                 total.update(more)
 
-    used = used_columns(model)
     result = Survey(profiles=profiles(table, used, rules) if len(used) <= _MOST_PROFILES else {})
     for each in coded:
         labels = common_labels(tallies[each.column], _coding(table, each), rules)
         result.shared[each.column].CopyFrom(Values(kind="scale", labels=labels))
+    for each in meant:
+        labels = common_labels(tallies[label(each)], meanings[table.own_name(each.column)], rules)
+        result.meanings[each.column].labels.update(labels)
     for variable in columns if rows else []:
         if variable.column and levels_of(table, variable.column):
             found = tallies[label(variable)] if label(variable) in factors else None

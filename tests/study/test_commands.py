@@ -48,6 +48,15 @@ def test_a_draft_uses_labels_and_quotes_nothing_rare(tmp_path):
     assert main(["draft", data, "--out", str(out)]) == 1
 
 
+def test_a_draft_points_at_tables_that_spell_levels_differently(tmp_path):
+    paths = [tmp_path / name for name in ("a.csv", "b.csv", "study.toml")]
+    paths[0].write_text("smoker,sex\n" + "Y,f\nN,m\n" * 9)
+    paths[1].write_text("smoker,sex\n" + "yes,f\nno,m\n" * 9)
+    assert main(["draft", str(paths[0]), str(paths[1]), "--out", str(paths[2])]) == 0
+    smoker, sex = paths[2].read_text().split("[columns.")[1:]
+    assert "share no level" in smoker and "share no level" not in sex
+
+
 def test_share_studies_fit_and_predict(files, capsys):
     digest = load_definition("study.toml").digest
     with Consortium(["north.csv", "south.csv"], approve=True) as running:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
 from inmemory import estimates, fit_job
@@ -61,6 +62,22 @@ def test_the_coordinator_cannot_count_the_sites_that_hold_a_rare_level(job_on, p
         job_on(fit_job("y ~ stage"), three(people), COLUMNS)
     assert seen[0]["3"] != seen[1]["3"] and min(each["3"] for each in seen) > 2**24
     assert seen[0]["4"] == seen[0]["5"] == 0
+
+
+@pytest.mark.parametrize("column", [{"type": "number"}, {"type": "category", "levels": ["1", "2"]}])
+def test_a_definition_does_not_hide_labels_that_conflict(job_on, people, tmp_path, column):
+    def fitted(*labels, own=None):
+        tables = {site: tmp_path / f"{site}.sav" for site in "ab"}
+        for path, words in zip(tables.values(), [("male", "female"), labels], strict=True):
+            coding = {"stage": dict(enumerate(words, 1))}
+            pyreadstat.write_sav(people[12:], str(path), variable_value_labels=coding)
+        return job_on(fit_job("y ~ stage"), tables, COLUMNS | {"stage": column}, own=own)
+
+    with refused("bad_data", "1 = 'male', 2 = 'female' at a, and 1 = 'Female'"):
+        fitted("Female", "Male")
+    assert fitted("Mann", "Frau").converged
+    recoded = {"b": {"mapping": {"stage": {"values": {"Female": "2", "Male": "1"}}}}}
+    assert list(estimates(fitted("Female", "Male", own=recoded)).values())[1] == pytest.approx(0)
 
 
 def test_declared_levels_can_be_merged_and_reordered(job_on, people):
