@@ -11,7 +11,7 @@ from fedglm.common.names import listed
 from fedglm.common.protocol.validating import model_in
 from fedglm.display.text import counted, joined
 from fedglm.formula.parser import write_formula
-from fedglm.protos.job_pb2 import Job
+from fedglm.protos.job_pb2 import Describe, Job, Table1
 from fedglm.report.cohort import cohort_text
 from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Request
@@ -74,11 +74,15 @@ def asked(job: Job) -> str:
     if job.HasField("plan"):
         items = "; ".join(f"{each.name!r}, to {asked(each.task)}" for each in job.plan.items)
         return f"run a plan of {counted(len(job.plan.items), 'item')}: {items}"
-    if (model := model_in(job)) is None:
+    if job.HasField("table1"):
+        return _table_asked(job.table1)
+    if (model := job.survival.model if job.HasField("survival") else model_in(job)) is None:
         return {"describe": "summarise each column"}.get(_task(job), f"run the task {_task(job)}")
     formula = write_formula(model)
     if job.HasField("evaluate"):
         parts = [f"test how well {formula} predicts, with coefficients that the analyst supplies"]
+    elif job.HasField("survival"):
+        parts = [f"count events and censored people in intervals of time, for {formula}"]
     elif job.HasField("leave_site_out"):
         parts = [f"fit {formula} without each site in turn, and show how well it predicts there"]
     else:
@@ -97,6 +101,17 @@ def asked(job: Job) -> str:
         parts.append(f"with the offset {label(model.offset)}")
     if job.fit.HasField("tuning"):
         parts.append(f"trying it on {counted(job.fit.tuning.folds, 'part')} of the table")
+    return ", ".join(parts)
+
+
+def _table_asked(table: Table1) -> str:
+    parts = [f"summarise {joined(table.columns, _MOST_NAMES) if table.columns else 'each column'}"]
+    if table.by or table.by_site:
+        parts.append(f"by {table.by or 'site'}")
+    if table.HasField("where"):
+        parts.append(f"for people with {cohort_text(Describe(where=table.where))}")
+    if table.complete:
+        parts.append(f"only for those with a value in {joined(table.complete, _MOST_NAMES)}")
     return ", ".join(parts)
 
 

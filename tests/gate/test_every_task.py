@@ -9,6 +9,7 @@ from samples import by_columns, by_rows, people
 
 from fedglm.analyst.derived import evaluating
 from fedglm.analyst.plan_file import build_plan
+from fedglm.analyst.tables import build_survival, build_table1
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link, linked_in_memory
 from fedglm.common.protocol.methods import METHODS
@@ -74,7 +75,16 @@ FITS = {
 def test_no_method_or_task_is_left_out():
     assert FITS.keys() == set(METHODS)
     tasks = {field.name for field in Job.DESCRIPTOR.oneofs_by_name["task"].fields}
-    assert tasks == {"fit", "describe", "score", "plan", "evaluate", "leave_site_out"}
+    assert tasks == {
+        "fit",
+        "describe",
+        "score",
+        "plan",
+        "evaluate",
+        "leave_site_out",
+        "table1",
+        "survival",
+    }
 
 
 @pytest.mark.parametrize("method", FITS)
@@ -88,6 +98,14 @@ def test_fit(watch, tmp_path, method):
 def test_describe(watch, tmp_path, setting):
     run_job(Job(describe=Describe()), study(tmp_path, setting), watch.connect)
     watch.check(setting)
+
+
+def test_table1_and_survival(watch, tmp_path):
+    sites = study(tmp_path, Setting.ROWS)
+    run_job(Job(table1=build_table1(by="sex")), sites, watch.connect)
+    run_job(Job(survival=build_survival("Surv(exposure, y) ~ 1")), sites, watch.connect)
+    assert watch.sent[Release.COMPARISONS]
+    watch.check(Setting.ROWS)
 
 
 def test_score(watch, tmp_path):
