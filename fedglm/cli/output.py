@@ -63,11 +63,7 @@ def show_result(result: Result, args: argparse.Namespace) -> int:
 
 
 def show_exhibited(answer: Exhibited, args: argparse.Namespace) -> int:
-    """Prints first, in case a file cannot be written. Any failed item of a plan gives 1."""
-    if args.json:
-        show_json(answer.to_dict())
-    else:
-        print(answer.summary(), flush=True)
+    """Prints even if a file cannot be written. Any failed item of a plan gives 1."""
     status = int(bool(getattr(answer, "failures", ())))
     files = {"report": args.report, "save": args.save, "write_tables": args.tables}
     for method, path in files.items():
@@ -79,6 +75,7 @@ def show_exhibited(answer: Exhibited, args: argparse.Namespace) -> int:
         except (FedglmError, OSError) as error:
             say(f"Error (bad_settings): {error}")
             status = 1
+    show_answer(answer, args)
     return status
 
 
