@@ -43,7 +43,7 @@ def show_error(error: FedglmError, as_json: bool = False) -> None:
         say(private)
 
 
-def show_answer(answer: Description | Scores, args: argparse.Namespace) -> None:
+def show_answer(answer: Description | Scores | Exhibited, args: argparse.Namespace) -> None:
     if args.json:
         show_json(answer.to_dict())
     else:

@@ -94,6 +94,7 @@ class Paper:
         if overall := self._fits.get(model.name):
             for level, effect in _exposure_effects(overall, model.exposure):
                 rows.append(["All", "", level, manuscript.words(effect, bool(name)), ""])
+                marks += [(f"All: {level}", effect)] * (effect.estimate is not None)
         for item in items:
             fit, found = self._fits[item.name], self._subgroups[item.name]
             by, test = labels.variable_label(fit, item.by), found.interaction

@@ -9,10 +9,13 @@ import statsmodels.formula.api as smf
 from inmemory import contexts, fit_job, run_job
 
 from fedglm.analyst.plan_file import build_plan
+from fedglm.analyst.request import build_fit
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.rules import Rules
+from fedglm.protos.job_pb2 import Job
 from fedglm.results.plan import PlanResult
+from fedglm.results.result import Result
 from fedglm.site_agent.control.requests import Requests
 
 MAIN = "death ~ treated + age + sex + stage + marker"
@@ -92,6 +95,33 @@ def test_a_table_and_a_model_that_differ_by_one_person_are_held(study):
         study(Rules())(
             table1=[table], model=[{"name": "Model", "formula": "treated ~ age + gappy"}]
         )
+
+
+def test_each_model_gets_what_it_would_alone(people, tmp_path):
+    table = people.assign(years=np.ceil(people.certain * 4)).drop(columns=["marker", "gappy"])
+    tables = [own.drop(columns="place").to_dict("list") for _, own in table.groupby("place")]
+    sites = contexts(tmp_path, tables, rules=Rules(round_results=False))
+    models = [
+        {"formula": "death ~ ns(age, 3) + sex"},
+        {"formula": "death ~ age + sex", "cluster": "site()"},
+        {"formula": "death ~ age + sex", "firth": True},
+        {"formula": "age ~ sex + (1 | site())", "family": "gaussian"},
+        {"formula": "Surv(years, treated) ~ sex + stage + strata(site())"},
+    ]
+    cox = models[-1] | {"crude": True, "exposure": "stage", "subgroups": ["sex"]}
+    found = PlanResult(run_job(build_plan({"model": [*models[:-1], cox]}), sites).plan)
+    assert not found.failures and "Hazard ratio" in found.html()
+    assert len(found.subgroups["model 5, by sex"].effects) == 4
+    for number, model in enumerate(models, 1):
+        alone = Result(run_job(Job(fit=build_fit(**model)), sites).fit)
+        np.testing.assert_allclose(found[f"model {number}"].params, alone.params, atol=1e-8)
+        np.testing.assert_allclose(found[f"model {number}"].bse, alone.bse, rtol=1e-6)
+
+
+def test_a_cohort_of_nobody_is_held_as_one_of_a_few_would_be(study):
+    nobody = {"name": "Nobody", "formula": "death ~ sex", "where": "age > 200"}
+    with pytest.raises(FedglmError, match=r"too few rows.*\(in 'Nobody'\)"):
+        study(Rules())(model=[{"formula": MAIN}, nobody])
 
 
 def test_a_plan_in_which_everything_fails_still_ends(study):
