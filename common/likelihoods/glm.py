@@ -12,6 +12,7 @@ from fedglm.common.model.terms import is_penalised
 from fedglm.protos.result_pb2 import FitResult
 
 _WIDEST_SCORE = 8.0  # keeps a few extreme rows from stretching the grid of scores
+_ROWS_IN_CACHE = 16_000  # where each has a few numbers, and not the whole design
 
 
 class Glm(Likelihood):
@@ -52,25 +53,14 @@ class Glm(Likelihood):
     def statistics(self, rows: Rows, at: Parameters, null_intercept: float) -> Statistics:
         family, y, weights = self.family_at(at.extra), outcome(rows), prior_weights(rows)
         eta = rows.predictor(at.coefficients)
-        loss, slope, curvature = family.derivatives(y, eta)
         null_eta = null_intercept + (np.zeros_like(eta) if rows.offset is None else rows.offset)
-        null_loss = family.derivatives(y, null_eta)[0]
-        aic_sum = family.aic_sum(y, eta, weights)
-        sums = Statistics(float(weights @ loss), float(weights @ null_loss), aic_sum)
-        sums = sums._replace(
+        total = np.array(Statistics(), np.float64)
+        for start in range(0, len(y), _ROWS_IN_CACHE):
+            part = slice(start, start + _ROWS_IN_CACHE)
+            total += _statistics(family, y[part], weights[part], eta[part], null_eta[part])
+        return Statistics(*total)._replace(
             at_edge=family.at_edge(y, eta), null_at_edge=family.at_edge(y, null_eta)
         )
-        if family.has_dispersion:
-            sums = sums._replace(pearson=float(weights @ (slope**2 / curvature)))
-        if family.binary:
-            scores = np.clip(eta, -_WIDEST_SCORE, _WIDEST_SCORE)
-            risk = family.mean(family.within(y, eta))
-            sums = sums._replace(
-                squared_error=float(weights @ ((risk - y) ** 2 + y * (1 - y))),
-                scores=scores.sum(),
-                squared_scores=float(scores @ scores),
-            )
-        return sums
 
     def dispersion(self, sums: Statistics, freedom: int) -> float | None:
         if not self.family.has_dispersion:
@@ -91,3 +81,23 @@ class Glm(Likelihood):
             result.aic = aic + 2 * rank
         if self.family.binary:
             result.validation.brier = sums.squared_error / weight
+
+
+def _statistics(
+    family: Family, y: Floats, weights: Floats, eta: Floats, null_eta: Floats
+) -> Statistics:
+    loss, slope, curvature = family.derivatives(y, eta)
+    null_loss = family.derivatives(y, null_eta)[0]
+    aic_sum = family.aic_sum(y, eta, weights)
+    sums = Statistics(float(weights @ loss), float(weights @ null_loss), aic_sum)
+    if family.has_dispersion:
+        sums = sums._replace(pearson=float(weights @ (slope**2 / curvature)))
+    if family.binary:
+        scores = np.clip(eta, -_WIDEST_SCORE, _WIDEST_SCORE)
+        risk = family.mean(family.within(y, eta))
+        sums = sums._replace(
+            squared_error=float(weights @ ((risk - y) ** 2 + y * (1 - y))),
+            scores=scores.sum(),
+            squared_scores=float(scores @ scores),
+        )
+    return sums

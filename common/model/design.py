@@ -26,6 +26,7 @@ from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Labels, Layout, Variable
 
 Codes = NDArray[np.int32]
+_FEW_VALUES = 8  # up to which comparing with each in turn is quicker than a look-up
 
 
 @dataclass(frozen=True)
@@ -167,11 +168,7 @@ class Design:
                 private=f"The values are {listed(unknown, 20)}.",
                 position=variable.position,
             )
-        numbered = pl.Series([number.get(level, -1) for level in levels], dtype=pl.Int32)
-        codes = np.full(len(column), -1, np.int32)
-        if len(distinct):
-            known = column.drop_nulls().replace_strict(distinct, numbered, return_dtype=pl.Int32)
-            codes[column.is_not_null().to_numpy()] = known.to_numpy()
+        codes = _recoded(column, distinct, [number.get(level, -1) for level in levels])
         if variable.missing_level:
             codes[term.missing(records)] = number[MISSING_LEVEL]
         if strict and codes.min() < 0:
@@ -214,3 +211,16 @@ class Design:
                 private=f"Here they are {shown_labels(own)}.",
                 position=variable.position,
             ).leaving_as(Cause.OTHER_CODES, variable.column)
+
+
+def _recoded(column: pl.Series, values: pl.Series, numbers: list[int]) -> Codes:
+    """The number that goes with each cell's value, and -1 for a missing one."""
+    codes = np.full(len(column), -1, np.int32)
+    if len(values) <= _FEW_VALUES:
+        for index, number in enumerate(numbers):
+            codes += column.eq_missing(values[index : index + 1]).to_numpy() * np.int32(number + 1)
+    else:
+        numbered = pl.Series(numbers, dtype=pl.Int32)
+        known = column.drop_nulls().replace_strict(values, numbered, return_dtype=pl.Int32)
+        codes[column.is_not_null().to_numpy()] = known.to_numpy()
+    return codes

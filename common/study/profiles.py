@@ -21,7 +21,8 @@ _CONTINUOUS = 10  # different values
 
 def profile(column: pl.Series, rules: Rules, is_category: bool = False) -> Profile:
     group = max(rules.min_group, _SMALLEST_GROUP)
-    fewest, cells, result = max(4 * group, rules.min_rows), column.drop_nulls(), Profile()
+    fewest, result = max(4 * group, rules.min_rows), Profile()
+    cells = column.drop_nulls() if column.has_nulls() else column
     if len(column) < fewest:
         return result
     if column.null_count() > len(column) / 2:
@@ -30,18 +31,19 @@ def profile(column: pl.Series, rules: Rules, is_category: bool = False) -> Profi
         result.gaps = Profile.FEW_GAPS
     if len(cells) < fewest:
         return result
-    result.variety = _variety(len(cells), int(cells.unique_counts().to_numpy().max()), group)
     if is_category or not cells.dtype.is_numeric():
+        result.variety = _variety(len(cells), int(cells.unique_counts().to_numpy().max()), group)
         return result
 
-    numbers = cells.cast(pl.Float64).to_numpy()
+    numbers = np.sort(cells.cast(pl.Float64).to_numpy())  # whose quantiles are then quick
     values, counts = np.unique(numbers, return_counts=True)
+    result.variety = _variety(len(cells), int(counts.max()), group)
     result.spikes.extend(spikes(values, counts, group))
     real = ~np.isin(values, result.spikes)
     result.codes.extend(_codes(values[real], counts[real], group))
     sizes = numbers[~np.isin(numbers, [0, *result.spikes])]
     if len(sizes) >= fewest and len(values) >= _CONTINUOUS:
-        low, high = np.quantile(np.abs(sizes), [0.25, 0.75])
+        low, high = np.quantile(np.sort(np.abs(sizes)), [0.25, 0.75])
         if (spread := float(np.diff(np.quantile(sizes, [0.25, 0.75]))[0])) > 0:
             result.magnitude.CopyFrom(
                 Magnitude(low=_step(low), high=_step(high), spread=_step(spread))

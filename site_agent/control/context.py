@@ -6,6 +6,8 @@ from pathlib import Path
 from fedglm.common.crypto.signing import PrivateKey, derive
 from fedglm.site_agent.control.policy import Study
 
+_LARGEST_HELD_TABLE = 1 << 28  # bytes, since the agent keeps it between jobs
+
 
 @dataclass(frozen=True)
 class Context:
@@ -16,6 +18,11 @@ class Context:
     memory_limit: int  # bytes that one job's design matrix may take
     dask_scheduler: str | None = None
     secret_rows_digest: bool = True
+
+    @property
+    def room_for_table(self) -> int:
+        """The bytes that a Parquet table may take, decoded. Dask's workers read their own parts."""
+        return 0 if self.dask_scheduler else min(self.memory_limit // 8, _LARGEST_HELD_TABLE)
 
     def rows_digest(self, positions_hash: int) -> int:
         """Tells whether two fits used the same rows. It is small enough to add up exactly.

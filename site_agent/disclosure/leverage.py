@@ -16,6 +16,7 @@ from fedglm.common.arrays import Flags, Floats, Integers
 # more coarsely than that, so nothing can be read along it.
 _FLOOR = 1e-11
 _STEEP = 100  # a whitened coordinate that magnifies rows this much is computed, and not bounded
+_ROWS_IN_CACHE = 1024  # a factorisation of more at once is slower
 
 Piece = tuple[Floats, Integers]  # one row for each vector, and the table rows' positions
 
@@ -84,11 +85,10 @@ class Basis:
                 rows, positions = rows[:, doubtful], positions[doubtful]
             if len(positions):
                 self._absorb(rows)
-                self.rows = np.hstack([self.rows, rows])
-                self.positions = np.concatenate([self.positions, positions])
                 metrics = Metric(self.factor), Metric(self.factor[:, self.yes_no])
-                still = self._reaching(metrics, limit, kept_from, self.rows)
-                self.rows, self.positions = self.rows[:, still], self.positions[still]
+                old, new = (self._reaching(metrics, limit, kept_from, r) for r in (self.rows, rows))
+                self.rows = np.hstack([self.rows[:, old], rows[:, new]])
+                self.positions = np.concatenate([self.positions[old], positions[new]])
         # Rows that were passed over may yet give cover, which matters only to a job in doubt.
         if metrics and skipped and self._reaching(metrics, limit, held_from, self.rows).any():
             self.factor = self.factor[:0]
@@ -103,7 +103,10 @@ class Basis:
         return metrics[0].reaching(limit, rows) | among_yes_no
 
     def _absorb(self, rows: Floats) -> None:
-        self.factor = np.asarray(np.linalg.qr(np.vstack([self.factor, rows.T]), mode="r"))
+        step = max(_ROWS_IN_CACHE, 16 * len(rows))
+        for start in range(0, rows.shape[1], step):
+            stacked = np.vstack([self.factor, rows[:, start : start + step].T])
+            self.factor = np.asarray(np.linalg.qr(stacked, mode="r"))
 
     def _centre(self, rows: Floats) -> None:
         for index in np.flatnonzero(~self._centred):
@@ -111,8 +114,10 @@ class Basis:
             if values.size:
                 self.centre[index], self.spread[index] = _coarse_scale(values)
                 self._centred[index] = True
+        everyone = {index: (rows[index] == 1).all() for index in set(self.indicators)}
         for index in np.flatnonzero(self.centre):
-            rows[index] -= self.centre[index] * rows[self.indicators[index]]
+            indicator = self.indicators[index]
+            rows[index] -= self.centre[index] * (1.0 if everyone[indicator] else rows[indicator])
 
 
 def _coarse_scale(values: Floats) -> tuple[float, float]:

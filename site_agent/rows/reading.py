@@ -29,6 +29,7 @@ from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.rows.selection import Selection, select
 
 Guard = Callable[[], AbstractContextManager[None]]
+_SAMPLED_ROWS = 1000
 _reading = threading.Lock()  # jobs that start together share one reading of the file
 
 
@@ -39,9 +40,12 @@ class StudyTable:
     place of any that have their names.
     """
 
-    def __init__(self, study: Study, same_query: Table | None = None) -> None:
-        """A database may give its rows in another order each time, unless `same_query` is used."""
-        self.study = study
+    def __init__(self, study: Study, same_query: Table | None = None, room: int = 0) -> None:
+        """A database may give its rows in another order each time, unless `same_query` is used.
+
+        Parquet that fits in `room` bytes is decoded once and held, as every other format is.
+        """
+        self.study, self.room = study, room
         self.lots: NDArray[np.uint16] | None = None  # unless set, a row's lot goes by its place
         self.version = fingerprint(study.data)
         self.is_scanned = is_scanned(study.data)
@@ -50,12 +54,13 @@ class StudyTable:
             self.scanning = functools.partial(_scanning, study.data, self.version)
         with _reading:
             if self.version is None:
-                self.raw = same_query or _read(study.data, _exact(study), not study.id_column, None)
+                self.raw = same_query or _read(study.data, _exact(study), not study.id_column)
                 self._selection = select(self.raw, study)
             else:
-                self.raw = _read_once(study.data, _exact(study), not study.id_column, self.version)
+                reading = study.data, _exact(study), not study.id_column, self.version, room
                 with self.scanning():
-                    self._selection = _select_once(_Terms.of(study, self.raw, self.version))
+                    self.raw = _read_once(*reading)
+                    self._selection = _select_once(_Terms.of(study, self.raw, (self.version, room)))
         self.table, self._filter = self._selection.table, self._selection.keep
         self.cohort_left = self._selection.cohort_left
         names = Names(self.table.kinds)
@@ -152,12 +157,32 @@ def _exact(study: Study) -> tuple[str, ...]:
     return tuple(exact_columns(study.definition, study.mapping, study.id_column))
 
 
-def _read(source: Source, exact: tuple[str, ...], allow_empty: bool, version: Hashable) -> Table:
+def _read(source: Source, exact: tuple[str, ...], allow_empty: bool) -> Table:
     """Where sites hold different people, the others may carry a fit for one that has none."""
     return read_table(source, exact, allow_empty)
 
 
-_read_once = functools.lru_cache(maxsize=2)(_read)
+@functools.lru_cache(maxsize=2)
+def _read_once(
+    source: Source, exact: tuple[str, ...], allow_empty: bool, version: Hashable, room: int
+) -> Table:
+    table = _read(source, exact, allow_empty)
+    # A column with a fault may hold anything, such as images.
+    if room and is_scanned(source) and not table.faults and _decoded_size(table) <= room:
+        frame = table.frame.collect()
+        _check_unchanged(source, version)
+        return replace(table, frame=frame.lazy())
+    return table
+
+
+def _decoded_size(table: Table) -> int:
+    """In bytes. Texts are taken to be as long as in the first rows."""
+    types = table.frame.collect_schema()
+    size = 8 * table.rows * len(types)
+    if pl.String in types.dtypes():
+        texts = table.frame.select(pl.selectors.string()).head(_SAMPLED_ROWS).collect()
+        size += table.rows * (8 * texts.width + int(texts.estimated_size()) // max(len(texts), 1))
+    return size
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ def pin_columns(site: Site, study: Study) -> Study:
     """The study with its columns, which are those of its table now if it had none."""
     if study.columns is not None:
         return study
-    found = with_columns(study, StudyTable(replace(study, where=None)))
+    room = site.context(study).room_for_table
+    found = with_columns(study, StudyTable(replace(study, where=None), room=room))
     with policy.changing(site.directory):
         now = policy.load_study(site.directory, study.name)
         if not replace(now, columns=None, identifiers=study.identifiers).has_terms_of(study):

@@ -43,7 +43,7 @@ class Session:
     @classmethod
     async def open(cls, job: Job, gate: Gate, context: Context) -> Self:
         """Exchanges fresh keys with exactly the sites that the operator has pinned."""
-        table = await asyncio.to_thread(StudyTable, context.study)
+        table = await asyncio.to_thread(StudyTable, context.study, room=context.room_for_table)
         table.require_rows()
         exchange_key = X25519PrivateKey.generate()
         digest = sha256(job.SerializeToString(deterministic=True))

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import date
 
 import polars as pl
@@ -12,6 +13,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import LONGEST_RUN
 from fedglm.common.tables.source import Source
 from fedglm.site_agent.control.policy import Study
+from fedglm.site_agent.disclosure.versions import Version
 from fedglm.site_agent.rows.reading import StudyTable, open_table
 
 
@@ -83,6 +85,20 @@ def test_parquet_that_vanishes_during_a_job_is_named(tmp_path, gone, at_once):
         with pytest.raises(FedglmError, match="Parquet file was removed") as caught:
             step()
         assert str(tmp_path) not in caught.value.message
+
+
+@pytest.mark.parametrize(("room", "is_held"), [(0, False), (50_000, False), (500_000, True)])
+def test_parquet_is_decoded_once_if_there_is_room(tmp_path, room, is_held):
+    frame = pl.DataFrame({"x": range(1000), "note": [f"{row:0100}" for row in range(1000)]})
+    frame.write_parquet(path := tmp_path / "t.parquet")
+    table = StudyTable(study_of(path, where="x >= 990"), room=room)
+    hashes = Version(StudyTable(study_of(path)), seed=1).hashes()
+    assert (Version(table, seed=1).hashes() == hashes).all()
+    path.unlink()
+    with nullcontext() if is_held else pytest.raises(FedglmError):
+        assert next(iter(table.records(["x", "note"]))).frame.equals(frame[990:])
+    with pytest.raises(FedglmError, match="Parquet file was removed"):
+        table.check_unchanged()
 
 
 @pytest.mark.parametrize(
