@@ -26,8 +26,8 @@ Form = Literal["numbers", "levels", "either"]
 LARGEST_VALUE = 1e30  # so that sums of squares fit the widest ring
 MISSING_LEVEL = "NA"
 # The operator of a column or a constant reads as NULL.
-_SMOOTH = {E.NULL, E.ADD, E.SUBTRACT, E.MULTIPLY, E.DIVIDE, E.NEGATE, E.POWER}
-_SMOOTH |= {E.LN, E.LOG, E.EXP, E.SQRT, E.TO_NUMBER}
+SMOOTH = {E.NULL, E.ADD, E.SUBTRACT, E.MULTIPLY, E.DIVIDE, E.NEGATE, E.POWER}
+SMOOTH |= {E.LN, E.LOG, E.EXP, E.SQRT, E.TO_NUMBER}
 
 
 class Term:
@@ -181,7 +181,7 @@ class Spline(Term):
         variable = self.variable
         knots, boundary, count = variable.knots, variable.boundary, variable.degrees_of_freedom
         # Quantiles leave before the rules have judged, so their tree must pick out nobody.
-        is_smooth = all(node.operator in _SMOOTH for node in nodes_of(self.tree))
+        is_smooth = all(node.operator in SMOOTH for node in nodes_of(self.tree))
         return (
             super().is_well_formed()
             and (count in (0, len(knots) + 1) if knots else count > 0)

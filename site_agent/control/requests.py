@@ -89,6 +89,14 @@ class Requests:
                 [key, job.analyst, time.time(), job.SerializeToString(), _encoded(findings)],
             )
 
+    def count_failure(self, job: Job) -> None:
+        """Towards the analyst's pause. There is nothing for the steward to decide."""
+        with self._transaction() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO requests VALUES (?, ?, 'failed', 1, ?, '', '[]')",
+                [f"failed {request_key(job)}", job.analyst, time.time()],
+            )
+
     def is_approved(self, job: Job) -> bool:
         return self.state(request_key(job)) == "approved"
 
@@ -142,7 +150,7 @@ class Requests:
             database.execute("UPDATE requests SET state = 'denied' WHERE key = ?", [request.key])
 
     def counted(self, analyst: str) -> int:
-        """The analyst's held and denied requests since the steward last let them resume."""
+        """The analyst's held, denied and failed requests since the steward last let them resume."""
         query = "SELECT 1 FROM requests WHERE analyst = ? AND counted = 1"
         return len(self._select(query, analyst))
 

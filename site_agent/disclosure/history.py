@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import numpy as np
@@ -45,6 +45,7 @@ class History:
         """The uses of this table, under any study or name."""
         self._related, earlier = [], []
         tables: dict[str, StudyTable | None] = {}
+        rebuilt: dict[str, _Rebuilt] = {}
         for entry in self.ledger.read()[0]:
             if not (overlap := self.version.overlap(entry, self.ledger, self._context.study)):
                 continue
@@ -53,22 +54,23 @@ class History:
             if reading not in tables:
                 tables[reading] = self._table_under(entry, reading)
             for stored, use in zip(entry.uses, uses, strict=True):
-                rows = _Rebuilt(tables[reading], use, overlap.present)
-                earlier.append(Summed(use, stored.rule, stored.rows, rows))
+                fresh = _Rebuilt(tables[reading], use, overlap.present)
+                rows = rebuilt.setdefault(stored.rows, fresh) if use.held is None else fresh
+                earlier.append(Summed(use, stored.rule, stored.rows, rows.for_also(use)))
         return earlier
 
     def smallest_group(self, new: Sequence[Summed]) -> int | None:
-        """As it was found before, if the job has no vector that the ledger lacks."""
-        wanted, sizes = {key for each in new for key in each.keys}, []
-        rules = {rule for rule, _ in wanted}
+        """As it was found before, if each new use lies within a single earlier one.
+
+        Terms that were never in one model have products that the ledger lacks.
+        """
+        wanted = [(each.rule, replace(each.use, aims=frozenset()).vectors.keys()) for each in new]
+        sizes = []
         for entry, _ in self._related:
             for stored, use in zip(entry.uses, _uses(entry, self._context.name)[0], strict=True):
-                known = (
-                    {(stored.rule, name) for name in use.vectors} if stored.rule in rules else ()
-                )
-                if not wanted.isdisjoint(known):
-                    wanted.difference_update(known)
-                    sizes.append(entry.smallest_group)
+                left = [w for w in wanted if w[0] != stored.rule or not w[1] <= use.vectors.keys()]
+                sizes += [entry.smallest_group] * (len(left) < len(wanted))
+                wanted = left
         return None if wanted else min(sizes, default=LARGEST_GROUP)
 
     def changes(self, columns: set[str]) -> Iterator[Finding]:
@@ -120,23 +122,32 @@ class History:
             return None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Rebuilt:
-    """An earlier use's rows. They are read only if it has a vector that no later use repeats."""
+    """The rows that some earlier uses share, with the columns of all. They are read on demand."""
 
     table: StudyTable | None
     use: Use
     present: Flags | None
+    columns: dict[str, None] = field(default_factory=dict)
+
+    def for_also(self, use: Use) -> Iterable[Records]:
+        if self.table is None:
+            return ()
+        self.table.admit_cluster(use.layout.model)
+        # A table that has lost a column has changed, which holds the job in any case.
+        if not all(map(self.table.holds, use.columns)):
+            return ()
+        if not self.columns:
+            self.use = use
+        self.columns |= dict.fromkeys(use.columns)
+        return self
 
     def __iter__(self) -> Iterator[Records]:
-        if self.table is None:
-            return
-        self.table.admit_cluster(self.use.layout.model)
-        # A table that has lost a column has changed, which holds the job in any case.
-        if all(map(self.table.holds, self.use.columns)):
-            for records in self.table.records(self.use.columns).map(self.use.select):
-                known = None if self.present is None else self.present[records.positions]
-                yield records if known is None else records.take(np.flatnonzero(known))
+        assert self.table is not None
+        for records in self.table.records([*self.columns]).map(self.use.select):
+            known = None if self.present is None else self.present[records.positions]
+            yield records if known is None else records.take(np.flatnonzero(known))
 
 
 def _reading(study: Study) -> str:

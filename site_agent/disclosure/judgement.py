@@ -24,10 +24,11 @@ from fedglm.common.tables.lots import LOTS
 from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Common, Concern, Glance
 from fedglm.protos.job_pb2 import Job
-from fedglm.protos.model_pb2 import Model
+from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.control.requests import Requests, request_key
+from fedglm.site_agent.disclosure.aiming import before_choosing
 from fedglm.site_agent.disclosure.counting import Counting
 from fedglm.site_agent.disclosure.glance import usual_values
 from fedglm.site_agent.disclosure.history import History
@@ -108,16 +109,26 @@ class Judgement:
     ) -> None:
         """`pooled` says whether counts are judged over all sites."""
         terms = [common.version.hex(), self.rules, sorted(insiders)]
-        for index, (bare, rows) in _numbered(uses):
-            use = bare.with_flags(_flags_of(index, common.flags))
-            if not use.marginal:
-                folds = task_of(self._job, use.item).fit.tuning.folds
-                slack = self._slack(use) if use.supplied else 0.0
-                self.countings.append(Counting(use, rows, self.rules, folds, pooled, slack))
+        earlier = self._history.refresh() if self._history else []
+        aims = {use.aim for use, _ in uses} | {each.use.aim for each in earlier}
+        self.earlier = earlier = [replace(each, use=each.use.beside(aims)) for each in earlier]
+
+        def add(use: Use, rows: Rows) -> None:
             rule = digest(msgspec.json.encode([*terms, use.marginal, use.selection]))
             name = self._history.rows_name(rows) if self._history else rule
             self.new.append(Summed(use, rule, name, rows))
-        self.earlier = earlier = self._history.refresh() if self._history else []
+
+        for index, (bare, rows) in _numbered(uses):
+            use = bare.with_flags(_flags_of(index, common.flags)).beside(aims)
+            add(use, rows)
+            if use.marginal:
+                continue
+            folds = task_of(self._job, use.item).fit.tuning.folds
+            slack = self._slack(use) if use.supplied else 0.0
+            self.countings.append(Counting(use, rows, self.rules, folds, pooled, slack))
+            if use.held is None and (wider := before_choosing(use.layout.model)):
+                use = Use(Layout(model=wider), use.site, item=use.item, rows_only=use.rows_only)
+                add(use, self._table.records(use.columns).map(use.select))
         keys = sorted({key for each in [*earlier, *self.new] for key in each.keys})
         self.ledger_digest = digest(msgspec.json.encode(keys)).encode()
         self._known_group = self._history.smallest_group(self.new) if self._history else None
@@ -281,11 +292,14 @@ def _coarsely(group: float) -> int:
 
 
 def _numbered(uses: Sequence[tuple[Use, Rows]]) -> Iterator[tuple[str, tuple[Use, Rows]]]:
-    """Within its item, so that an item that fails at one site shifts no other's number."""
+    """Within its item, so that an item that fails at one site shifts no other's number.
+
+    Single columns need none, since their names tell them apart.
+    """
     seen = Counter[str]()
     for use, rows in uses:
-        yield f"{use.item.encode().hex()}/{seen[use.item]}", (use, rows)
-        seen[use.item] += 1
+        yield f"{use.item.encode().hex()}/{'' if use.marginal else seen[use.item]}", (use, rows)
+        seen[use.item] += not use.marginal
 
 
 def _flags_of(index: str, flags: Mapping[str, float]) -> dict[str, float]:

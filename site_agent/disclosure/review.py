@@ -64,10 +64,13 @@ class Review:
 
     def _pieces(self) -> Iterator[Piece]:
         size = max(_CELLS_A_PIECE // len(self.places), 4 * len(self.places), 4096)
-        for found in _side_by_side([summed.records for summed, _ in self._plan], size):
+        sources = {id(summed.records): summed.records for summed, _ in self._plan}
+        for found in _side_by_side([*sources.values()], size):
             positions = functools.reduce(np.union1d, (records.positions for records in found))
+            by_source = dict(zip(sources, found, strict=True))
             rows = np.zeros((len(self.places), len(positions)))
-            for (summed, fresh), records in zip(self._plan, found, strict=True):
+            for summed, fresh in self._plan:
+                records = by_source[id(summed.records)]
                 whole = len(records.positions) == len(positions)
                 at = slice(None) if whole else np.searchsorted(positions, records.positions)
                 values = Values(summed.use, records)

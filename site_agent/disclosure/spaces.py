@@ -127,21 +127,27 @@ def _concern(
     space: Space, guilty: Sequence[Summed], earlier: Sequence[Summed], rows: Integers, alone: bool
 ) -> Concern:
     review = space.review
-    if alone:
-        terms = [name for each in guilty for name in _extreme_terms(space, each, rows)]
-        every = [name for each in guilty for name in each.use.variables]
-        return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))
 
     def membership(summed: Summed) -> Floats:
         return np.asarray(review.basis.rows[review.places.get((summed.rows, ""), 0), rows])
 
-    others = [*reversed(earlier)] or guilty
+    if alone:
+        if len(guilty) > 1 and np.any(membership(guilty[0]) < membership(guilty[1])):
+            return Concern(kind=Concern.SMALL_GROUP, terms=["--where"])
+        terms = [name for each in guilty for name in _extreme_terms(space, each, rows)]
+        every = [name for each in guilty for name in each.use.variables]
+        return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))
+
+    # Earlier jobs with the same cohort come first, since only gaps set their rows apart.
     for new in guilty:
-        for other in others:
-            if np.any(membership(other) != membership(new)):
+        where = new.use.layout.model.where
+        others = [*reversed(earlier)] or guilty
+        for other in sorted(others, key=lambda each: each.use.layout.model.where != where):
+            if np.any(gained := membership(new) - membership(other)):
                 here, there = ({fold(c): c for c in each.use.columns} for each in (new, other))
                 terms = [name for key, name in here.items() if key not in there]
-                complete = [name for key, name in there.items() if key not in here]
+                helps = other.use.layout.model.where == where and np.any(gained > 0)
+                complete = [name for key, name in there.items() if key not in here and helps]
                 return Concern(kind=Concern.DIFFERENCE, terms=terms, complete=complete)
     known = {each for other in earlier or guilty[:1] for each in other.use.definitions.values()}
     fresh = (n for new in guilty for n, each in new.use.definitions.items() if each not in known)

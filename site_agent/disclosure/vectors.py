@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +30,7 @@ from fedglm.common.names import fold
 from fedglm.common.tables.records import Records
 from fedglm.common.tabulation.models import group_names, subjects
 from fedglm.protos.model_pb2 import Block, Layout, Variable
+from fedglm.site_agent.disclosure.aiming import Columns, aim_of, columns_in, is_composed
 from fedglm.site_agent.disclosure.blocks import Placed
 
 
@@ -66,9 +67,19 @@ class Use:
     supplied: Sequence[float] = ()  # coefficients that the analyst chose, in the design's order
     item: str = ""  # of a plan. The ledger does not keep it
     rows_only: bool = False  # its levels could not be agreed, so only its rows are judged
+    aims: frozenset[Columns] = frozenset()  # of any job, as far as they are among its own columns
 
     def with_flags(self, flags: Mapping[str, float]) -> "Use":
         return replace(self, flags=flags)
+
+    def beside(self, aims: Iterable[Columns]) -> "Use":
+        """With the products of its terms that conditions on these columns could be aimed at."""
+        own = frozenset(filter(None, (aim & self.about for aim in aims)))
+        return _with_aims(self, own) if own and not self.marginal else self
+
+    @cached_property
+    def aim(self) -> Columns:
+        return aim_of(self.layout.model)
 
     def select(self, records: Records) -> Records:
         """Its rows, as far as this site's columns decide."""
@@ -146,14 +157,16 @@ class Use:
         if self.layout.blocks:
             blocks = [ROWS] * (not self.marginal) + list(self._blocks())
             return {":".join(map(self._name, each)): each for each in blocks}
-        # `describe` hides the size of a category's unnamed rest.
-        rows = [] if self.marginal and len(self.layout.levels) == len(self.variables) else [ROWS]
+        # `describe` hides the size of a category's unnamed rest, but shows whether there is one.
+        hidden = self.marginal and len(self.layout.levels) == len(self.variables)
+        rows = [] if hidden and not self.layout.model.HasField("where") else [ROWS]
         plain = [*rows, *itertools.chain(*self.groups.values(), *map(self.vectors_of, self.terms))]
         weights = Part(self.layout.model.weights, 0, False)
         weighted = [(*each, weights) for each in plain] if weights.label in self.variables else []
         every = [
             *plain,
             *weighted,
+            *self._products(),
             *([(_SCORE,), (_RISK,), (_ERROR,)] if self.supplied and self.variables else []),
         ]
         every += [(*each, Part(_AT + site, 0, True)) for site in self.by_site for each in every]
@@ -171,6 +184,22 @@ class Use:
     def indicator(self, vector: Vector) -> str:
         """The name of the vector that is 1 in all the rows that this one sums over."""
         return self._name(vector[0]) if vector and vector[0].label == _BLOCK else ""
+
+    def _products(self) -> Iterator[Vector]:
+        """See aiming.py. A product of two plain numbers selects nobody."""
+        if not self.aims:
+            return
+        reads = {t: columns_in(self.variables[name] for name in t) for t in self.terms}
+        composed = {t for t in self.terms if any(is_composed(self.variables[n]) for n in t)}
+        aimed = {t for t in self.terms if any(reads[t] <= aim for aim in self.aims)}
+        groups = self.groups
+        others = [t for t in self.terms if t in aimed or t in groups]
+        for one in (t for t in self.terms if t in composed or t in aimed):
+            for other in others:
+                within = other in groups and any(reads[one] | reads[other] <= a for a in self.aims)
+                if one != other and (one in composed or within):
+                    sides = (groups.get(t) or self.vectors_of(t) for t in (one, other))
+                    yield from (first + second for first, second in itertools.product(*sides))
 
     def _blocks(self) -> Iterator[Vector]:
         outcome = Part(label(self.layout.model.outcome), 0, False)
@@ -220,6 +249,11 @@ class Use:
             bare.position = 0
             definitions[name] = bare.SerializeToString(deterministic=True).hex()
         return definitions
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _with_aims(use: Use, aims: frozenset[Columns]) -> Use:
+    return replace(use, aims=aims)
 
 
 def _conditions(variable: Variable) -> Iterator[Variable]:

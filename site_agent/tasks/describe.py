@@ -82,7 +82,10 @@ async def describe(session: Session) -> None:
         cohort = [cohort_model(request.where, session.plan.columns, sites, at=sites)]
         where = cohort[0].where
     await clearance.begin(cohort)
-    await clearance.glance([])
+    table = session.table
+    readable = (name for name in own if table.own_name(name) not in table.table.faults)
+    numbers = [name for name in readable if table.kind(name) == "number" and rules.hold_jobs]
+    await clearance.glance([_use(session, n, Values(kind="number"), where, True) for n in numbers])
     found = await asyncio.to_thread(_summarise, session.table, own, where, rules)
     columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
     coarse = await asyncio.to_thread(profiles, session.table, own, rules)
@@ -96,6 +99,10 @@ async def describe(session: Session) -> None:
         for entry, values in zip(entries, agreed, strict=True)
         if values.kind == "number" or (values.levels and values.kind in CATEGORIES)
     ]
+    if where is not None:  # its size is given too
+        everyone = Model(outcome=Variable(transform=Variable.EVERY_COLUMN), where=where)
+        use = Use(Layout(model=everyone), session.name)
+        uses.append((use, table.records(use.columns).map(use.select)))
     withheld = set((await clearance.seek(uses if rules.hold_jobs else [])).withheld)
     pairs = zip(entries, columns, strict=True)
     columns = [_Column() if fold(entry.name) in withheld else column for entry, column in pairs]

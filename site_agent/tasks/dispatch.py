@@ -2,18 +2,20 @@
 
 import asyncio
 
+from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.checking import model_and_method
 from fedglm.common.protocol.handshake import (
     is_vertical,
 )
 from fedglm.common.protocol.methods import method_module
-from fedglm.common.releases import Release
+from fedglm.common.releases import Release, Stage
 from fedglm.common.study.terms import study_terms
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.models import save_model
+from fedglm.site_agent.control.requests import Requests
 from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.tasks.describe import describe
 from fedglm.site_agent.tasks.plan import run_plan
@@ -30,6 +32,18 @@ async def run(job: Job, gate: Gate, context: Context) -> None:
 
 
 async def _perform(session: Session) -> None:
+    try:
+        await _run_task(session)
+    except FedglmError as error:
+        # That some row's value is out of range tells as much of a chosen person as a hold does.
+        is_cleared = session.gate.permit.stage >= Stage.CLEARED
+        if error.reason == "bad_data" and is_cleared and session.rules.hold_jobs:
+            requests = Requests(session.context.directory)
+            await asyncio.to_thread(requests.count_failure, session.job)
+        raise
+
+
+async def _run_task(session: Session) -> None:
     job, gate = session.job, session.gate
     if job.HasField("describe"):
         await describe(session)
