@@ -74,6 +74,8 @@ class StudyTable:
         self.identifiers = [name for name in offered if name in groups - {self.id_column}]
         self.columns = [name for name in offered if name in allowed and name not in groups]
         self._names = Names(self.columns)
+        self.room_for_columns = 0  # bytes. A plan sets it
+        self._decoded, self._decoding = dict[str, pl.Series](), threading.Lock()
 
     def declared(self, name: str) -> Column | None:
         """What the study's definition says of a column."""
@@ -120,15 +122,30 @@ class StudyTable:
         if id_as and self.id_column:
             sources[id_as] = self.id_column
         table, keep = self.table, self._filter
-        if at_once:
-            needed = {*sources.values(), *(keep.columns if keep else ())}
-            frame = table.frame.select(pl.selectors.by_name(needed - table.faults.keys()))
+        needed = {*sources.values(), *(keep.columns if keep else ())} - table.faults.keys()
+        if not cluster and (shared := self._shared_columns(needed)) is not None:
+            table = replace(table, frame=shared.lazy())
+        elif at_once:
+            frame = table.frame.select(pl.selectors.by_name(needed))
             with self.scanning():
                 table = replace(table, frame=frame.collect().lazy())
         chunks = read_records(table, sources, keep.expr if keep else None, cluster)
         steps = (functools.partial(_piece, self.scanning, step) for step in chunks.steps)
         chunks = replace(chunks, steps=tuple(steps))
         return chunks if self.lots is None else chunks.map(functools.partial(_drawn, self.lots))
+
+    def _shared_columns(self, names: set[str]) -> pl.DataFrame | None:
+        """So that the items of a plan decode each column of Parquet once, as far as they fit."""
+        if not (self.is_scanned and self.room_for_columns and names):
+            return None
+        with self._decoding:
+            if 16 * self.table.rows * len(names | self._decoded.keys()) > self.room_for_columns:
+                return None
+            if fresh := names - self._decoded.keys():
+                with self.scanning():
+                    frame = self.table.frame.select(pl.selectors.by_name(fresh)).collect()
+                self._decoded |= frame.to_dict()
+            return pl.DataFrame([self._decoded[name] for name in sorted(names)])
 
     def visible(self) -> Table:
         """All that any job may read."""

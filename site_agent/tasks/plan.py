@@ -20,6 +20,7 @@ Perform = Callable[[Session], Awaitable[None]]
 
 async def run_plan(session: Session, perform: Perform) -> None:
     jobs, permit = item_jobs(session.job), session.gate.permit
+    session.table.room_for_columns = session.context.memory_limit // 4
     meeting = None if is_vertical(session.hellos) else Meeting(list(jobs))
     secrets = [
         {site: derive(secret, f"item {index}") for site, secret in session.pair_secrets.items()}

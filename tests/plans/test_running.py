@@ -1,6 +1,7 @@
 """A plan's models against statsmodels on the pooled rows, and their judgement as one job."""
 
 import asyncio
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from fedglm.protos.job_pb2 import Job
 from fedglm.results.plan import PlanResult
 from fedglm.results.result import Result
 from fedglm.site_agent.control.requests import Requests
+from fedglm.site_agent.rows.reading import StudyTable
 
 MAIN = "death ~ treated + age + sex + stage + marker"
 
@@ -246,3 +248,15 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, text, words):
     (tmp_path / "plan.toml").write_text(text)
     with pytest.raises(FedglmError, match=words):
         build_plan(tmp_path / "plan.toml")
+
+
+def test_a_plans_items_decode_each_column_of_parquet_once(people, tmp_path):
+    sites = contexts(tmp_path, [people[["age", "death", "treated"]].to_dict("list")])
+    table = StudyTable(sites["site0"].study)
+    table.room_for_columns = 16 * len(people) * 2
+    (first,) = table.records(["age", "death"])
+    Path(table.study.data.location).unlink()
+    (again,) = table.records(["death"])
+    assert again.frame["death"].to_list() == first.frame["death"].to_list() == list(people.death)
+    with pytest.raises(FedglmError):  # a third column does not fit, so it is read from the file
+        list(table.records(["treated"]))
