@@ -4,7 +4,7 @@ PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-slow test-compose lint protos docs bench
+.PHONY: demo test test-slow test-browser test-compose lint protos docs bench
 
 demo: .venv/.installed
 	$(BIN)/fedglm demo
@@ -14,6 +14,9 @@ test: .venv/.installed-dev
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow
+
+test-browser: .venv/.installed-dev
+	$(BIN)/pytest -m browser
 
 test-compose: .venv/.installed-dev
 	$(BIN)/pytest -m compose

@@ -1,11 +1,10 @@
 """An analyst's pages."""
 
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import msgspec
 from flask import (
     Blueprint,
     Response,
@@ -20,12 +19,12 @@ from markupsafe import Markup
 from werkzeug import Response as AnyResponse
 
 from fedglm.analyst.connection import Connection
-from fedglm.analyst.request import FitOptions
 from fedglm.client import Client
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.links import LINKS
 from fedglm.common.protocol.methods import METHODS
+from fedglm.console import forms
 from fedglm.console.pages import directory, document, page_of, status_of
 from fedglm.report.terms import column_grid, from_dict
 
@@ -33,7 +32,6 @@ ROLE = "Analyst"
 MENU = {"Studies": "home", "Jobs": "jobs"}
 views = Blueprint("views", __name__)
 _REFRESH_SECONDS = {"waiting": 2, "running": 2, "held": 5}
-_LISTS = ("complete", "penalties")
 _RECENT_JOBS = 5
 
 
@@ -69,7 +67,15 @@ def describe(name: str) -> AnyResponse | tuple[str, int]:
 @views.post("/studies/<name>/fit")
 def fit(name: str) -> AnyResponse | tuple[str, int]:
     formula = request.form["formula"]
-    return _start(name, lambda connection: connection.submit(name, formula, **_fit_options()))
+    return _start(name, lambda connection: connection.submit(name, formula, **forms.fit_options()))
+
+
+@views.post("/studies/<name>/plan")
+def plan(name: str) -> AnyResponse | tuple[str, int]:
+    with tempfile.TemporaryDirectory(prefix="fedglm-") as folder:
+        return _start(
+            name, lambda connection: connection.submit_plan(name, forms.plan(Path(folder)))
+        )
 
 
 @views.get("/jobs")
@@ -129,18 +135,6 @@ def _start(name: str, submit: Callable[[Connection], str]) -> AnyResponse | tupl
         return study(name, error), status_of(error)
 
 
-def _fit_options() -> FitOptions:
-    given: dict[str, Any] = {}
-    for name in FitOptions.__annotations__:
-        if value := request.form.get(name, "").strip():
-            parts = [part.strip() for part in value.split(",") if part.strip()]
-            given[name] = parts if name in _LISTS else value
-    try:
-        return msgspec.convert(given, FitOptions, strict=False)
-    except msgspec.ValidationError as error:
-        raise FedglmError("bad_settings", f"An option is not valid: {error}.") from None
-
-
 def _written(job_id: str, method: str, name: str) -> Response:
     """The file that this method of the job's outcome writes."""
     with _connect() as connection:
@@ -149,4 +143,6 @@ def _written(job_id: str, method: str, name: str) -> Response:
     write = getattr(answer, method, None) or abort(404)
     with tempfile.TemporaryDirectory(prefix="fedglm-") as folder:
         write(path := Path(folder) / "file")
+        if path.is_dir():  # a plan's models
+            path, name = Path(shutil.make_archive(str(path), "zip", path)), "models-{}.zip"
         return document(path.read_bytes(), name.format(found.id[:8]))

@@ -10,6 +10,7 @@ from werkzeug import Response as AnyResponse
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
+from fedglm.common.releases import BY_LABEL
 from fedglm.console.pages import directory, document, done, page_of
 from fedglm.display.text import Grid
 from fedglm.operations import party, sharing
@@ -138,7 +139,7 @@ def audit_job() -> str:
     """The id is in the query, since that of a refused job can be any text."""
     log = audited(directory(), request.args["id"])
     events = audit_report.timeline(replace(log, jobs=[], policy=[]))
-    return render_template("steward/job.html", records=log.jobs, events=events)
+    return render_template("steward/job.html", records=log.jobs, events=events, releases=BY_LABEL)
 
 
 @views.get("/audit/report")

@@ -41,7 +41,8 @@ class Desk:
             if (path := waiting.pop()) not in pages:
                 pages[path] = page = self.get(path, buffered=True)
                 assert page.status_code == 200, (path, words(page))
-                waiting += map(html.unescape, re.findall(r'href="(/[^"]*)"', page.text))
+                if page.mimetype == "text/html":
+                    waiting += map(html.unescape, re.findall(r'href="(/[^"]*)"', page.text))
         return pages
 
 

@@ -173,6 +173,17 @@ def test_an_analyst_browses_columns_and_fits(browser, links):
     assert "Body mass index" in browser.downloaded("report-*.html").read_text()
 
 
+def test_an_analyst_runs_a_plan(browser, links):
+    browser.open(links["analyst"], "Your latest jobs")
+    browser.press("readmission", "Run a plan")
+    model = "[[model]]\nname = 'Adjusted'\nformula = 'readmitted ~ age + sex'\ncrude = true"
+    browser.fill("plan", f"version = 1\ntitle = 'Who comes back'\n{model}")
+    browser.press("Run the plan", "Open the report")
+    browser.look("analyst-plan")
+    browser.press("Open the report", "Written on")
+    assert "Who comes back" in browser.text and "Crude" in browser.text
+
+
 def test_a_job_is_held_approved_and_reported(browser, links, running):
     browser.open(links["analyst"], "Your latest jobs")
     browser.press("readmission", "Fit a model")

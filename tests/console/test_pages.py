@@ -1,8 +1,10 @@
 """Each role's pages, on a consortium over real gRPC whose names are all markup."""
 
 import base64
+import io
 import json
 import re
+import zipfile
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -103,6 +105,37 @@ def test_a_refused_model_comes_back_in_its_form(analyst, fields, said):
     assert "<img" not in page.text and "+ </textarea>" not in page.text
 
 
+def test_a_plan_runs_with_the_model_that_is_attached(analyst, tmp_path):
+    model = analyst.get(start(analyst, "done", formula="y ~ x") + "/model").data
+    (tmp_path / "earlier.json").write_bytes(model)
+    plan = (
+        f"version = 1\r\ntitle = {json.dumps(MARKUP)}\r\n"
+        "[[model]]\r\nname = 'Main <img src=x>'\r\nformula = 'y ~ x'\r\n"
+        f"[[evaluate]]\r\nname = 'Earlier'\r\nmodel = '{tmp_path / 'earlier.json'}'\r\n"
+    )
+    for text, said in (plan, "Attach that model"), ("[[", "not valid"), ("version = 1", "nothing"):
+        refused = analyst.post(f"{AT_STUDY}/plan", plan=text)
+        assert refused.status_code >= 400 and said in words(refused)
+    job = start(analyst, "done", "plan", plan=plan, models=(io.BytesIO(model), "earlier.json"))
+    assert f"Plan: {MARKUP}" in analyst.read(job)
+    assert "Earlier" in analyst.read(f"{job}/report")
+    saved = zipfile.ZipFile(io.BytesIO(analyst.get(f"{job}/model?download=1").data))
+    (name,) = saved.namelist()
+    again, earlier = (
+        fedglm.load(saved.extract(name, tmp_path)),
+        fedglm.load(tmp_path / "earlier.json"),
+    )
+    assert again.terms == earlier.terms
+
+
+def test_a_table_that_python_asked_for_is_shown_too(running, analyst):
+    with fedglm.connect(running.analyst_dir) as connection:
+        connection.table1(STUDY, by="y")
+        job = f"jobs/{connection.jobs()[0].id}"
+    assert "Table 1" in analyst.read(job) and "Table 1" in analyst.read(f"{job}/report")
+    assert analyst.get(f"{job}/model").status_code == 404
+
+
 def test_an_approval_is_of_what_was_shown(running, analyst, north):
     job, request = hold(running, analyst, 0.123)
     assert "Refresh" in analyst.get(job).headers
@@ -149,7 +182,7 @@ def test_reading_every_page_changes_nothing_and_names_stay_text(running, analyst
     before = everything()
     for desk in analyst, north, operator:
         found = desk.crawl()
-        assert any(STUDY in words(page) for page in found.values())
+        assert any(STUDY in words(page) for page in found.values() if page.mimetype == "text/html")
         for path, page in found.items():
             assert "default-src 'none'" in page.headers["Content-Security-Policy"]
             assert page.headers["Cache-Control"].startswith("no-")
