@@ -137,7 +137,7 @@ def audit() -> str:
 @views.get("/audit/job")
 def audit_job() -> str:
     """The id is in the query, since that of a refused job can be any text."""
-    log = audited(directory(), request.args["id"])
+    log = audited(directory(), request.args.get("id") or abort(404))
     events = audit_report.timeline(replace(log, jobs=[], policy=[]))
     return render_template("steward/job.html", records=log.jobs, events=events, releases=BY_LABEL)
 
