@@ -20,6 +20,7 @@ from fedglm.report import summary
 from fedglm.report.requests import LASTING, account, sentences
 from fedglm.report.terms import column_grid
 from fedglm.site_agent.control import policy, steward
+from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.models import list_models, load_model
 from fedglm.site_agent.control.requests import Request, Requests
 from fedglm.site_agent.rows.reading import open_table
@@ -156,7 +157,10 @@ def fits() -> str:
 
 @views.get("/fits/<job_id>")
 def fit(job_id: str) -> str:
-    return render_template("steward/fit.html", fit=load_model(directory(), job_id), summary=summary)
+    share = load_model(directory(), job_id)
+    # A plan's fits have ids of their own, and the log has only that of the plan.
+    is_job = any(entry.get("job") == job_id for entry in Audit(directory()).decisions())
+    return render_template("steward/fit.html", fit=share, is_job=is_job, summary=summary)
 
 
 def _digest(held: Request) -> str:
