@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66\x65\x64glm/protos/disclosure.proto\x12\tfedglm.v1\"\xd5\x02\n\x07\x43oncern\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.fedglm.v1.Concern.Kind\x12\r\n\x05terms\x18\x02 \x03(\t\x12\x10\n\x08\x63omplete\x18\x03 \x03(\t\x12\r\n\x05items\x18\x46 \x03(\t\"\xf2\x01\n\x04Kind\x12\x0c\n\x08\x43ONSTANT\x10\x00\x12\x15\n\x11\x43ONTINUOUS_FACTOR\x10\x01\x12\t\n\x05POWER\x10\x02\x12\x0c\n\x08\x46\x45W_ROWS\x10\x03\x12\x0c\n\x08ONE_SITE\x10\x04\x12\x0f\n\x0bSMALL_GROUP\x10\x05\x12\x0e\n\nSMALL_FOLD\x10\x06\x12\x0e\n\nRARE_LEVEL\x10\x07\x12\x0e\n\nSTANDS_OUT\x10\x08\x12\x0e\n\nDIFFERENCE\x10\t\x12\x0b\n\x07WEIGHTS\x10\n\x12\n\n\x06OFFSET\x10\x0b\x12\x11\n\rTABLE_CHANGED\x10\x0c\x12\x0f\n\x0bLEDGER_LOST\x10\r\x12\x10\n\x0c\x45XTREME_RISK\x10\x46\"Z\n\x08\x43oncerns\x12$\n\x08\x63oncerns\x18\x01 \x03(\x0b\x32\x12.fedglm.v1.Concern\x12\x10\n\x08withheld\x18\x02 \x03(\t\x12\x16\n\x0esmallest_group\x18\x03 \x01(\r\"\x86\x01\n\x06Glance\x12\x0f\n\x07version\x18\x01 \x01(\x0c\x12+\n\x05usual\x18\x02 \x03(\x0b\x32\x1c.fedglm.v1.Glance.UsualEntry\x1a>\n\nUsualEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fedglm.v1.Usual:\x02\x38\x01\"\'\n\x05Usual\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06varied\x18\x02 \x01(\x08\"t\n\x06\x43ommon\x12\x0f\n\x07version\x18\x01 \x01(\x0c\x12+\n\x05\x66lags\x18\x02 \x03(\x0b\x32\x1c.fedglm.v1.Common.FlagsEntry\x1a,\n\nFlagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x99\x02\n\x08Standing\x12\x10\n\x08in_doubt\x18\x01 \x01(\x08\x12\x0e\n\x06ledger\x18\x02 \x01(\x0c\x12\r\n\x05tests\x18\x03 \x03(\r\x12\r\n\x05sizes\x18\x04 \x03(\r\x12!\n\x07\x62\x61tches\x18\x05 \x03(\x0b\x32\x10.fedglm.v1.Batch\x12\x16\n\x0e\x64oubts_weights\x18\x06 \x01(\x08\x12\x16\n\x0esmallest_group\x18\x07 \x01(\r\x12\r\n\x05items\x18\x46 \x03(\t\x12\x38\n\x0bitem_groups\x18G \x03(\x0b\x32#.fedglm.v1.Standing.ItemGroupsEntry\x1a\x31\n\x0fItemGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"T\n\x05\x42\x61tch\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\r\x12\x0f\n\x07vectors\x18\x03 \x01(\r\x12\r\n\x05limit\x18\x04 \x01(\x01\x12\x0e\n\x06yes_no\x18\x05 \x01(\x08\"]\n\x07Inquiry\x12\x0e\n\x06\x66\x61iled\x18\x01 \x03(\r\x12\x0f\n\x07weights\x18\x02 \x01(\x08\x12\x0e\n\x06pooled\x18\x03 \x01(\x08\x12!\n\x07\x62\x61tches\x18\x04 \x03(\x0b\x32\x10.fedglm.v1.Batch\"\x9d\x01\n\x06Ruling\x12\x16\n\x0esmallest_group\x18\x01 \x01(\r\x12\x10\n\x08withheld\x18\x02 \x03(\t\x12\x36\n\x0bitem_groups\x18\x46 \x03(\x0b\x32!.fedglm.v1.Ruling.ItemGroupsEntry\x1a\x31\n\x0fItemGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66\x65\x64glm/protos/disclosure.proto\x12\tfedglm.v1\"\xed\x02\n\x07\x43oncern\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.fedglm.v1.Concern.Kind\x12\r\n\x05terms\x18\x02 \x03(\t\x12\x10\n\x08\x63omplete\x18\x03 \x03(\t\x12\r\n\x05items\x18\x46 \x03(\t\"\x8a\x02\n\x04Kind\x12\x0c\n\x08\x43ONSTANT\x10\x00\x12\x15\n\x11\x43ONTINUOUS_FACTOR\x10\x01\x12\t\n\x05POWER\x10\x02\x12\x0c\n\x08\x46\x45W_ROWS\x10\x03\x12\x0c\n\x08ONE_SITE\x10\x04\x12\x0f\n\x0bSMALL_GROUP\x10\x05\x12\x0e\n\nSMALL_FOLD\x10\x06\x12\x0e\n\nRARE_LEVEL\x10\x07\x12\x0e\n\nSTANDS_OUT\x10\x08\x12\x0e\n\nDIFFERENCE\x10\t\x12\x0b\n\x07WEIGHTS\x10\n\x12\n\n\x06OFFSET\x10\x0b\x12\x11\n\rTABLE_CHANGED\x10\x0c\x12\x0f\n\x0bLEDGER_LOST\x10\r\x12\x0c\n\x08MATRICES\x10\x0e\x12\x08\n\x04\x45\x44GE\x10\x0f\x12\x10\n\x0c\x45XTREME_RISK\x10\x46\"Z\n\x08\x43oncerns\x12$\n\x08\x63oncerns\x18\x01 \x03(\x0b\x32\x12.fedglm.v1.Concern\x12\x10\n\x08withheld\x18\x02 \x03(\t\x12\x16\n\x0esmallest_group\x18\x03 \x01(\r\"\x86\x01\n\x06Glance\x12\x0f\n\x07version\x18\x01 \x01(\x0c\x12+\n\x05usual\x18\x02 \x03(\x0b\x32\x1c.fedglm.v1.Glance.UsualEntry\x1a>\n\nUsualEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fedglm.v1.Usual:\x02\x38\x01\"\'\n\x05Usual\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06varied\x18\x02 \x01(\x08\"t\n\x06\x43ommon\x12\x0f\n\x07version\x18\x01 \x01(\x0c\x12+\n\x05\x66lags\x18\x02 \x03(\x0b\x32\x1c.fedglm.v1.Common.FlagsEntry\x1a,\n\nFlagsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x99\x02\n\x08Standing\x12\x10\n\x08in_doubt\x18\x01 \x01(\x08\x12\x0e\n\x06ledger\x18\x02 \x01(\x0c\x12\r\n\x05tests\x18\x03 \x03(\r\x12\r\n\x05sizes\x18\x04 \x03(\r\x12!\n\x07\x62\x61tches\x18\x05 \x03(\x0b\x32\x10.fedglm.v1.Batch\x12\x16\n\x0e\x64oubts_weights\x18\x06 \x01(\x08\x12\x16\n\x0esmallest_group\x18\x07 \x01(\r\x12\r\n\x05items\x18\x46 \x03(\t\x12\x38\n\x0bitem_groups\x18G \x03(\x0b\x32#.fedglm.v1.Standing.ItemGroupsEntry\x1a\x31\n\x0fItemGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"T\n\x05\x42\x61tch\x12\x0c\n\x04site\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\r\x12\x0f\n\x07vectors\x18\x03 \x01(\r\x12\r\n\x05limit\x18\x04 \x01(\x01\x12\x0e\n\x06yes_no\x18\x05 \x01(\x08\"]\n\x07Inquiry\x12\x0e\n\x06\x66\x61iled\x18\x01 \x03(\r\x12\x0f\n\x07weights\x18\x02 \x01(\x08\x12\x0e\n\x06pooled\x18\x03 \x01(\x08\x12!\n\x07\x62\x61tches\x18\x04 \x03(\x0b\x32\x10.fedglm.v1.Batch\"\x9d\x01\n\x06Ruling\x12\x16\n\x0esmallest_group\x18\x01 \x01(\r\x12\x10\n\x08withheld\x18\x02 \x03(\t\x12\x36\n\x0bitem_groups\x18\x46 \x03(\x0b\x32!.fedglm.v1.Ruling.ItemGroupsEntry\x1a\x31\n\x0fItemGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,31 +40,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RULING_ITEMGROUPSENTRY']._loaded_options = None
   _globals['_RULING_ITEMGROUPSENTRY']._serialized_options = b'8\001'
   _globals['_CONCERN']._serialized_start=46
-  _globals['_CONCERN']._serialized_end=387
+  _globals['_CONCERN']._serialized_end=411
   _globals['_CONCERN_KIND']._serialized_start=145
-  _globals['_CONCERN_KIND']._serialized_end=387
-  _globals['_CONCERNS']._serialized_start=389
-  _globals['_CONCERNS']._serialized_end=479
-  _globals['_GLANCE']._serialized_start=482
-  _globals['_GLANCE']._serialized_end=616
-  _globals['_GLANCE_USUALENTRY']._serialized_start=554
-  _globals['_GLANCE_USUALENTRY']._serialized_end=616
-  _globals['_USUAL']._serialized_start=618
-  _globals['_USUAL']._serialized_end=657
-  _globals['_COMMON']._serialized_start=659
-  _globals['_COMMON']._serialized_end=775
-  _globals['_COMMON_FLAGSENTRY']._serialized_start=731
-  _globals['_COMMON_FLAGSENTRY']._serialized_end=775
-  _globals['_STANDING']._serialized_start=778
-  _globals['_STANDING']._serialized_end=1059
-  _globals['_STANDING_ITEMGROUPSENTRY']._serialized_start=1010
-  _globals['_STANDING_ITEMGROUPSENTRY']._serialized_end=1059
-  _globals['_BATCH']._serialized_start=1061
-  _globals['_BATCH']._serialized_end=1145
-  _globals['_INQUIRY']._serialized_start=1147
-  _globals['_INQUIRY']._serialized_end=1240
-  _globals['_RULING']._serialized_start=1243
-  _globals['_RULING']._serialized_end=1400
-  _globals['_RULING_ITEMGROUPSENTRY']._serialized_start=1010
-  _globals['_RULING_ITEMGROUPSENTRY']._serialized_end=1059
+  _globals['_CONCERN_KIND']._serialized_end=411
+  _globals['_CONCERNS']._serialized_start=413
+  _globals['_CONCERNS']._serialized_end=503
+  _globals['_GLANCE']._serialized_start=506
+  _globals['_GLANCE']._serialized_end=640
+  _globals['_GLANCE_USUALENTRY']._serialized_start=578
+  _globals['_GLANCE_USUALENTRY']._serialized_end=640
+  _globals['_USUAL']._serialized_start=642
+  _globals['_USUAL']._serialized_end=681
+  _globals['_COMMON']._serialized_start=683
+  _globals['_COMMON']._serialized_end=799
+  _globals['_COMMON_FLAGSENTRY']._serialized_start=755
+  _globals['_COMMON_FLAGSENTRY']._serialized_end=799
+  _globals['_STANDING']._serialized_start=802
+  _globals['_STANDING']._serialized_end=1083
+  _globals['_STANDING_ITEMGROUPSENTRY']._serialized_start=1034
+  _globals['_STANDING_ITEMGROUPSENTRY']._serialized_end=1083
+  _globals['_BATCH']._serialized_start=1085
+  _globals['_BATCH']._serialized_end=1169
+  _globals['_INQUIRY']._serialized_start=1171
+  _globals['_INQUIRY']._serialized_end=1264
+  _globals['_RULING']._serialized_start=1267
+  _globals['_RULING']._serialized_end=1424
+  _globals['_RULING_ITEMGROUPSENTRY']._serialized_start=1034
+  _globals['_RULING_ITEMGROUPSENTRY']._serialized_end=1083
 # @@protoc_insertion_point(module_scope)

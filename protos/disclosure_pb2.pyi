@@ -59,6 +59,10 @@ class Concern(_message.Message):
         """rows of an earlier job were removed or corrected"""
         LEDGER_LOST: Concern._Kind.ValueType  # 13
         """a site's ledger is missing or damaged"""
+        MATRICES: Concern._Kind.ValueType  # 14
+        """the fit needs more exact Hessians than its smallest group allows"""
+        EDGE: Concern._Kind.ValueType  # 15
+        """the best fit gives someone a mean at the edge of its range"""
         EXTREME_RISK: Concern._Kind.ValueType  # 70
         """a supplied model is so steep that it is all but certain of someone"""
 
@@ -91,6 +95,10 @@ class Concern(_message.Message):
     """rows of an earlier job were removed or corrected"""
     LEDGER_LOST: Concern.Kind.ValueType  # 13
     """a site's ledger is missing or damaged"""
+    MATRICES: Concern.Kind.ValueType  # 14
+    """the fit needs more exact Hessians than its smallest group allows"""
+    EDGE: Concern.Kind.ValueType  # 15
+    """the best fit gives someone a mean at the edge of its range"""
     EXTREME_RISK: Concern.Kind.ValueType  # 70
     """a supplied model is so steep that it is all but certain of someone"""
 

@@ -112,6 +112,8 @@ class FitResult(_message.Message):
     THETA_FIELD_NUMBER: _builtins.int
     THETA_STD_ERROR_FIELD_NUMBER: _builtins.int
     CLUSTERS_FIELD_NUMBER: _builtins.int
+    AT_EDGE_FIELD_NUMBER: _builtins.int
+    DATE_FIELD_NUMBER: _builtins.int
     RANDOM_STD_DEV_FIELD_NUMBER: _builtins.int
     PROPORTIONAL_HAZARDS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
@@ -153,6 +155,10 @@ class FitResult(_message.Message):
     theta_std_error: _builtins.float
     clusters: _builtins.int
     """over all sites"""
+    at_edge: _builtins.bool
+    """some fitted mean is at the edge of its range"""
+    date: _builtins.str
+    """of the fit, as 2027-01-31, in UTC"""
     random_std_dev: _builtins.float
     """of a random intercept"""
     @_builtins.property
@@ -225,12 +231,14 @@ class FitResult(_message.Message):
         theta: _builtins.float | None = ...,
         theta_std_error: _builtins.float | None = ...,
         clusters: _builtins.int | None = ...,
+        at_edge: _builtins.bool = ...,
+        date: _builtins.str = ...,
         random_std_dev: _builtins.float | None = ...,
         proportional_hazards: _abc.Iterable[Global___ScoreTest] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "random_std_dev", b"random_std_dev", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "count_step", b"count_step", "covariance", b"covariance", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "at_edge", b"at_edge", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "count_step", b"count_step", "covariance", b"covariance", "date", b"date", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015

@@ -47,6 +47,7 @@ class Permit:
     stage: Stage = Stage.APPROVED
     masks: PairMasks | None = None
     wide: bool = False  # whether every sum is masked with more digits
+    lifted: bool = False  # whether the allowance no longer binds
     _allowance: int = 0
     _spent: Counter[str] = field(default_factory=Counter)  # by recipient
 
@@ -84,6 +85,8 @@ class Permit:
             raise out_of_turn(kind)
         self.require_grant(kind)
         self.check_policy()
+        if self.lifted:
+            return
         # Neighbours that are given the same matrix are given one matrix.
         most = max(self._spent.values(), default=0)
         self._spent[recipient] += terms.cost

@@ -15,7 +15,10 @@ from fedglm.protos.job_pb2 import Fit, Job
 
 LARGEST_SIZE = 64  # counts stop here, so that no site's size shows in them
 _FEWEST_FOR_COVER = 3  # sites. Of two, each could subtract its own part from a total
-_FOR_FIRTH = 4  # further matrices, since its penalty is made of the Hessian
+# Further matrices, which such a model cannot do without.
+_FOR_FIRTH = 4  # since its penalty is made of the Hessian
+_FOR_COX = 2  # the test of proportional hazards
+_FOR_REML, _FOR_QUADRATURE = 3, 1  # the search for a random intercept's variance
 
 
 def agree(glances: Mapping[str, Glance]) -> Common:
@@ -63,8 +66,12 @@ class Sizes(NamedTuple):
 
     def matrices(self, rules: Rules, request: Fit) -> int:
         """Each exact Hessian gives further equations in the values of the smallest group."""
-        sandwich = request.robust or request.model.HasField("cluster")
-        needed = 2 + sandwich + _FOR_FIRTH * request.model.firth
+        model, is_cox = request.model, request.model.HasField("time")
+        # Fractional weights make a Cox model's errors robust.
+        sandwich = request.robust or model.HasField("cluster") or (is_cox and bool(model.weights))
+        needed = 2 + sandwich + _FOR_FIRTH * model.firth + _FOR_COX * is_cox
+        if model.HasField("random"):
+            needed += _FOR_REML if model.family == "gaussian" else _FOR_QUADRATURE
         return max(needed, self.smallest // 2) if rules.limit_hessians else MOST_ROUNDS
 
 

@@ -96,6 +96,20 @@ WORDS = {
         "A few rows were removed or corrected since earlier jobs. Comparing the old results with "
         "the new would show their values.",
     ),
+    Concern.MATRICES: Words(
+        "The fit needs more exact Hessians than its smallest group allows",
+        "Merge rare levels, drop the rarest term, and look for extreme values such as a code for "
+        "missing.",
+        "It needs more rounds of detailed sums than usual. From so many, the coordinator could "
+        "work out the values of the people in its smallest group.",
+    ),
+    Concern.EDGE: Words(
+        "The best fit lies at the edge (boundary) of the link's domain",
+        "For risk ratios use --family poisson with --robust, for risk differences --family "
+        "gaussian with --robust, and otherwise --link log.",
+        "It gives the most extreme people a risk of exactly 0 or 1, or a mean of 0, so their "
+        "values could be read from the result.",
+    ),
     Concern.LEDGER_LOST: Words(
         "A site cannot read its record of earlier jobs",
         "Another model would not help: ask the sites' operators to look at their requests.",

@@ -1,6 +1,7 @@
 """The last step of every fit, before the analyst or a site gets to keep any of it."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 from google.protobuf.message import Message
@@ -12,6 +13,7 @@ from fedglm.protos.result_pb2 import FitResult, Performance, ScoreBin
 
 
 def publish(result: FitResult, rules: Rules, smallest_group: int) -> None:
+    result.date = datetime.now(UTC).date().isoformat()
     if rules.min_group > 1:
         _withhold_small_counts(result, rules)
     if rules.round_results:

@@ -18,7 +18,7 @@ from fedglm.common.fitting.solver import SearchPlan, Solution, minimise
 from fedglm.common.limits import WIDEST_HESSIAN
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_of
-from fedglm.common.model.terms import is_penalised
+from fedglm.common.model.terms import has_firth, is_penalised
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import listed
 from fedglm.protos.model_pb2 import Layout, Model
@@ -271,7 +271,7 @@ class Estimation:
                 "exists. Drop those terms, merge their levels, or add a ridge penalty with --l2.",
             )
         firth = "Drop"
-        if self.family.link.name == "logit" and self.takes_firth:
+        if self.takes_firth and has_firth(self.family):
             firth = "Use Firth's correction with --firth, or drop"
         return FedglmError(
             "separation",

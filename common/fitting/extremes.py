@@ -20,7 +20,7 @@ from fedglm.common.fitting.aliasing import decorrelate, is_clear, orthonormal_ba
 from fedglm.common.fitting.objective import Evaluation
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.solver import SearchPlan, not_converged
+from fedglm.common.fitting.solver import OutOfHessians, SearchPlan, not_converged
 
 _MOST_ROUNDS = 60
 _MOST_TRIALS = 80  # of one line search
@@ -57,10 +57,6 @@ class Minimum:
 class Separated(Exception):
     def __init__(self, columns: list[int]) -> None:
         self.columns = columns  # those that take part in a flat direction
-
-
-class OutOfHessians(Exception):
-    pass
 
 
 async def minimise_unscaled(

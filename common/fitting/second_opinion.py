@@ -11,16 +11,13 @@ from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.extremes import (
     LEAP,
     NO_WORSE,
-    OutOfHessians,
     Rescalable,
     Separated,
     minimise_unscaled,
 )
 from fedglm.common.fitting.objective import Objective
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.solver import Solution
-from fedglm.common.model.coding import column_names
-from fedglm.common.names import listed
+from fedglm.common.fitting.solver import OutOfHessians, Solution
 
 # Shares of the greatest curvature. Under the first, the solver's answer may have lost digits.
 # Under the second, it may have stopped on a plateau, far from the minimum.
@@ -46,8 +43,6 @@ async def solve(estimation: Estimation, rows: Rationed, start: Start, patience: 
             return await _solve_unscaled(estimation, rows, start.beta)
         except Separated as separated:
             raise estimation.separation_error(separated.columns) from None
-        except OutOfHessians:
-            raise error from None
     if first.unbounded is None and not is_nearly_flat(estimation, first):
         return first
 
@@ -63,15 +58,7 @@ async def solve(estimation: Estimation, rows: Rationed, start: Start, patience: 
         if not suspects and not is_on_plateau(estimation, first):
             await rows.rescale(estimation.moments.scaling)
             return first
-        names = column_names(estimation.layout)
-        where = listed([names[column] for column in suspects]) if suspects else "a column"
-        raise FedglmError(
-            "policy",
-            f"Either the outcome is predicted perfectly by {where}, or a few values there are "
-            "extreme, such as a code for missing. To tell which takes more exact Hessians than "
-            "the disclosure rules allow for the smallest group. Check those values, merge rare "
-            "levels, or drop the rarest term.",
-        ) from None
+        raise  # to tell separation from an extreme value takes more
 
 
 async def _leap(estimation: Estimation, rows: Objective, solution: Solution) -> Floats:

@@ -57,6 +57,15 @@ class Solution:
     unbounded: Floats | None = None
 
 
+class OutOfHessians(FedglmError):
+    def __init__(self) -> None:
+        super().__init__(
+            "policy",
+            "The fit needs more exact Hessians than the disclosure rules allow for its "
+            "smallest group. Merge rare levels, or drop the rarest term.",
+        )
+
+
 async def minimise(
     objective: Objective, start: Floats, curvature: Floats, penalty: Penalty, plan: SearchPlan
 ) -> Solution:
@@ -234,11 +243,7 @@ class _Search:
 
     async def _seek_final_hessian(self, proposal: _Proposal) -> None:
         if self._spare_hessians < 0:
-            raise FedglmError(
-                "policy",
-                "The fit needs more exact Hessians than the disclosure rules allow for its "
-                "smallest group. Merge rare levels, or drop the rarest term.",
-            )
+            raise OutOfHessians
         if self._spare_hessians == 0 and not proposal.stalled:
             # An estimated curvature can make a step look short, so the very last Hessian waits
             # until the gradient itself is down to the noise.

@@ -10,12 +10,10 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.aliasing import orthonormal_basis
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.fitting.second_opinion import solve
 from fedglm.common.fitting.solver import SearchPlan, Solution
 from fedglm.common.horizontal.covariance import Clustered, Robust
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.horizontal.pool import Pool, WholeLoss
-from fedglm.common.likelihoods.likelihood import NO_EXTRA
 from fedglm.common.model.coding import coded_terms, term_columns, term_name
 from fedglm.common.queries.derivatives import Hessian
 from fedglm.common.queries.hazards import HazardTrend, Times, TimeSums
@@ -39,13 +37,7 @@ class CoxFit(HorizontalFit):
             self.covariance.small_sample = False  # as in R's coxph
         elif times.fractional_weights and not estimation.penalised:
             self.covariance = Robust()  # as in coxph, since such weights are not numbers of people
-            if self.spare_hessians < 0:
-                raise FedglmError(
-                    "policy",
-                    "Fractional weights need robust errors, for which the disclosure rules allow "
-                    "too few matrices. Merge rare levels, or drop the rarest term.",
-                )
-        can_test = not estimation.penalised and self.spare_hessians >= _TEST_MATRICES
+        can_test = not estimation.penalised
         reserved = self.covariance.matrices + _TEST_MATRICES * can_test
         self.loss = WholeLoss(pool, self.loss.noise, reserved)
         solution = await self._solve(start, patience)
@@ -53,14 +45,6 @@ class CoxFit(HorizontalFit):
         result = await self.report(solution)
         result.proportional_hazards.extend(tests)
         return result
-
-    async def _solve(self, start: Start, patience: float) -> Solution:
-        try:
-            return await solve(self.estimation, self.loss, start, patience)
-        except FedglmError as error:
-            if not error.site and error.reason in ("not_converged", "policy"):
-                await self._statistics(self.loss.latest, NO_EXTRA)
-            raise
 
     def _edge_error(self, beta: Floats) -> FedglmError:
         """Some hazards are over e^500 times others."""

@@ -1,10 +1,10 @@
-"""Firth's logistic regression, with few exact Hessians.
+"""Firth's bias reduction, with few exact Hessians.
 
-Its estimate is the ordinary one for rows that each gain half their leverage as an event and half
-as a non-event. Leverages need the pooled Hessian, so the usual iteration opens one at every step.
-They change slowly, however. Each stage here fixes them, minimises with gradients alone, and only
-then opens a Hessian. Anderson's mixing of the stages makes about four enough, or ten to
-twenty if every row is separated.
+Under the logit link its estimate is the ordinary one for rows that each gain half their leverage
+as an event and half as a non-event. Leverages need the pooled Hessian, so the usual iteration opens
+one at every step. They change slowly, however. Each stage here fixes them, minimises with gradients
+alone, and only then opens a Hessian. Anderson's mixing of the stages makes about four enough, or
+ten to twenty if every row is separated. While Hessians are plentiful, stages are cut short.
 """
 
 import math
@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.solver import Solution
@@ -25,7 +24,9 @@ from fedglm.common.queries.firth import FirthGradient
 _SETTLED = 1e-5  # of the last Hessian's point. The estimate is some thirty times closer
 _ENOUGH = 1e-3  # of the mixed point, when the allowance is spent
 _NEAR = 0.1  # within which one stage's curvature suits the next
+_FAR = 0.3  # beyond which a stage need only head the right way
 _STAGE_TOLERANCE = 1e-3  # share of the last stage's move to which the next is solved
+_LOOSE_TOLERANCE, _PLENTY = 0.3, 8  # the same, while so many Hessians are left
 _MEMORY = 4
 
 
@@ -53,26 +54,22 @@ async def solve_firth(pool: Pool, estimation: Estimation, noise: Noise, null: St
     found = await stage(null.beta, null.curvature, null, 0.1 / math.sqrt(weight))
     beta, move, step = found.beta, 1.0, found.beta - null.beta
     stages: list[tuple[Floats, Floats, Floats]] = []  # the anchor, its Hessian, and the minimum
-    while pool.hessians > 0:
+    while True:
         hessian = (await pool.ask(Hessian(beta)))[0].hessian
         # Each stage learns for the next how much the added events steepen the loss.
         guess = found.curvature if move < _NEAR else hessian
-        tolerance = max(_STAGE_TOLERANCE * _length(step, estimation.moments.gram), 1e-10)
+        rough = pool.hessians >= _PLENTY and move > _FAR
+        share = 1.0 if rough else _LOOSE_TOLERANCE if pool.hessians >= _PLENTY else _STAGE_TOLERANCE
+        tolerance = max(share * _length(step, estimation.moments.gram), 1e-10)
         found = await stage(beta, hessian, Start(beta, guess), tolerance)
         step = found.beta - beta
         last, move = move, _length(step, hessian)
         # Far from the answer the stages are not linear enough to mix.
-        earlier = stages[1 - _MEMORY :] if move < last else []
+        earlier = stages[1 - _MEMORY :] if move < last and not rough else []
         stages = [*earlier, (beta, hessian, found.beta)]
         anchor, mixed_hessian, beta = _mixed(stages)
-        spent = pool.hessians <= 0 and _length(beta - anchor, hessian) <= _ENOUGH
-        if move <= _SETTLED or spent:
+        if move <= _SETTLED or not await pool.may_go_on(_length(beta - anchor, hessian) <= _ENOUGH):
             return Solution(beta, 0.0, basis.T @ mixed_hessian @ basis)
-    raise FedglmError(
-        "policy",
-        "Firth's correction needs more exact Hessians than the disclosure rules allow for the "
-        "smallest group. Merge rare levels, or use a ridge penalty with --l2.",
-    )
 
 
 def _mixed(stages: list[tuple[Floats, Floats, Floats]]) -> tuple[Floats, Floats, Floats]:

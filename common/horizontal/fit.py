@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from fedglm.common.arrays import Floats
@@ -10,9 +10,10 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
 from fedglm.common.fitting.objective import Noise
 from fedglm.common.fitting.second_opinion import solve
-from fedglm.common.fitting.solver import SearchPlan, Solution
+from fedglm.common.fitting.solver import OutOfHessians, SearchPlan, Solution
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.horizontal.covariance import Covariance, covariance_of
+from fedglm.common.horizontal.edge import solve_at_edge
 from fedglm.common.horizontal.firth import solve_firth
 from fedglm.common.horizontal.pool import Pool, PooledLoss, WholeLoss, rounding_noise
 from fedglm.common.horizontal.theta import check_settled, find_theta
@@ -23,12 +24,14 @@ from fedglm.common.model.terms import is_penalised
 from fedglm.common.queries.flow import Flow
 from fedglm.common.queries.summary import HeldOut, Summary
 from fedglm.protos.attempt_pb2 import Subset
+from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult, SiteRows
 
 Progress = Callable[[str], None]
 _SEARCH_ERRORS = ("not_converged", "policy", "separation")
+_GAMMA_ROUNDS = 80  # under the identity link, after which the search behind a barrier takes over
 
 
 @dataclass
@@ -44,6 +47,7 @@ class HorizontalFit:
     candidates: list[Candidate]
     began: float
     _by_site: Sequence[SiteRows] = ()  # asked for together with the statistics
+    _may_reach_edge: bool = False
 
     @classmethod
     async def begin(
@@ -107,17 +111,57 @@ class HorizontalFit:
             start, extra = await find_theta(pool, estimation, noise, start, hessians, patience)
             self.loss = WholeLoss(pool, noise, self.covariance.matrices, extra)
             self.null_model = await estimation.null_model(self.loss)
-        scaling = estimation.moments.scaling
+        moments, basis = estimation.moments, estimation.basis if pool.family.has_barrier else None
+        if basis is not None and pool.family.has_dispersion and not estimation.penalised:
+            most = min(estimation.settings.max_rounds, len(estimation.history) + _GAMMA_ROUNDS)
+            estimation.settings = replace(estimation.settings, max_rounds=most)
         try:
-            solution = await solve(estimation, self.loss, start, patience)
+            solution = await self._solve(start, patience)
+            if len(self.loss.extra):
+                check_settled(start, solution.beta, moments.scaling is estimation.moments.scaling)
+            return await self.report(solution, self.loss.extra)
         except FedglmError as error:
-            # An edge can pass for any other trouble with the search.
-            if pool.family.has_edge and not error.site and error.reason in _SEARCH_ERRORS:
-                await self._statistics(self.loss.latest, self.loss.extra)
-            raise
-        if len(self.loss.extra):
-            check_settled(start, solution.beta, scaling is estimation.moments.scaling)
-        return await self.report(solution, self.loss.extra)
+            stuck = error.reason == "not_converged" and not error.site
+            if basis is None or estimation.penalised or not stuck or self._out_of_rounds:
+                raise
+            estimation.moments, estimation.basis = moments, basis
+            return await self._fit_at_edge()
+
+    @property
+    def _out_of_rounds(self) -> bool:
+        return 0 < self.request.max_rounds <= len(self.estimation.history)
+
+    async def _solve(self, start: Start, patience: float) -> Solution:
+        pool, estimation, loss = self.pool, self.estimation, self.loss
+        try:
+            return await solve(estimation, loss, start, patience)
+        except FedglmError as error:
+            # An edge can pass for any other trouble with the search, and so can endless hazards.
+            hazards = pool.likelihood.regroups and error.reason != "separation"
+            if (
+                (pool.family.has_edge or hazards)
+                and not error.site
+                and error.reason in _SEARCH_ERRORS
+            ):
+                await self._statistics(loss.latest, loss.extra)
+            if not isinstance(error, OutOfHessians):
+                raise
+        await pool.extend()
+        await pool.rescale(estimation.moments.scaling)
+        self.loss = WholeLoss(pool, loss.noise, loss.reserved, loss.extra)
+        return await solve(estimation, self.loss, start, patience=0.0)
+
+    async def _fit_at_edge(self) -> FitResult:
+        pool, estimation = self.pool, self.estimation
+        # A Gamma loss is endless at the edge, so there the barrier only steadies the search.
+        may_reach = not pool.family.has_dispersion
+        await pool.extend(Concern.EDGE if may_reach else Concern.MATRICES)
+        await pool.rescale(estimation.moments.scaling)
+        solution = await solve_at_edge(pool, estimation, self.null_model.beta)
+        if solution is None:
+            raise _domain_error(pool.family)
+        self._may_reach_edge = may_reach
+        return await self.report(solution)
 
     async def report(self, solution: Solution, extra: Floats = NO_EXTRA) -> FitResult:
         """The solution's curvature is that of the coefficients alone, in the estimation's basis."""
@@ -140,7 +184,7 @@ class HorizontalFit:
         summary = Summary(beta, float(self.null_model.beta[0]), extra)
         sums, flow = await self.pool.ask(summary, Flow())
         self._by_site = flow.rows(self.pool.sites)
-        if sums.at_edge:
+        if sums.at_edge and not self._may_reach_edge:
             raise self._edge_error(beta)
         return sums
 
@@ -158,6 +202,8 @@ class HorizontalFit:
         result.rows_digest = round(sums.rows_digest).to_bytes(8, "big")
         if pool.family.binary:
             result.events = round(self.estimation.moments.outcome_mean * weight, 6)
+        result.at_edge = bool(sums.at_edge)
+        result.held.extend(pool.held)
         result.tuning.extend(self.candidates)
         result.sites.extend(self._by_site)
         # A row's risk would depend on a baseline hazard or an intercept that stays at its site.

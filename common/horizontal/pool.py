@@ -4,7 +4,7 @@ common/queries/ has each sum.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar, overload
 
@@ -12,11 +12,13 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.disclosure.agreed import Sizes
+from fedglm.common.disclosure.concerns import JobHeld
 from fedglm.common.fitting.aliasing import decorrelate
 from fedglm.common.fitting.estimation import Moments
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective, Remembered
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.likelihoods.likelihood import NO_EXTRA
+from fedglm.common.limits import MOST_ROUNDS
 from fedglm.common.model.families import Family
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.queries.derivatives import Gradient, Hessian
@@ -24,6 +26,7 @@ from fedglm.common.queries.moments import ColumnSums, CrossProducts, RefinedProd
 from fedglm.common.queries.query import Query, flat_size, unflatten
 from fedglm.common.queries.shard import ALL, SAMPLE, Setup
 from fedglm.protos.attempt_pb2 import Subset, Verdict
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.model_pb2 import Layout
 
@@ -52,6 +55,9 @@ class Adder(Protocol):
 
     async def announce(self, verdict: Verdict) -> None: ...
 
+    async def extend(self, concern: Concern) -> Mapping[str, Concerns]:
+        """Asks for the allowance to be lifted, and gives what each site holds the job for."""
+
     async def rescale(self, scaling: Scaling) -> None: ...
 
     async def widen(self) -> None:
@@ -66,6 +72,7 @@ class Pool(Setup):
         super().__init__(layout, rules, adder.names, masked)
         self.hessians = 0  # how many more the sites' gates will let through
         self.sample_weight = 0.0  # until `moments` has found a subsample that can be used
+        self.held: list[Concern] = []  # what real sites would hold the job for, if these hold none
         self.takes_overlapping_queries = adder.takes_overlapping_queries
         self._adder, self._sizes = adder, sizes
         self._has_sample = False
@@ -91,6 +98,24 @@ class Pool(Setup):
             sizes = sizes._replace(smallest=sizes.in_sample) if self._has_sample else sizes
         self.hessians = sizes.matrices(self.rules, request)
         await self._adder.announce(Verdict(hessians=self.hessians, sample=self._has_sample))
+
+    async def extend(self, kind: Concern.Kind.ValueType = Concern.MATRICES) -> None:
+        """Lifts the allowance. Raises `JobHeld` if a steward has yet to approve that."""
+        if self.rules.limit_hessians:
+            heard = await self._adder.extend(Concern(kind=kind))
+            if holders := [site for site, each in heard.items() if each.concerns]:
+                raise JobHeld([Concern(kind=kind)], holders)
+            self.held += [] if self.rules.hold_jobs else [Concern(kind=kind)]
+        self.hessians = MOST_ROUNDS
+
+    async def may_go_on(self, close_enough: bool) -> bool:
+        """Whether a search gets another Hessian. One that is close enough troubles no steward."""
+        if self.hessians <= 0:
+            if close_enough and self.rules.hold_jobs:
+                return False
+            await self.extend()
+            self.held = [] if close_enough else self.held
+        return True
 
     async def moments(self, cross_products: bool = True, find_aliases: bool = True) -> Moments:
         """Cross-products come from the subsample, if there is one and it resembles the whole."""
@@ -167,12 +192,12 @@ class WholeLoss:
     def __init__(self, pool: Pool, noise: Noise, reserved: int, extra: Floats = NO_EXTRA) -> None:
         self.noise, self.extra = noise, extra
         self.latest = np.zeros(pool.columns)  # the last point asked about
-        self._pool, self._reserved = pool, reserved
+        self._pool, self.reserved = pool, reserved
         self._loss: Objective = Remembered(PooledLoss(pool, noise, extra=extra))
 
     @property
     def hessians(self) -> int:
-        return self._pool.hessians - self._reserved
+        return self._pool.hessians - self.reserved
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
         self.latest = beta

@@ -68,16 +68,11 @@ async def _search(pool: Pool, estimation: Estimation, beta: Floats) -> Trial:
     while secant.aim(trial) > _CLOSE_ENOUGH:
         trial = await _rough_trial(pool, trial, secant.ratio)
     secant = _Secant(estimation, floor, secant.slope, secant.ratio)
-    while pool.hessians > 0:
+    step = math.inf
+    while step >= _SETTLED and await pool.may_go_on(step < _CLOSE_ENOUGH):
         trial = await _trial(pool, estimation, beta, secant.ratio)
-        if secant.aim(trial) < (_SETTLED if pool.hessians > 0 else _CLOSE_ENOUGH):
-            return trial
-        beta = trial.solution.beta
-    raise FedglmError(
-        "policy",
-        "The variance of the random intercept takes more exact Hessians than the disclosure "
-        "rules allow for the smallest group. Merge rare levels, or drop the rarest term.",
-    )
+        step, beta = secant.aim(trial), trial.solution.beta
+    return trial
 
 
 @dataclass

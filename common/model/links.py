@@ -25,6 +25,13 @@ class LinkFunction(ABC):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         """The derivative of the mean in eta."""
 
+    def log_slope(self, eta: Floats) -> Floats:
+        return np.log(np.abs(self.slope(eta, self.mean(eta))))
+
+    @abstractmethod
+    def bend(self, eta: Floats) -> Floats:
+        """The derivative of `log_slope`."""
+
     def complement(self, eta: Floats, mean: Floats) -> Floats:
         """1 - mean, for a probability. A link that nears 1 keeps its digits here."""
         return 1 - mean
@@ -47,6 +54,12 @@ class Logit(LinkFunction):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return mean * self.complement(eta, mean)
 
+    def log_slope(self, eta: Floats) -> Floats:
+        return -np.abs(eta) - 2 * np.log1p(np.exp(-np.abs(eta)))
+
+    def bend(self, eta: Floats) -> Floats:
+        return -np.tanh(eta / 2)
+
     def complement(self, eta: Floats, mean: Floats) -> Floats:
         return self.mean(-eta)
 
@@ -65,6 +78,9 @@ class Probit(LinkFunction):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return np.exp(-eta * eta / 2) / math.sqrt(2 * math.pi)
 
+    def bend(self, eta: Floats) -> Floats:
+        return -eta
+
     def complement(self, eta: Floats, mean: Floats) -> Floats:
         return self.mean(-eta)
 
@@ -80,6 +96,9 @@ class Cloglog(LinkFunction):
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return np.exp(eta - np.exp(eta))
+
+    def bend(self, eta: Floats) -> Floats:
+        return -np.expm1(eta)
 
     def complement(self, eta: Floats, mean: Floats) -> Floats:
         return np.exp(-np.exp(eta))
@@ -97,6 +116,9 @@ class LogLink(LinkFunction):
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return mean
 
+    def bend(self, eta: Floats) -> Floats:
+        return np.ones_like(eta)
+
 
 class IdentityLink(LinkFunction):
     name, means = "identity", (-math.inf, math.inf)
@@ -109,6 +131,9 @@ class IdentityLink(LinkFunction):
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return np.ones_like(eta)
+
+    def bend(self, eta: Floats) -> Floats:
+        return np.zeros_like(eta)
 
     def unit(self, mean: float, spread: float) -> float:
         return spread or 1.0
@@ -125,6 +150,9 @@ class Inverse(LinkFunction):
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return -mean * mean
+
+    def bend(self, eta: Floats) -> Floats:
+        return -2 / eta
 
     def unit(self, mean: float, spread: float) -> float:
         return 1 / mean

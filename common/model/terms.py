@@ -10,7 +10,7 @@ from fedglm.common.expressions.inputs import read_as_codes
 from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.dependence import check_model
-from fedglm.common.model.families import family_of
+from fedglm.common.model.families import Family, family_of
 from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
 from fedglm.protos.model_pb2 import Model, Variable
@@ -73,6 +73,10 @@ def coded_columns(variables: Iterable[Variable], model: Model) -> list[str]:
     """Those that the variables' expressions or the cohort read by their codes, if they have any."""
     trees = [*(variable.expression for variable in variables), model.where]
     return list(dict.fromkeys(name for tree in trees for name in read_as_codes(tree)))
+
+
+def has_firth(family: Family) -> bool:
+    return family.name in ("binomial", "poisson") and not family.has_edge
 
 
 def is_penalised(model: Model) -> bool:
@@ -195,10 +199,11 @@ def _check(model: Model) -> None:
         raise FedglmError("bad_formula", "A penalty must be zero or a positive number.")
     if model.HasField("event") and not family.binary:
         raise FedglmError("bad_formula", f"A {family.name} outcome has no event. Leave it out.")
-    if model.firth and (family.name, family.link.name) != ("binomial", "logit"):
+    if model.firth and not has_firth(family):
         raise FedglmError(
             "unsupported",
-            "Firth's correction is for the binomial family with the logit link. Leave one out.",
+            "Firth's correction is for the binomial family with the logit, probit or cloglog "
+            "link, and for the poisson family with the log link. Leave it out.",
         )
     groups = grouping(model)
     if groups is not None and groups.transform != (

@@ -56,8 +56,6 @@ def check_request(fit: Fit, model: Model, rules: Rules) -> None:
             "unsupported",
             "Firth's correction takes no other penalty and no robust errors. Drop one.",
         )
-    if model.firth and fit.method == "admm":
-        raise FedglmError("unsupported", "The method admm has no Firth's correction. Use newton.")
     if model.family == "negative_binomial" and fit.HasField("tuning"):
         raise FedglmError(
             "unsupported",

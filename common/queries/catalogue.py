@@ -8,6 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.queries.barrier import BarrierHessian
 from fedglm.common.queries.clusters import ClusterSandwich
 from fedglm.common.queries.derivatives import Gradient, Hessian, Sandwich
 from fedglm.common.queries.firth import FirthGradient
@@ -27,6 +28,7 @@ Known = (
     | Gradient
     | Hessian
     | FirthGradient
+    | BarrierHessian
     | Sandwich
     | ClusterSandwich
     | TimeSums

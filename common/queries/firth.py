@@ -1,6 +1,5 @@
 """The gradient under Firth's correction. common/horizontal/firth.py has the method."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +15,7 @@ from fedglm.common.releases import Release
 
 
 class FirthGradient(Query[Derivatives]):
-    """Each row gains half its leverage as an event, and half as a non-event."""
+    """Each row's loss falls by half its leverage times the log of the slope of its mean."""
 
     release = Release.FIRTH_GRADIENT
     beta: Floats
@@ -39,13 +38,15 @@ class FirthGradient(Query[Derivatives]):
 def _adjusted(
     likelihood: Likelihood, at: Parameters, anchor: Floats, root: Floats, rows: Rows
 ) -> Floats:
-    y, weights = outcome(rows), prior_weights(rows)
-    leverages = weights * likelihood.family.derivatives(y, rows.predictor(anchor))[2]
+    family = likelihood.family
+    leverages = prior_weights(rows) * family.derivatives(outcome(rows), rows.predictor(anchor))[2]
     for block in blocks(rows):
         whitened = root @ rows.x[:, block]
         leverages[block] *= np.einsum("ij,ij->j", whitened, whitened)
     leverages = np.minimum(leverages, 1.0)  # as true ones are, so that no row can be made to loom
-    trials = weights + leverages
-    adjusted = replace(rows, y=(weights * y + leverages / 2) / trials, weights=trials)
-    loss, gradient, _ = likelihood.derivatives(adjusted, at, hessian=False)
-    return np.append(gradient, loss)
+    loss, gradient, _ = likelihood.derivatives(rows, at, hessian=False)
+    eta = rows.predictor(at.coefficients)
+    within = np.clip(eta, *family.link.span)  # past which the penalty goes on as a straight line
+    bend = family.link.bend(within)
+    penalty = family.link.log_slope(within) + bend * (eta - within)
+    return np.append(gradient - rows.x @ (leverages * bend) / 2, loss - leverages @ penalty / 2)

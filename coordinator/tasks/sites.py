@@ -14,8 +14,9 @@ from fedglm.common.protocol.inbox import M, Payload, as_bytes
 from fedglm.common.protocol.link import Link
 from fedglm.common.queries.catalogue import encode
 from fedglm.common.queries.query import Query
-from fedglm.common.releases import BY_LABEL, Protection
+from fedglm.common.releases import BY_LABEL, Protection, Release
 from fedglm.protos.attempt_pb2 import Verdict
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.result_pb2 import Traffic
 
 T = TypeVar("T")
@@ -84,6 +85,10 @@ class Sites:
 
     async def announce(self, verdict: Verdict) -> None:
         await self.broadcast("verdict", verdict)
+
+    async def extend(self, concern: Concern) -> Mapping[str, Concerns]:
+        await self.broadcast("extend", concern)
+        return await self.gather(Release.CONCERNS, Concerns)
 
     def traffic(self) -> list[Traffic]:
         own: dict[str, Traffic] = {}

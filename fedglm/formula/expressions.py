@@ -18,6 +18,17 @@ _FUNCTIONS = {name: operator for operator, name in r_text.FUNCTIONS.items()} | {
 _BASES = {"log2": 2, "log10": 10}
 _WHOLE_VARIABLES = ("C", "factor", "as.factor", "cut", "ns", "addNA", "site")
 _LONGEST_RANGE = 1_000
+_OTHERWISE = {  # how to say what R's users reach for
+    "cbind": "Write the outcome as events / trials, and give --weights trials",
+    "cluster": "Give the column with --cluster",
+    "frailty": "For errors that allow for clusters, give the column with --cluster",
+    "poly": "Write x + I(x^2), or ns(x, 3)",
+    "bs": "Use a natural spline, such as ns(x, 4)",
+    "rcs": "Use ns(x, 4), which is a restricted cubic spline",
+    "scale": "Give the centre and the unit yourself, as in I((age - 60) / 10)",
+    "relevel": "Write C(x, ref='level')",
+    "log1p": "Write log(x + 1)",
+}
 
 
 def read_expression(tokens: Tokens) -> Expression:
@@ -170,6 +181,8 @@ def _unknown_function(name: Token) -> FedglmError:
         return name.error("offset() must be added on its own, as in y ~ x + offset(log(time)).")
     if name.text in ("Surv", "strata"):
         return name.error("Write Surv() as the whole outcome, and add strata() on its own.")
+    if name.text in _OTHERWISE:
+        return name.error(f"There is no function {name.text}(). {_OTHERWISE[name.text]}.")
     if name.text in _WHOLE_VARIABLES:
         return name.error(f"{name.text}() cannot stand within another function or a calculation.")
     known = [

@@ -11,6 +11,7 @@ atom     = "(" sum ")" | "." | variable
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fedglm.common.errors import FedglmError
@@ -96,10 +97,22 @@ def parse_model(
                 "The offset is given both here and as an option. Keep one of them.",
                 position=model.offset.position,
             )
-        logged = re.fullmatch(r"log\((.+)\)", offset.strip())
-        model.offset.transform = Variable.LOG if logged else Variable.PLAIN
-        model.offset.column = (logged[1] if logged else offset).strip().strip("`")
+        model.offset.CopyFrom(_offset_option(offset.strip()))
     return model
+
+
+def _offset_option(text: str) -> Variable:
+    """An expression as in offset(). A column's name needs no backticks, alone or within log()."""
+    logged = re.fullmatch(r"log\((.+)\)", text)
+    name = (logged[1] if logged else text).strip()
+    if not re.fullmatch(r"[\w.]+(-[\w.]+)*", name):
+        with suppress(FedglmError):  # it is then a name, such as `time (days)`
+            tokens = Tokens(text)
+            variable = read_side(tokens)
+            if tokens.take("end") and term_of(variable).sources:
+                variable.ClearField("position")  # which would point into the formula
+                return variable
+    return Variable(transform=Variable.LOG if logged else Variable.PLAIN, column=name.strip("`"))
 
 
 def parse_cohort(where: str) -> Expression:
@@ -161,7 +174,7 @@ class _Parser:
             self.model.intercept = (start.text == "1") != removed
         elif tokens.calls("offset") and not removed:
             if self.model.HasField("offset"):
-                raise start.error("A model can have only one offset.")
+                raise start.error("A model can have only one offset. Add them up: offset(a + b).")
             tokens.take("name")
             tokens.take("(")
             self.model.offset.CopyFrom(self.column_variable("An offset"))

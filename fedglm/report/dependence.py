@@ -49,10 +49,7 @@ def notes(fit: FitResult) -> list[str]:
         if fit.proportional_hazards:
             said.append("Proportional hazards are tested against a linear trend with time.")
         elif fit.converged and not is_penalised(model):
-            said.append(
-                "Proportional hazards are not tested: the disclosure rules allow too few matrices "
-                "for the smallest group, or all events are at one time."
-            )
+            said.append("Proportional hazards are not tested: all events are at one time.")
     if fit.HasField("random_std_dev"):
         how = "REML" if fit.HasField("dispersion") else "adaptive Gauss-Hermite quadrature"
         clusters = f"{counted(fit.clusters, 'cluster')} by {label(model.random)}"

@@ -59,11 +59,12 @@ def file_stem(title: str) -> str:
     return re.sub(r"\W+", "-", title.lower())[:60].strip("-")
 
 
-def document(title: str, study: str, introduction: Markup, *parts: str) -> str:
+def document(title: str, study: str, introduction: Markup, *parts: str, fitted: str = "") -> str:
     from importlib.metadata import version
 
     style = Markup(files("fedglm.report").joinpath("report.css").read_text(encoding="utf-8"))
     written = f"Written on {date.today()} by fedglm {version('fedglm')}."
+    written = f"Fitted on {fitted}. {written}" if fitted else written
     source = tag("p", f"Study: {study}. {written}" if study else written)
     main = tag("main", tag("header", tag("h1", title), source, introduction), *parts)
     head = tag("head", _HEAD, tag("title", title), tag("style", style))

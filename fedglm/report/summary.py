@@ -208,6 +208,12 @@ def notes(fit: FitResult) -> list[str]:
         said.append(f"Penalty {' and '.join(penalties)}{how}. Standard errors do not apply.")
     if model.weights:
         said.append(f"Rows are weighted by {model.weights}.")
+    if fit.at_edge:
+        said.append(
+            "The fit is at the edge (boundary) of its link's domain: some fitted means are at the "
+            "limit of their range. The estimates are the best valid ones, but standard errors, "
+            "intervals and tests do not hold. For risk ratios, use --family poisson with --robust."
+        )
     if model.firth:
         said.append("Estimates have Firth's correction. Intervals and tests are Wald's.")
     if model.family == "negative_binomial" and fit.converged and not fit.HasField("theta"):

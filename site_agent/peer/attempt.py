@@ -34,6 +34,7 @@ from fedglm.common.study.flags import flags_in
 from fedglm.common.study.knots import OpenKnots
 from fedglm.common.study.terms import study_terms
 from fedglm.protos.attempt_pb2 import Hello, Verdict
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.job_pb2 import Fit
 from fedglm.protos.peer_pb2 import Tally
 from fedglm.protos.result_pb2 import FitResult
@@ -121,7 +122,7 @@ async def _prepare(
     await clearance.seek(cases.use(layout), permit)
     with _own_fault(run):
         shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, sites, masked=False))
-    return Answers(shard, permit, request, clearance.own_sizes()), terms
+    return Answers(shard, permit, request, clearance.own_sizes(), clearance.extension()), terms
 
 
 class _Sums:
@@ -141,6 +142,10 @@ class _Sums:
 
     async def announce(self, verdict: Verdict) -> None:
         self.answers.accept(verdict)
+
+    async def extend(self, concern: Concern) -> Mapping[str, Concerns]:
+        own = await asyncio.to_thread(self.answers.extend, concern.kind)
+        return await self.network.gather(Release.CONCERNS, own)
 
     async def rescale(self, scaling: Scaling) -> None:
         self.answers.shard.rescale(scaling)

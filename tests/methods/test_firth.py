@@ -66,7 +66,10 @@ def test_the_smallest_group_allowed_gets_the_hessians_that_it_needs():
 
 def test_too_few_hessians_give_no_rough_answer(monkeypatch):
     monkeypatch.setattr("fedglm.common.disclosure.agreed._FOR_FIRTH", 0)
-    assert refusal(fit, by_rows(separated(0, 5)), "y ~ age + rare", firth=True).reason == "policy"
+    table = separated(0, 5)
+    result = fit(by_rows(table), "y ~ age + rare", firth=True)
+    assert_is_firth(result, table, ["age", "rare"], rtol=1e-5)
+    assert [each["kind"] for each in Result(result).held] == ["matrices"]
 
 
 def test_separation_recommends_it_and_compare_uses_wald(tmp_path):
@@ -79,7 +82,7 @@ def test_separation_recommends_it_and_compare_uses_wald(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", [{"l2": 1}, {"robust": True}, {"link": "probit"}, {"method": "admm"}]
+    "option", [{"l2": 1}, {"robust": True}, {"link": "log"}, {"family": "gaussian"}]
 )
 def test_what_it_does_not_go_with(option):
     assert refusal(fit, by_rows(people()), "y ~ age", firth=True, **option).reason == "unsupported"

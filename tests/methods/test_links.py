@@ -159,10 +159,18 @@ def test_a_fit_at_the_edge_says_so(family, link, method):
     table, random = people(), np.random.default_rng(1)
     risk = 1 / (1 + np.exp((45 - table["age"].to_numpy()) / 3))
     y = 1 * (random.random(600) < risk) if family == "binomial" else random.poisson(5 * risk**4)
-    error = refusal(
-        fit, by_rows(table.with_columns(y=y)), FORMULA, method, family=family, link=link
-    )
-    assert (error.reason, "edge" in error.message) == ("not_converged", True)
+    tables = by_rows(table.with_columns(y=y))
+    result = Result(fit(tables, "y ~ age + dose", method, family=family, link=link))
+    assert "at the edge" in str(result) and [each["kind"] for each in result.held] == ["edge"]
+
+    # At a constrained minimum, the gradient is a positive mixture of the rows at the edge.
+    x = np.column_stack([np.ones(600), table["age", "dose"].to_numpy()])
+    eta = x @ result.params.to_numpy()
+    mean, top = np.exp(eta) if link == "log" else eta, 1 if family == "binomial" else np.inf
+    assert mean.min() > 0 and mean.max() < top
+    slope = (mean - y) / (mean * (1 - mean / top)) * (mean if link == "log" else 1)
+    inwards = np.vstack([x[(mean < 1e-6) & (link != "log")], -x[mean > top - 1e-6]])
+    assert optimize.nnls(inwards.T, slope @ x)[1] < 1e-5 * np.linalg.norm(slope @ x)
 
 
 @pytest.mark.parametrize("link", ["probit", "cloglog", "log"])
@@ -170,7 +178,7 @@ def test_separation_under_other_links(link):
     table = outcomes("binomial").with_columns(y=pl.col("y") * (pl.col("arm") != "c"))
     error = refusal(fit, by_rows(table), "y ~ age + arm", link=link)
     assert (error.reason, "arm[T.c]" in error.message) == ("separation", True)
-    assert "--firth" not in error.message
+    assert ("--firth" in error.message) == (link != "log")
 
 
 @pytest.mark.parametrize(("link", "name"), [("probit", None), ("log", "risk ratio")])

@@ -5,10 +5,11 @@ import pytest
 from inmemory import estimates, fit, std_errors
 from methods.awkward import KINDS, awkward, precise_fit
 from peer.neighbours import Neighbours, results
-from samples import by_columns, by_rows, refusal
+from samples import by_columns, by_rows
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import NO_RULES
+from fedglm.protos.disclosure_pb2 import Concern
 
 # A method, a family and a ridge penalty.
 SETTINGS = [
@@ -161,11 +162,12 @@ def test_the_lasso_with_one_huge_value(sign):
     assert pull[1:3] == pytest.approx(3 * np.sign(beta[1:3]), abs=0.02)
 
 
-def test_with_too_few_hessians_to_tell_neither_cause_is_claimed():
+def test_an_extreme_value_is_told_from_separation_beyond_the_allowance():
     case = awkward("units", 0)
     case.columns["a"][0] *= 1e15
     case.columns["rare"] = np.isin(np.arange(len(case.y)), range(10, 15)) * 1.0
     case.y[10:15] = 0, 1, 0, 1, 0
-    error = refusal(fit, by_rows(case.table), case.formula)
-    assert error.reason == "policy"
-    assert "predicted perfectly by 'a', or a few values there are extreme" in error.message
+    result = fit(by_rows(case.table), case.formula)
+    assert Concern(kind=Concern.MATRICES) in result.held
+    unlimited = fit(by_rows(case.table), case.formula, rules=NO_RULES)
+    assert estimates(result) == pytest.approx(estimates(unlimited), rel=1e-5)

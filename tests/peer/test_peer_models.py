@@ -37,5 +37,5 @@ def test_peers_end_at_the_coordinators_fit(tmp_path, options):
 
 def test_peers_say_that_a_fit_is_at_the_edge(tmp_path):
     table = people().with_columns(y=pl.col("y") | (pl.col("age") > 52).cast(int))
-    for error in Neighbours(tmp_path, by_rows(table)).fit(FORMULA, link="log").values():
-        assert "edge" in error.message
+    for fit in results(Neighbours(tmp_path, by_rows(table)).fit(FORMULA, link="log")):
+        assert fit.at_edge

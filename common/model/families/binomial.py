@@ -31,6 +31,9 @@ class Binomial(Family):
     def variance(self, eta: Floats, mean: Floats) -> Floats:
         return mean * self.link.complement(eta, mean)
 
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 1 - 2 * mean
+
     def half_deviance(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         loss = -y * np.log(mean) - (1 - y) * np.log(self.link.complement(eta, mean))
         return loss + _saturated(y)

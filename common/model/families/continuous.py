@@ -63,6 +63,10 @@ class Gamma(Family):
     def constant_curvature(self) -> bool:
         return self.link.name == "log"
 
+    @property
+    def has_barrier(self) -> bool:
+        return self.link.name == "identity"
+
     def within(self, y: Floats, eta: Floats, margin: float = MARGIN) -> Floats:
         if self.has_edge:
             return super().within(y, eta, margin)
@@ -70,6 +74,9 @@ class Gamma(Family):
 
     def variance(self, eta: Floats, mean: Floats) -> Floats:
         return mean * mean
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return 2 * mean
 
     def half_deviance(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         return y / mean - 1 - np.log(y / mean)

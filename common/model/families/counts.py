@@ -22,6 +22,9 @@ class Poisson(Family):
     def variance(self, eta: Floats, mean: Floats) -> Floats:
         return mean
 
+    def variance_slope(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
+
     def half_deviance(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         return mean - y - y * np.log(mean) + x_log_x(y)
 
@@ -38,6 +41,10 @@ class NegativeBinomial(Poisson):
     def __init__(self, link: str = "", theta: float = math.inf) -> None:
         super().__init__(link)
         self.theta = theta
+
+    @property
+    def has_barrier(self) -> bool:
+        return False  # theta would have to move along with it
 
     def variance(self, eta: Floats, mean: Floats) -> Floats:
         return mean * (1 + mean / self.theta)

@@ -13,6 +13,7 @@ from fedglm.common.model.links import LINKS, LinkFunction
 # Each row's half deviance, its derivative in eta, and the expected value of its second derivative.
 RowDerivatives = tuple[Floats, Floats, Floats]
 MARGIN = 1e-7  # how near a mean may come to the edge of its range
+_WIDEST_RANGE = 1e-4  # of the outcomes, for that margin. Skewed ones can be all but 0
 
 
 class Family(ABC):
@@ -40,6 +41,10 @@ class Family(ABC):
 
     @abstractmethod
     def variance(self, eta: Floats, mean: Floats) -> Floats: ...
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        """The derivative of the variance in the mean."""
+        return np.zeros_like(mean)
 
     @abstractmethod
     def half_deviance(self, y: Floats, eta: Floats, mean: Floats) -> Floats: ...
@@ -70,13 +75,19 @@ class Family(ABC):
         """Whether the link can give means that the family cannot have, such as a risk above 1."""
         return self.link.means[0] < self.means[0] or self.link.means[1] > self.means[1]
 
+    @property
+    def has_barrier(self) -> bool:
+        """Whether a search can follow a barrier to that edge."""
+        return self.has_edge
+
     def within(self, y: Floats, eta: Floats, margin: float = MARGIN) -> Floats:
         """The nearest predictors at which the formulas hold."""
         low, high = self.link.span
         if self.has_edge:
             # An infinite mean counts as an edge under the inverse link, which passes through it.
             size = 1.0 if self.binary else float(y.max(initial=0)) or 1.0
-            least = margin * (float(y.min(initial=size)) if self.has_dispersion else 1.0)
+            smallest = max(float(y.min(initial=size)), _WIDEST_RANGE * size)
+            least = margin * (smallest if self.has_dispersion else 1.0)
             edges = [self.link(least), self.link(1 - margin if self.binary else size / margin)]
             low, high = min(edges) if self.link.means[0] < 0 else low, max(edges)
         return np.clip(eta, low, high)

@@ -38,6 +38,8 @@ async def run(session: Session, model: Model) -> FitResult:
     diagonal = pool.columns > WIDEST_HESSIAN and is_penalised(penalties_of(request, model))
     diagonal = diagonal and not pool.likelihood.extras  # which only the solver estimates
     fit = await HorizontalFit.begin(pool, request, session.progress, cross_products=not diagonal)
+    if model.firth:  # leverages need every matrix of the allowance, so it goes by sums alone
+        return await fit.finish(fit.null_model)
     start = await _iterate(session.sites, fit, diagonal)
     if diagonal:
         return await fit.report_estimates(start.beta)

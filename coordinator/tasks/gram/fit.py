@@ -59,6 +59,7 @@ async def run(session: Session, model: Model) -> FitResult:
     for term, estimate in zip(names, beta, strict=True):
         result.coefficients.add(term=term, estimate=estimate)
     result.deviance, result.rounds = 2 * point.loss, len(result.history)
+    result.events = float(dual.events.sum())
     result.duality_gap = await asyncio.to_thread(dual.gap, point)
     result.seconds.fit = session.lap()
 

@@ -10,17 +10,26 @@ from fedglm.common.queries.query import Query, flatten
 from fedglm.common.queries.shard import Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset, Verdict
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.job_pb2 import Fit
+from fedglm.site_agent.disclosure.allowance import REASONS, Extension
 from fedglm.site_agent.gate import Permit, out_of_turn
 
 
 class Answers:
     def __init__(
-        self, shard: Shard, permit: Permit, request: Fit, own: Sizes | None, task: str = "fit"
+        self,
+        shard: Shard,
+        permit: Permit,
+        request: Fit,
+        own: Sizes | None,
+        extension: Extension,
+        task: str = "fit",
     ) -> None:
         """`own` are this site's group sizes, where the rules apply to its rows alone."""
         self.shard, self._permit, self._request, self._own = shard, permit, request, own
-        self._task = task
+        self._extension, self._task = extension, task
+        permit.lifted = extension.is_approved  # so that earlier attempts' matrices do not stop it
         self._parts = {Subset.ALL, Subset.FOLD}
         self._leverages = b""  # what Firth's were last taken from
         self._may_renew_leverages = True
@@ -34,6 +43,14 @@ class Answers:
             self._parts.add(Subset.SAMPLE)
         most = own.matrices(rules, self._request) if own else verdict.hessians
         self._permit.allow(min(verdict.hessians, most))
+
+    def extend(self, kind: Concern.Kind.ValueType) -> Concerns:
+        """Lifts the allowance, unless the steward must first approve that."""
+        if kind not in REASONS or self._task != "fit":
+            raise out_of_turn("extend")
+        held = self._extension.request(Concern(kind=kind))
+        self._permit.lifted = not held.concerns
+        return held
 
     def answer(self, query: Query[Any]) -> Floats:
         part = query.part

@@ -23,8 +23,10 @@ from fedglm.common.queries.shard import Setup, Shard
 from fedglm.common.releases import Release
 from fedglm.common.study.knots import OpenKnots
 from fedglm.protos.attempt_pb2 import Survey, Verdict
+from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.control.context import Context
+from fedglm.site_agent.disclosure.allowance import Extension
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
@@ -97,7 +99,8 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
         del cases
         await clearance.report_sizes()
         task = session.job.WhichOneof("task") or ""
-        yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes(), task)
+        extension = Extension(context.directory, session.signed, clearance.judgement)
+        yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes(), extension, task)
 
 
 async def agree_on_layout(
@@ -144,6 +147,9 @@ async def answer_until(session: Session, answers: Answers, last: str) -> None:
             answers.accept(await gate.receive(label, Verdict))
         elif label in ("mix", "scaling"):
             shard.rescale(await _receive_scaling(session, label, shard.setup.columns))
+        elif label == "extend":
+            kind = (await gate.receive(label, Concern)).kind
+            await gate.release(Release.CONCERNS, await asyncio.to_thread(answers.extend, kind))
         elif label == "widen":
             await gate.receive_bytes(label, 0)
             gate.permit.wide = True
