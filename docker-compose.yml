@@ -42,6 +42,7 @@ services:
       target: demo
       args:
         BASE: ${FEDGLM_BASE:-python:3.11-slim}
+        EXTRAS: console
     command: python /demo/tables.py
     network_mode: none
     volumes:
@@ -90,6 +91,23 @@ services:
     networks: [analyst]
     volumes: ["analyst:/state", "analyst-invitation:/invitation:ro"]
 
+  # A console's port has the same number inside and outside, since it checks a request's Host.
+  steward-console:
+    <<: *party
+    command: sh /demo/console.sh ${FEDGLM_STEWARD_PORT:-8701}
+    depends_on: [north]
+    ports: ["127.0.0.1:${FEDGLM_STEWARD_PORT:-8701}:${FEDGLM_STEWARD_PORT:-8701}"]
+    networks: [steward-console]
+    volumes: ["north:/state", "north-data:/data:ro"]
+
+  analyst-console:
+    <<: *party
+    command: sh /demo/console.sh ${FEDGLM_ANALYST_PORT:-8702}
+    depends_on: [analyst]
+    ports: ["127.0.0.1:${FEDGLM_ANALYST_PORT:-8702}:${FEDGLM_ANALYST_PORT:-8702}"]
+    networks: [analyst, analyst-console]
+    volumes: ["analyst:/state"]
+
   # The ring is a consortium of its own. Its coordinator stops before the fit begins.
   ring-enrolment:
     <<: *party
@@ -134,6 +152,10 @@ networks:
   east: { internal: true }
   south: { internal: true }
   analyst: { internal: true }
+  # An internal network cannot publish a port. These two can, and translate no address outwards.
+  steward-console: &published
+    driver_opts: { com.docker.network.bridge.enable_ip_masquerade: "false" }
+  analyst-console: *published
   link12: { internal: true }
   link23: { internal: true }
   link34: { internal: true }

@@ -16,4 +16,5 @@ fit "admm: the sites hold different people" patients --method admm
 fit "sealed: the sites hold different columns, and compute on secret shares" linked --method sealed
 
 printf '\n%s\n' "Done. The coordinator and the sites run until you stop them." \
-    "To see what a site has kept: docker compose exec north fedglm models"
+    "To see what a site has kept: docker compose exec north fedglm models" \
+    "For the links to the web pages: docker compose logs steward-console analyst-console"

@@ -63,6 +63,7 @@ def _source_with_wheels(folder):
     shutil.copytree(ROOT, folder, symlinks=True, ignore=unused)
     settings = tomllib.loads((folder / "pyproject.toml").read_text())
     needed = settings["project"]["dependencies"] + settings["build-system"]["requires"]
+    needed += settings["project"]["optional-dependencies"]["console"]
     options = [f"--dest={folder}/wheelhouse", f"--python-version={PYTHON}", "--only-binary=:all:"]
     run(sys.executable, "-m", "pip", "download", *options, *needed)
     return folder

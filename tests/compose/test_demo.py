@@ -2,8 +2,12 @@
 
 import io
 import json
+import re
 import subprocess
 from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.parse import urljoin, urlsplit
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 import polars as pl
 import pytest
@@ -97,8 +101,29 @@ def test_every_party_is_healthy_and_none_is_root(demo):
         eventually(demo[name].is_healthy)
         users = docker("top", demo[name].id, "-o", "uid,pid").split()[2::2]
         assert set(users) == {"10001"}
-    for name in ("tables", "analyst"):
+    for name in ("tables", "analyst", "steward-console", "analyst-console"):
         assert demo[name].inspect()["Config"]["User"] == "10001:10001"
+
+
+@pytest.mark.parametrize(
+    ("service", "path", "shown"),
+    [
+        ("steward-console", "", 'data-state="connected"'),
+        ("steward-console", "studies/patients", 'data-state="fits"'),
+        ("analyst-console", "jobs", 'data-state="done"'),
+    ],
+)
+def test_a_console_prints_a_link_that_works_on_the_hosts_loopback(demo, service, path, shown):
+    link = eventually(lambda: re.search(r"http://\S+", demo[service].logs()))[0]
+    port = str(urlsplit(link).port)
+    published = demo[service].inspect()["HostConfig"]["PortBindings"]
+    assert published == {f"{port}/tcp": [{"HostIp": "127.0.0.1", "HostPort": port}]}
+    fetch = build_opener(ProxyHandler({}), HTTPCookieProcessor()).open
+    home = urljoin(link, re.search('href="(.*?)"', fetch(link).read().decode())[1])
+    assert shown in fetch(home + path).read().decode()
+    for request in Request(link, headers={"Host": f"{service}:{port}"}), link[:-1]:
+        with pytest.raises(HTTPError, match="403"):
+            fetch(request)
 
 
 def test_a_site_has_only_its_own_tables_keys_and_invitation(demo):
