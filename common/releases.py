@@ -122,6 +122,10 @@ class Release(StrEnum):
     COMPARISONS = "comparisons", _BLINDED_WIDE, "Whether counts reach limits, but not the counts"
     TABLE_COUNTS = "table_counts", Terms(ROWS, CLEARED, MASKED), "The counts in a table or a curve"
 
+    # Only where the analyst asks for each site's own estimates.
+    OWN_STANDING = "own_standing", Terms(ROWS, INTRODUCED, NONE), "If its rows alone meet the rules"
+    OWN_ESTIMATES = "own_estimates", Terms(ROWS, CLEARED, NONE), "If they do, its own estimates"
+
     # Linking.
     ROW_COUNTS = "row_counts", Terms(LINKED, INTRODUCED, NONE), "Row counts, and the style of ids"
     GROUP_KEY = "group_key", Terms(ANY, INTRODUCED, PADDED), "A key for the other sites"

@@ -26,7 +26,7 @@ from fedglm.protos import expression_pb2 as fedglm_dot_protos_dot_expression__pb
 from fedglm.protos import model_pb2 as fedglm_dot_protos_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64glm/protos/job.proto\x12\tfedglm.v1\x1a\x1e\x66\x65\x64glm/protos/expression.proto\x1a\x19\x66\x65\x64glm/protos/model.proto\"\x82\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x03 \x01(\t\x12\x10\n\x08\x64\x65\x61\x64line\x18\x04 \x01(\x01\x12\x1d\n\x03\x66it\x18\x05 \x01(\x0b\x32\x0e.fedglm.v1.FitH\x00\x12\'\n\x08\x64\x65scribe\x18\x06 \x01(\x0b\x32\x13.fedglm.v1.DescribeH\x00\x12!\n\x05score\x18\x07 \x01(\x0b\x32\x10.fedglm.v1.ScoreH\x00\x12#\n\x06table1\x18P \x01(\x0b\x32\x11.fedglm.v1.Table1H\x00\x12\'\n\x08survival\x18Q \x01(\x0b\x32\x13.fedglm.v1.SurvivalH\x00\x12\'\n\x04plan\x18\x46 \x01(\x0b\x32\x17.fedglm.v1.AnalysisPlanH\x00\x12\'\n\x08\x65valuate\x18G \x01(\x0b\x32\x13.fedglm.v1.EvaluateH\x00\x12*\n\x0eleave_site_out\x18H \x01(\x0b\x32\x10.fedglm.v1.ModelH\x00\x42\x06\n\x04task\"\xb5\x01\n\x03\x46it\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06robust\x18\x03 \x01(\x08\x12!\n\x06tuning\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.Tuning\x12\x12\n\nmax_rounds\x18\x05 \x01(\r\x12\x11\n\tmax_bytes\x18\x06 \x01(\x04\x12\x11\n\ttolerance\x18\x07 \x01(\x01\x12\x10\n\x08\x65xposure\x18\x46 \x01(\t\"r\n\x06Tuning\x12*\n\x07penalty\x18\x01 \x01(\x0e\x32\x19.fedglm.v1.Tuning.Penalty\x12\r\n\x05\x66olds\x18\x02 \x01(\r\x12\x12\n\ncandidates\x18\x03 \x03(\x01\"\x19\n\x07Penalty\x12\x06\n\x02L2\x10\x00\x12\x06\n\x02L1\x10\x01\"0\n\x08\x44\x65scribe\x12$\n\x05where\x18\x01 \x01(\x0b\x32\x15.fedglm.v1.Expression\"n\n\x06Table1\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\x0f\n\x07\x62y_site\x18\x02 \x01(\x08\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12$\n\x05where\x18\x04 \x01(\x0b\x32\x15.fedglm.v1.Expression\x12\x10\n\x08\x63omplete\x18\x05 \x03(\t\"+\n\x08Survival\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\"P\n\x05Score\x12\x0e\n\x06\x66it_id\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12$\n\x05where\x18\x03 \x01(\x0b\x32\x15.fedglm.v1.Expression\"C\n\x08\x45valuate\x12!\n\x06layout\x18\x01 \x01(\x0b\x32\x11.fedglm.v1.Layout\x12\x14\n\x0c\x63oefficients\x18\x02 \x03(\x01\"=\n\x0c\x41nalysisPlan\x12\r\n\x05title\x18\x01 \x01(\t\x12\x1e\n\x05items\x18\x02 \x03(\x0b\x32\x0f.fedglm.v1.Item\"\xb8\x01\n\x04Item\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedglm.v1.Job\x12\"\n\x04role\x18\x03 \x01(\x0e\x32\x14.fedglm.v1.Item.Role\x12\n\n\x02of\x18\x04 \x01(\t\x12\x10\n\x08\x65xposure\x18\x05 \x01(\t\x12\n\n\x02\x62y\x18\x06 \x01(\t\"6\n\x04Role\x12\x07\n\x03OWN\x10\x00\x12\t\n\x05\x43RUDE\x10\x01\x12\r\n\tSUBGROUPS\x10\x02\x12\x0b\n\x07VARIANT\x10\x03\"@\n\x06Signed\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"h\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04site\x18\x03 \x01(\t\x12\x10\n\x08position\x18\x04 \x01(\r\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\r\n\x05names\x18\x06 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64glm/protos/job.proto\x12\tfedglm.v1\x1a\x1e\x66\x65\x64glm/protos/expression.proto\x1a\x19\x66\x65\x64glm/protos/model.proto\"\x82\x03\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05study\x18\x02 \x01(\t\x12\x0f\n\x07\x61nalyst\x18\x03 \x01(\t\x12\x10\n\x08\x64\x65\x61\x64line\x18\x04 \x01(\x01\x12\x1d\n\x03\x66it\x18\x05 \x01(\x0b\x32\x0e.fedglm.v1.FitH\x00\x12\'\n\x08\x64\x65scribe\x18\x06 \x01(\x0b\x32\x13.fedglm.v1.DescribeH\x00\x12!\n\x05score\x18\x07 \x01(\x0b\x32\x10.fedglm.v1.ScoreH\x00\x12#\n\x06table1\x18P \x01(\x0b\x32\x11.fedglm.v1.Table1H\x00\x12\'\n\x08survival\x18Q \x01(\x0b\x32\x13.fedglm.v1.SurvivalH\x00\x12\'\n\x04plan\x18\x46 \x01(\x0b\x32\x17.fedglm.v1.AnalysisPlanH\x00\x12\'\n\x08\x65valuate\x18G \x01(\x0b\x32\x13.fedglm.v1.EvaluateH\x00\x12*\n\x0eleave_site_out\x18H \x01(\x0b\x32\x10.fedglm.v1.ModelH\x00\x42\x06\n\x04task\"\xc6\x01\n\x03\x46it\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0e\n\x06robust\x18\x03 \x01(\x08\x12!\n\x06tuning\x18\x04 \x01(\x0b\x32\x11.fedglm.v1.Tuning\x12\x12\n\nmax_rounds\x18\x05 \x01(\r\x12\x11\n\tmax_bytes\x18\x06 \x01(\x04\x12\x11\n\ttolerance\x18\x07 \x01(\x01\x12\x0f\n\x07\x62y_site\x18P \x01(\x08\x12\x10\n\x08\x65xposure\x18\x46 \x01(\t\"r\n\x06Tuning\x12*\n\x07penalty\x18\x01 \x01(\x0e\x32\x19.fedglm.v1.Tuning.Penalty\x12\r\n\x05\x66olds\x18\x02 \x01(\r\x12\x12\n\ncandidates\x18\x03 \x03(\x01\"\x19\n\x07Penalty\x12\x06\n\x02L2\x10\x00\x12\x06\n\x02L1\x10\x01\"0\n\x08\x44\x65scribe\x12$\n\x05where\x18\x01 \x01(\x0b\x32\x15.fedglm.v1.Expression\"n\n\x06Table1\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\x0f\n\x07\x62y_site\x18\x02 \x01(\x08\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12$\n\x05where\x18\x04 \x01(\x0b\x32\x15.fedglm.v1.Expression\x12\x10\n\x08\x63omplete\x18\x05 \x03(\t\"+\n\x08Survival\x12\x1f\n\x05model\x18\x01 \x01(\x0b\x32\x10.fedglm.v1.Model\"P\n\x05Score\x12\x0e\n\x06\x66it_id\x18\x01 \x01(\t\x12\x11\n\trecipient\x18\x02 \x01(\t\x12$\n\x05where\x18\x03 \x01(\x0b\x32\x15.fedglm.v1.Expression\"C\n\x08\x45valuate\x12!\n\x06layout\x18\x01 \x01(\x0b\x32\x11.fedglm.v1.Layout\x12\x14\n\x0c\x63oefficients\x18\x02 \x03(\x01\"=\n\x0c\x41nalysisPlan\x12\r\n\x05title\x18\x01 \x01(\t\x12\x1e\n\x05items\x18\x02 \x03(\x0b\x32\x0f.fedglm.v1.Item\"\xb8\x01\n\x04Item\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04task\x18\x02 \x01(\x0b\x32\x0e.fedglm.v1.Job\x12\"\n\x04role\x18\x03 \x01(\x0e\x32\x14.fedglm.v1.Item.Role\x12\n\n\x02of\x18\x04 \x01(\t\x12\x10\n\x08\x65xposure\x18\x05 \x01(\t\x12\n\n\x02\x62y\x18\x06 \x01(\t\"6\n\x04Role\x12\x07\n\x03OWN\x10\x00\x12\t\n\x05\x43RUDE\x10\x01\x12\r\n\tSUBGROUPS\x10\x02\x12\x0b\n\x07VARIANT\x10\x03\"@\n\x06Signed\x12\x0f\n\x07payload\x18\x01 \x01(\x0c\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\"h\n\x07\x46\x61ilure\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04site\x18\x03 \x01(\t\x12\x10\n\x08position\x18\x04 \x01(\r\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\r\n\x05names\x18\x06 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,29 +36,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOB']._serialized_start=98
   _globals['_JOB']._serialized_end=484
   _globals['_FIT']._serialized_start=487
-  _globals['_FIT']._serialized_end=668
-  _globals['_TUNING']._serialized_start=670
-  _globals['_TUNING']._serialized_end=784
-  _globals['_TUNING_PENALTY']._serialized_start=759
-  _globals['_TUNING_PENALTY']._serialized_end=784
-  _globals['_DESCRIBE']._serialized_start=786
-  _globals['_DESCRIBE']._serialized_end=834
-  _globals['_TABLE1']._serialized_start=836
-  _globals['_TABLE1']._serialized_end=946
-  _globals['_SURVIVAL']._serialized_start=948
-  _globals['_SURVIVAL']._serialized_end=991
-  _globals['_SCORE']._serialized_start=993
-  _globals['_SCORE']._serialized_end=1073
-  _globals['_EVALUATE']._serialized_start=1075
-  _globals['_EVALUATE']._serialized_end=1142
-  _globals['_ANALYSISPLAN']._serialized_start=1144
-  _globals['_ANALYSISPLAN']._serialized_end=1205
-  _globals['_ITEM']._serialized_start=1208
-  _globals['_ITEM']._serialized_end=1392
-  _globals['_ITEM_ROLE']._serialized_start=1338
-  _globals['_ITEM_ROLE']._serialized_end=1392
-  _globals['_SIGNED']._serialized_start=1394
-  _globals['_SIGNED']._serialized_end=1458
-  _globals['_FAILURE']._serialized_start=1460
-  _globals['_FAILURE']._serialized_end=1564
+  _globals['_FIT']._serialized_end=685
+  _globals['_TUNING']._serialized_start=687
+  _globals['_TUNING']._serialized_end=801
+  _globals['_TUNING_PENALTY']._serialized_start=776
+  _globals['_TUNING_PENALTY']._serialized_end=801
+  _globals['_DESCRIBE']._serialized_start=803
+  _globals['_DESCRIBE']._serialized_end=851
+  _globals['_TABLE1']._serialized_start=853
+  _globals['_TABLE1']._serialized_end=963
+  _globals['_SURVIVAL']._serialized_start=965
+  _globals['_SURVIVAL']._serialized_end=1008
+  _globals['_SCORE']._serialized_start=1010
+  _globals['_SCORE']._serialized_end=1090
+  _globals['_EVALUATE']._serialized_start=1092
+  _globals['_EVALUATE']._serialized_end=1159
+  _globals['_ANALYSISPLAN']._serialized_start=1161
+  _globals['_ANALYSISPLAN']._serialized_end=1222
+  _globals['_ITEM']._serialized_start=1225
+  _globals['_ITEM']._serialized_end=1409
+  _globals['_ITEM_ROLE']._serialized_start=1355
+  _globals['_ITEM_ROLE']._serialized_end=1409
+  _globals['_SIGNED']._serialized_start=1411
+  _globals['_SIGNED']._serialized_end=1475
+  _globals['_FAILURE']._serialized_start=1477
+  _globals['_FAILURE']._serialized_end=1581
 # @@protoc_insertion_point(module_scope)

@@ -98,6 +98,7 @@ class Fit(_message.Message):
     MAX_ROUNDS_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
     TOLERANCE_FIELD_NUMBER: _builtins.int
+    BY_SITE_FIELD_NUMBER: _builtins.int
     EXPOSURE_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """"auto" or a method's name"""
@@ -109,6 +110,8 @@ class Fit(_message.Message):
     """peer only; 0: no limit"""
     tolerance: _builtins.float
     """admm and peer; 0: the default"""
+    by_site: _builtins.bool
+    """each site also fits the model to its own rows"""
     exposure: _builtins.str
     """a factor's label: then standardise the mean for each of its levels"""
     @_builtins.property
@@ -125,11 +128,12 @@ class Fit(_message.Message):
         max_rounds: _builtins.int = ...,
         max_bytes: _builtins.int = ...,
         tolerance: _builtins.float = ...,
+        by_site: _builtins.bool = ...,
         exposure: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "tuning", b"tuning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exposure", b"exposure", "max_bytes", b"max_bytes", "max_rounds", b"max_rounds", "method", b"method", "model", b"model", "robust", b"robust", "tolerance", b"tolerance", "tuning", b"tuning"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_site", b"by_site", "exposure", b"exposure", "max_bytes", b"max_bytes", "max_rounds", b"max_rounds", "method", b"method", "model", b"model", "robust", b"robust", "tolerance", b"tolerance", "tuning", b"tuning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -417,6 +417,7 @@ class Layout(_message.Message):
     EVENT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     DECLARED_TYPES_FIELD_NUMBER: _builtins.int
+    ONLY_AT_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
     event: _builtins.str
     """the outcome value coded as 1, if the outcome is binary"""
@@ -424,6 +425,8 @@ class Layout(_message.Message):
     """Unset in models of version 1, whose tables had numbers guessed from strings and single
     precision left as it is stored. They predict from tables that are read in that way.
     """
+    only_at: _builtins.str
+    """in the ledger, of a site's own fit: no other site's rows are in it"""
     @_builtins.property
     def model(self) -> Global___Model:
         """expanded: no dot, nothing removed, in R's term order"""
@@ -448,11 +451,12 @@ class Layout(_message.Message):
         event: _builtins.str | None = ...,
         labels: _abc.Mapping[_builtins.str, Global___Labels] | None = ...,
         declared_types: _builtins.bool = ...,
+        only_at: _builtins.str = ...,
         blocks: _abc.Iterable[Global___Block] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "event", b"event", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "blocks", b"blocks", "declared_types", b"declared_types", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "blocks", b"blocks", "declared_types", b"declared_types", "event", b"event", "labels", b"labels", "levels", b"levels", "model", b"model", "only_at", b"only_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

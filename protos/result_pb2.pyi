@@ -12,6 +12,7 @@ from fedglm.protos import study_pb2 as _study_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -101,6 +102,7 @@ class FitResult(_message.Message):
     INCOMPLETE_FIELD_NUMBER: _builtins.int
     ROWS_DIGEST_FIELD_NUMBER: _builtins.int
     STUDY_FIELD_NUMBER: _builtins.int
+    BY_SITE_FIELD_NUMBER: _builtins.int
     ALL_ROWS_FIELD_NUMBER: _builtins.int
     COUNT_STEP_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
@@ -184,6 +186,8 @@ class FitResult(_message.Message):
     @_builtins.property
     def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteRows]: ...
     @_builtins.property
+    def by_site(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteFit]: ...
+    @_builtins.property
     def terms(self) -> _study_pb2.StudyTerms: ...
     @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[_disclosure_pb2.Concern]:
@@ -220,6 +224,7 @@ class FitResult(_message.Message):
         incomplete: _builtins.int | None = ...,
         rows_digest: _builtins.bytes = ...,
         study: _builtins.str = ...,
+        by_site: _abc.Iterable[Global___SiteFit] | None = ...,
         all_rows: _builtins.int | None = ...,
         count_step: _builtins.int = ...,
         terms: _study_pb2.StudyTerms | None = ...,
@@ -238,7 +243,7 @@ class FitResult(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "clusters", b"clusters", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "events", b"events", "incomplete", b"incomplete", "layout", b"layout", "null_deviance", b"null_deviance", "random_std_dev", b"random_std_dev", "seconds", b"seconds", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "validation", b"validation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "at_edge", b"at_edge", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "count_step", b"count_step", "covariance", b"covariance", "date", b"date", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_aic", b"_aic", "_all_rows", b"_all_rows", "_clusters", b"_clusters", "_deviance", b"_deviance", "_dispersion", b"_dispersion", "_duality_gap", b"_duality_gap", "_events", b"_events", "_incomplete", b"_incomplete", "_null_deviance", b"_null_deviance", "_random_std_dev", b"_random_std_dev", "_theta", b"_theta", "_theta_std_error", b"_theta_std_error", "aic", b"aic", "all_rows", b"all_rows", "at_edge", b"at_edge", "by_site", b"by_site", "clusters", b"clusters", "coefficients", b"coefficients", "converged", b"converged", "count_step", b"count_step", "covariance", b"covariance", "date", b"date", "deviance", b"deviance", "dispersion", b"dispersion", "duality_gap", b"duality_gap", "error_factor", b"error_factor", "events", b"events", "held", b"held", "history", b"history", "incomplete", b"incomplete", "job_id", b"job_id", "layout", b"layout", "method", b"method", "min_group", b"min_group", "n", b"n", "null_deviance", b"null_deviance", "partition", b"partition", "precision", b"precision", "proportional_hazards", b"proportional_hazards", "random_std_dev", b"random_std_dev", "robust", b"robust", "rounds", b"rounds", "rows_digest", b"rows_digest", "seconds", b"seconds", "sites", b"sites", "study", b"study", "terms", b"terms", "theta", b"theta", "theta_std_error", b"theta_std_error", "traffic", b"traffic", "tuning", b"tuning", "validation", b"validation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__aic: _TypeAlias = _typing.Literal["aic"]  # noqa: Y015
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
@@ -319,6 +324,107 @@ class Coefficient(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__estimate) -> _WhichOneofReturnType__estimate | None: ...
 
 Global___Coefficient: _TypeAlias = Coefficient  # noqa: Y015
+
+@_typing.final
+class SiteFit(_message.Message):
+    """The model on one site's rows alone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _State:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[SiteFit._State.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        HELD: SiteFit._State.ValueType  # 0
+        """its own rows break a rule"""
+        GIVEN: SiteFit._State.ValueType  # 1
+        COVER: SiteFit._State.ValueType  # 2
+        """withheld, so that a held site's sums cannot be found by subtraction"""
+        FAILED: SiteFit._State.ValueType  # 3
+        NO_ROWS: SiteFit._State.ValueType  # 4
+
+    class State(_State, metaclass=_StateEnumTypeWrapper): ...
+    HELD: SiteFit.State.ValueType  # 0
+    """its own rows break a rule"""
+    GIVEN: SiteFit.State.ValueType  # 1
+    COVER: SiteFit.State.ValueType  # 2
+    """withheld, so that a held site's sums cannot be found by subtraction"""
+    FAILED: SiteFit.State.ValueType  # 3
+    NO_ROWS: SiteFit.State.ValueType  # 4
+
+    SITE_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ESTIMATES_FIELD_NUMBER: _builtins.int
+    site: _builtins.str
+    state: Global___SiteFit.State.ValueType
+    @_builtins.property
+    def estimates(self) -> _containers.RepeatedCompositeFieldContainer[Global___OwnEstimate]: ...
+    def __init__(
+        self,
+        *,
+        site: _builtins.str = ...,
+        state: Global___SiteFit.State.ValueType = ...,
+        estimates: _abc.Iterable[Global___OwnEstimate] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimates", b"estimates", "site", b"site", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteFit: _TypeAlias = SiteFit  # noqa: Y015
+
+@_typing.final
+class OwnEstimate(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
+    STD_ERROR_FIELD_NUMBER: _builtins.int
+    term: _builtins.str
+    estimate: _builtins.float
+    std_error: _builtins.float
+    def __init__(
+        self,
+        *,
+        term: _builtins.str = ...,
+        estimate: _builtins.float = ...,
+        std_error: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["estimate", b"estimate", "std_error", b"std_error", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OwnEstimate: _TypeAlias = OwnEstimate  # noqa: Y015
+
+@_typing.final
+class OwnStanding(_message.Message):
+    """What a site says before it is settled which sites give their own estimates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    BINARY_DIGITS_FIELD_NUMBER: _builtins.int
+    state: Global___SiteFit.State.ValueType
+    binary_digits: _builtins.int
+    """of its number of rows, if they pass the rules"""
+    def __init__(
+        self,
+        *,
+        state: Global___SiteFit.State.ValueType = ...,
+        binary_digits: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary_digits", b"binary_digits", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OwnStanding: _TypeAlias = OwnStanding  # noqa: Y015
 
 @_typing.final
 class ScoreTest(_message.Message):

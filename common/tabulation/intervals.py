@@ -9,7 +9,7 @@ from fedglm.common.tabulation import search
 from fedglm.common.tabulation.pool import Pool
 from fedglm.protos.model_pb2 import Block
 
-_POINTS = 64  # of the grid, whose step is about a twentieth of the upper quartile of the times
+_POINTS = 40  # of the grid, whose step is at most an eighth of the upper quartile of the times
 _ENOUGH = 8  # intervals
 _MARGINS = (4, 2, 1)  # times the smallest group. Fuller cells leave room for later jobs
 
@@ -26,7 +26,7 @@ async def choose_edges(pool: Pool, times: Sequence[Floats]) -> list[float]:
     quartile = (await search.rough(pool, [everyone], [0.75])).item()
     if quartile <= 0:
         return []
-    grid = search.multiples(search.round_step(quartile / 16, (1, 2, 5)), np.arange(_POINTS) + 1)
+    grid = search.multiples(search.round_step(quartile / 8, (1, 2, 5)), np.arange(_POINTS) + 1)
     reached = np.array([np.searchsorted(each, grid, "right") for each in times])
     sizes = np.array([len(each) for each in times])[:, None]
     anyone = await pool.exceeds((sizes - reached).sum(axis=0) * 1.0, np.full(_POINTS, 0.5))

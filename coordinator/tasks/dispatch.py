@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 
 from fedglm.common.disclosure.publishing import publish
+from fedglm.common.horizontal.own_fits import check_by_site
 from fedglm.common.model.ownership import BETWEEN_OWNERS
 from fedglm.common.protocol.agreement import holders, require_everywhere
 from fedglm.common.protocol.checking import model_and_method
@@ -64,7 +65,10 @@ async def _perform(session: Session) -> Outcome:
 
 
 def _checked(session: Session) -> tuple[Model, str]:
-    return model_and_method(session.job, session.plan.columns, session.hellos, session.rules)
+    agreed = session.plan.columns, session.hellos, session.rules
+    model, method = model_and_method(session.job, *agreed)
+    check_by_site(session.job.fit, method, in_plan=bool(session.item))
+    return model, method
 
 
 def _check_item(session: Session) -> None:
@@ -87,6 +91,7 @@ async def _fit(session: Session) -> FitResult:
     result.seconds.load, result.seconds.link = session.seconds.load, session.seconds.link
     result.held.extend(session.held)
     await asyncio.to_thread(publish, result, session.rules, session.smallest_group)
+    result.by_site.extend(session.own_fits)  # which each site has rounded
     await session.sites.each(lambda name, link: link.send("result", _share_of(name, result)))
     return result
 

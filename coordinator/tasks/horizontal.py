@@ -10,6 +10,7 @@ from fedglm.common.protocol.validating import as_supplied
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.judge import Judge
+from fedglm.coordinator.tasks.own_fits import choose_givers, hear_own_fits
 from fedglm.coordinator.tasks.quantiles import with_knots
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.shared_judge import judge_of
@@ -27,8 +28,11 @@ async def prepare(session: Session, model: Model) -> Pool:
     await session.reserve_memory(len(column_names(layout)))
     async with judge.turn():
         await sites.broadcast("layout", layout)
+        if session.job.fit.by_site:
+            session.own_fits = await choose_givers(sites)
         await judge.rule()
-    (sizes,) = await judge.sizes()
+    sizes = (await judge.sizes())[0]
+    await hear_own_fits(sites, session.own_fits)
     session.seconds.load += session.lap()
     return Pool(sites, layout, session.rules, sizes)
 

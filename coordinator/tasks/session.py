@@ -23,7 +23,7 @@ from fedglm.coordinator.tasks.sites import Sites
 from fedglm.protos.attempt_pb2 import Header, Hello, Plan
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.job_pb2 import Job, Signed
-from fedglm.protos.result_pb2 import Seconds
+from fedglm.protos.result_pb2 import Seconds, SiteFit
 from fedglm.protos.study_pb2 import StudyTerms
 
 Reserve = Callable[[int], Awaitable[None]]  # waits until this many bytes are the attempt's
@@ -47,6 +47,7 @@ class Session:
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
     smallest_group: int = LARGEST_GROUP  # that its sums could select, which decides its digits
+    own_fits: list[SiteFit] = field(default_factory=list)  # if the job asks for them
     held: list[Concern] = field(default_factory=list)  # where the rules hold no job
     item: str = ""  # its name, if the job is an item of a plan
     meeting: Meeting | None = None  # of the items that run side by side

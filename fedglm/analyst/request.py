@@ -26,6 +26,7 @@ class FitOptions(TypedDict, total=False):
     where: str | None  # the cohort, as a condition in SQL
     method: str | None  # "auto" (the default) or a method's name
     robust: bool | None  # sandwich standard errors
+    by_site: bool | None  # each site's own estimates too
     cv: Literal["l2", "l1"] | None  # the penalty to choose by cross-validation
     folds: int | None  # 2, 5 (the default) or 10
     penalties: Sequence[float] | None  # the candidates; by default a grid that suits the rows
@@ -55,7 +56,8 @@ def build_fit(formula: str, **options: Unpack[FitOptions]) -> Fit:
             complete=options.get("complete") or (),
             where=options.get("where"),
         )
-    return Fit(
+    fit = Fit(
+        by_site=bool(options.get("by_site")),
         model=model,
         method=options.get("method") or "auto",
         robust=bool(options.get("robust")),
@@ -64,6 +66,11 @@ def build_fit(formula: str, **options: Unpack[FitOptions]) -> Fit:
         max_bytes=int(_within("max_bytes", options.get("max_bytes"), 2**63)),
         tolerance=_within("tolerance", options.get("tolerance"), 1),
     )
+    if fit.by_site:
+        from fedglm.common.horizontal.own_fits import check_by_site
+
+        check_by_site(fit, fit.method)
+    return fit
 
 
 def _tuning(options: FitOptions) -> Tuning | None:

@@ -57,6 +57,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--offset", metavar="COLUMN", help="a column, or log(column), with its coefficient at 1")
     add("--weights", metavar="COLUMN", help="prior weights, as in R's glm")
     add("--where", metavar="SQL", help='the cohort, such as "age >= 65 AND stage IN (1, 2)"')
+    add("--by-site", action="store_true", help="each site's own estimates too, with I-squared")
     add("--robust", action="store_true", help="sandwich standard errors")
     add("--cluster", metavar="COLUMN|site()", help="robust errors for rows that belong together")
     add(

@@ -14,6 +14,7 @@ from fedglm.inference.contrasts import Curve, default_curves, held
 from fedglm.inference.estimates import Contrast, Estimate, estimates, ratio_name
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report import (
+    by_site,
     charts,
     cohort,
     dependence,
@@ -63,6 +64,7 @@ class Report:
             tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures)),
             *(exhibit.section() for exhibit in self.findings),
             self._forest(),
+            by_site.plots(fit),
             self.curves(),
             _gallery(join(draw(fit) for draw in diagnostics)),
             *(exhibit.section() for exhibit in self._details),
@@ -97,7 +99,8 @@ class Report:
             manuscript.contrasts_table(fit, self._contrasts),
             exact=exact_grid(Contrast._fields, self._contrasts),
         )
-        return [each for each in (Exhibit("Effects", effects, notes), contrasts) if each.grid.rows]
+        found = [each for each in (Exhibit("Effects", effects, notes), contrasts) if each.grid.rows]
+        return found + by_site.exhibits(fit)
 
     def curves(self, prefix: str = "") -> str:
         return _gallery(join(map(self._curve_figure, self._curves, self.curve_tables(prefix))))

@@ -87,6 +87,8 @@ def asked(job: Job) -> str:
         parts = [f"fit {formula} without each site in turn, and show how well it predicts there"]
     else:
         parts = [f"fit {formula} (method {job.fit.method or 'auto'})"]
+    if job.fit.by_site:
+        parts.append("and show each site's own estimates")
     if job.fit.exposure:
         parts.append(f"and average its predictions at each level of {job.fit.exposure}")
     if model.HasField("where"):

@@ -23,7 +23,7 @@ from fedglm.inference.estimates import Contrast, Estimate, finite, optional
 from fedglm.inference.heterogeneity import intraclass_correlation, median_ratio
 from fedglm.inference.wald import JointTest, proportionality_tests, sampling, term_tests
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.report import cohort, summary
+from fedglm.report import by_site, cohort, summary
 from fedglm.report.terms import as_dict, term_fields
 from fedglm.results.model_file import read_model, write_model, write_whole
 
@@ -221,8 +221,13 @@ class Result:
 
         return curve(self.fit, column, between, versus, at or {})
 
+    @property
+    def by_site(self) -> dict[str, Any] | None:
+        """If it was asked for: each site's state, and for each term its estimates and I-squared."""
+        return by_site.as_fields(self.fit)
+
     def summary(self) -> Text:
-        return Text(summary.as_text(self.fit))
+        return Text("\n\n".join([summary.as_text(self.fit), *by_site.as_text(self.fit)]))
 
     def save(self, path: str | PathLike[str]) -> None:
         write_model(self.fit, Path(path))
@@ -272,6 +277,7 @@ class Result:
             "incomplete": optional(fit, "incomplete"),
             "flow": self.flow,
             "knots": self.knots,
+            "by_site": self.by_site,
             "sites": [
                 {"site": site.site} | _fields(site, "matched", "unmatched", "incomplete")
                 for site in fit.sites

@@ -36,7 +36,7 @@ class Counting:
         """`slack`, from 0 to 1, moves the limit on a supplied model's log odds."""
         self.use, self._chunks, self._rules = use, chunks, rules
         self.cells = cells = Cells(use, folds)
-        self.has_cover = pooled and not use.by_site
+        self.has_cover = pooled and not use.layout.only_at and not use.by_site
         self.pooled = self.has_cover and cells.groups <= _MOST_POOLED_GROUPS
         cells.count(chunks)
         if (cluster := use.layout.model.cluster.column) in use.columns:

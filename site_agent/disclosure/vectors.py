@@ -70,7 +70,7 @@ class Use:
     aims: frozenset[Columns] = frozenset()  # of any job, as far as they are among its own columns
 
     def with_flags(self, flags: Mapping[str, float]) -> "Use":
-        return replace(self, flags=flags)
+        return replace(self, flags={**self.flags, **flags})
 
     def beside(self, aims: Iterable[Columns]) -> "Use":
         """With the products of its terms that conditions on these columns could be aimed at."""
@@ -84,6 +84,8 @@ class Use:
     def select(self, records: Records) -> Records:
         """Its rows, as far as this site's columns decide."""
         model = self.layout.model
+        if self.layout.only_at not in ("", self.site):
+            return records.slice(0, 0)
         if self.held is None:
             return select(records, model)
         return records.where(pl.Series(own_bits(records, model)))
@@ -94,7 +96,8 @@ class Use:
         model = self.layout.model
         needed = (term_of(each) for each in needed_variables(model) if not each.missing_level)
         subjects = {term.subject if term.is_computed else fold(term.subject) for term in needed}
-        return [sorted(subjects), str(model.where), model.weights]
+        site = [self.layout.only_at] if self.layout.only_at else []
+        return [sorted(subjects), str(model.where), model.weights, *site]
 
     @cached_property
     def columns(self) -> list[str]:

@@ -26,6 +26,7 @@ from fedglm.common.releases import Release
 from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns, Inquiry, Ruling, Standing
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.finding import Finding
+from fedglm.site_agent.disclosure.alone import JudgementAlone
 from fedglm.site_agent.disclosure.counting import FIRST_CELL, ROWS, Counting
 from fedglm.site_agent.disclosure.cover import Cover, batches_of
 from fedglm.site_agent.disclosure.judgement import Judgement, Rows
@@ -91,10 +92,24 @@ class Clearance:
         gate.permit.clear()
         return ruling
 
+    def judge_alone(self, use: Use, rows: Rows) -> tuple[Use, bool]:
+        """The use with its flags, and whether it passes with no cover. It is not recorded.
+
+        If it does not pass, the steward gets a request, and the job goes on.
+        """
+        session, rules = self._session, self._rules
+        alone = JudgementAlone(session.context, session.table, session.job, rules)
+        alone.first_findings([])
+        alone.examine([(use, rows)], self._common, False, self._insiders)
+        (counting,) = alone.countings
+        found = alone.findings([counting.failed_alone()], [is_uneven(counting.weights, rules)])
+        return counting.use, not (found and rules.hold_jobs)
+
     async def report_sizes(self) -> None:
         """Of each model's groups. They decide how many matrices may leave."""
         for counting in self._own_countings():
-            sizes = size_parts(counting.cells.sizes, self._pooled)
+            pooled = self._pooled and not counting.use.layout.only_at
+            sizes = size_parts(counting.cells.sizes, pooled)
             await self._gate.release(Release.SIZES, sizes)
 
     def own_sizes(self, index: int = 0) -> Sizes | None:

@@ -116,6 +116,12 @@ def test_score(watch, tmp_path):
     watch.check(Setting.LINKED)
 
 
+def test_sites_own_estimates(watch, tmp_path):
+    run_job(fit_job(FORMULA, by_site=True), study(tmp_path, Setting.ROWS), watch.connect)
+    assert watch.sent[Release.OWN_ESTIMATES]
+    watch.check(Setting.ROWS)
+
+
 def test_plan_and_evaluate(watch, tmp_path):
     sites, model = study(tmp_path, Setting.ROWS), {"formula": FORMULA}
     plan = {

@@ -34,6 +34,7 @@ from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
+from fedglm.site_agent.tasks.horizontal.own_fit import own_uses, release_own_fit
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 
@@ -92,12 +93,19 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
             CompleteCases, context, session.table, model, naming, cluster, among
         )
         layout = await agree_on_layout(session, clearance, cases, model)
-        await clearance.seek([cases.use(layout)])
+        uses = [cases.use(layout)]
+        if session.job.fit.by_site:
+            uses += await own_uses(session, clearance, *uses[0])
+        ruling = await clearance.seek(uses)
+        gives_own = any(use.layout.only_at == session.name for use, _ in uses)
         session.cleared_layout = layout
         setup = Setup(layout, rules, session.sites, masked=True)
-        shard = await asyncio.to_thread(cases.shard, setup)
-        del cases
         await clearance.report_sizes()
+        if gives_own:
+            shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, session.sites, False))
+            await release_own_fit(session, shard, ruling.smallest_group)
+        shard = await asyncio.to_thread(cases.shard, setup)
+        del cases, uses
         task = session.job.WhichOneof("task") or ""
         extension = Extension(context.directory, session.signed, clearance.judgement)
         yield Answers(shard, gate.permit, session.job.fit, clearance.own_sizes(), extension, task)

@@ -1,0 +1,75 @@
+"""Each site's own estimates beside the pooled ones: as fields, as a table and as forest plots."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from fedglm.display.markup import Markup, join, tag
+from fedglm.display.text import Grid, joined, printable
+from fedglm.inference.between_sites import Agreement, agreements
+from fedglm.inference.estimates import Estimate, estimates, ratio_name, wald_estimate
+from fedglm.protos.result_pb2 import FitResult, SiteFit
+from fedglm.report.document import Exhibit
+from fedglm.report.effect_charts import forest
+from fedglm.report.manuscript import measure, p_value, words
+
+_WHY_NONE = {
+    SiteFit.HELD: "its rows alone break a disclosure rule. Fit again once its steward approves",
+    SiteFit.COVER: "they are withheld, or a held site's sums could be found by subtraction",
+    SiteFit.FAILED: "its own fit has no answer, as when a term separates its outcomes",
+    SiteFit.NO_ROWS: "none of its rows are in the fit",
+}
+_MOST_PLOTS = 30
+
+
+def as_fields(fit: FitResult) -> dict[str, Any] | None:
+    states = {each.site: SiteFit.State.Name(each.state).lower() for each in fit.by_site}
+    terms = {
+        term: found._asdict() | {"sites": {site: e._asdict() for site, e in found.sites.items()}}
+        for term, found in agreements(fit).items()
+    }
+    return {"sites": states, "terms": terms} if states else None
+
+
+def exhibits(fit: FitResult) -> list[Exhibit]:
+    rows = []
+    for term, found, effects in _effects(fit):
+        for site, effect in effects[:-1]:
+            rows.append([term, site, words(effect, bool(ratio_name(fit))), "", ""])
+        pooled = words(effects[-1][1], bool(ratio_name(fit)))
+        rows.append([term, effects[-1][0], pooled, _percent(found), p_value(found.p_value)])
+    notes = ["I\N{SUPERSCRIPT TWO} is the share of the sites' variation that is beyond chance."]
+    for state, why in _WHY_NONE.items():
+        if sites := [each.site for each in fit.by_site if each.state == state]:
+            notes.append(f"No estimates from {joined(sites, len(sites))}: {why}.")
+    header = ["Term", "Site", measure(fit), "I\N{SUPERSCRIPT TWO}", "p of Cochran's Q"]
+    return [Exhibit("Each site's own estimates", Grid(header, rows, 2), notes)] * bool(fit.by_site)
+
+
+def as_text(fit: FitResult) -> list[str]:
+    return [
+        "\n".join([e.title, "", str(e.grid), *(textwrap.fill(printable(n), 100) for n in e.notes)])
+        for e in exhibits(fit)
+    ]
+
+
+def plots(fit: FitResult) -> Markup:
+    return join(
+        tag("section", tag("h2", f"{term}, by site"), forest(effects, ratio_name(fit)))
+        for term, _, effects in list(_effects(fit))[:_MOST_PLOTS]
+    )
+
+
+def _effects(fit: FitResult) -> Iterator[tuple[str, Agreement, list[tuple[str, Estimate]]]]:
+    """The pooled estimate comes last."""
+    pooled = {row.term: row for row in estimates(fit)} if fit.by_site else {}
+    for term, found in agreements(fit).items():
+        own = [
+            (site, wald_estimate(term, each.estimate, each.std_error**2, None))
+            for site, each in found.sites.items()
+        ]
+        yield term, found, [*own, ("All sites", pooled[term])]
+
+
+def _percent(found: Agreement) -> str:
+    return "" if found.i_squared is None else f"{found.i_squared:.0%}"
