@@ -14,6 +14,7 @@ from benchmarks.tables import Row, print_tables
 # A section is a function that takes a `Plan` and yields `Row`s. Name it here as module.function.
 SECTIONS = {
     "newton": "headline.newton",
+    "checks": "headline.checks",
     "startup": "headline.startup",
     "admm": "headline.admm",
     "gram-dense": "headline.gram_dense",

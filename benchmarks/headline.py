@@ -20,10 +20,11 @@ from benchmarks.tables import Row, Table, figure, seconds, size
 TABLE = Table(
     "Beside the peers",
     ("Work", "Peer", "Peer's figure", "fedglm", "Peer / fedglm", "Errors", "Target", "Result"),
-    "Times are medians, with their range, of runs taken in turns. fedglm runs as "
-    "`fedglm simulate`, with TLS, masks and the disclosure rules on. Errors are the peer's and "
-    "then fedglm's largest against the pooled fit, relative to the estimate or, if larger, to "
-    "its standard error.",
+    "Times are medians, with their range, of runs taken in turns. Each of fedglm's is a first "
+    "fit in a new consortium, with TLS, masks, the disclosure rules, the ledger and rounding on. "
+    "The `simulate` and `admm` rows run that command, which keeps no ledger and does not round. "
+    "Errors are the peer's and then fedglm's largest against the pooled fit, relative to the "
+    "estimate or, if larger, to its standard error.",
 )
 FLOWER_NAME = "Flower, blocked Newton on plaintext gRPC"
 FLOWER_OFFLINE = {
@@ -32,7 +33,7 @@ FLOWER_OFFLINE = {
     "no_grpc_proxy": "127.0.0.1",
 }
 ADMM_GOAL = 1e-6
-MOST_ADMM_ROUNDS = 25
+MOST_ADMM_ROUNDS = 8
 MOST_SEALED_BYTES = 1.5e9
 
 Side = list[Trial] | Unmeasured
@@ -66,14 +67,24 @@ class Contest:
 
 def newton(plan: Plan) -> Iterator[Row]:
     study = Study(plan.rows(1_000_000), 50, sites=4)
-    contest = _against_flower(plan, study, "parquet", repeats=7)
+    contest = _against_flower(plan, study, "parquet", 7, partial(product.guarded, study, "newton"))
     yield contest.row(f"`newton`, {study}, `seconds.fit`", "fit", "2x faster", 2)
-    yield contest.row("The same from Parquet, whole process", "process", "no slower", 1)
+    yield contest.row("The same from Parquet, whole process", "process", "1.5x faster", 1.5)
+
+
+def checks(plan: Plan) -> Iterator[Row]:
+    study = Study(plan.rows(1_000_000), 50, sites=4)
+    sides = (partial(product.guarded, study, "newton", on) for on in (False, True))
+    contest = _contest(plan, "fedglm with every disclosure rule off", 7, *sides)
+    work = f"The checks of a first fit, {study}, the analyst's wait"
+    yield contest.row(work, "wait", "adds under a quarter", 1 / 1.25)
 
 
 def startup(plan: Plan) -> Iterator[Row]:
     study = Study(1_000, 14, sites=4)
-    contest = _against_flower(plan, study, "csv", repeats=9)
+    contest = _against_flower(
+        plan, study, "csv", 9, partial(product.simulate, study, "newton", "csv")
+    )
     yield contest.row(f"`simulate`, {study}, from CSV, whole process", "process", "no slower", 1)
 
 
@@ -113,7 +124,7 @@ def gram_pooled(plan: Plan) -> Iterator[Row]:
     study = Study(plan.rows(1_000_000), 50, sites=3, vertical=True, l2=1.0)
     name = "scikit-learn newton-cholesky on the pooled table"
     contest = _against_pooled(plan, study, name, "sklearn_pooled.py")
-    yield contest.row(f"`gram`, {study}, `seconds.fit`", "fit", "faster", 1)
+    yield contest.row(f"`gram`, {study}, `seconds.fit`", "fit", "2x faster", 2)
 
 
 def sealed(plan: Plan) -> Iterator[Row]:
@@ -125,7 +136,7 @@ def sealed(plan: Plan) -> Iterator[Row]:
         return checked(trial, study.reference, "sealed")
 
     name = "SecretFlow SPU, ABY3 Newton, exact sigmoid, in-memory links"
-    contest = _contest(plan, name, 3, spu, lambda: product.simulate(study, "sealed"))
+    contest = _contest(plan, name, 3, spu, lambda: product.guarded(study, "sealed"))
     target = f"3x faster, at most {size(MOST_SEALED_BYTES)} sent"
     yield contest.row(f"`sealed`, {study}, `seconds.fit`", "fit", target, 3, MOST_SEALED_BYTES)
 
@@ -142,20 +153,20 @@ def linking(plan: Plan) -> Iterator[Row]:
         return run(PSI.command("openmined_psi.py", *theirs.files("ids")))
 
     name = f"openmined.psi on {ids // 10:,} ids, 2 parties, a bucket for each core"
-    contest = _contest(plan, name, 3, psi, lambda: product.simulate(ours, "gram"))
+    contest = _contest(plan, name, 3, psi, lambda: product.guarded(ours, "gram"))
     work = f"Linking {ids:,} ids a site, 3 sites, `seconds.link`"
     yield contest.row(work, "link", "a tenth of its time", 10)
 
 
-def _against_flower(plan: Plan, study: Study, suffix: str, repeats: int) -> Contest:
+def _against_flower(
+    plan: Plan, study: Study, suffix: str, repeats: int, ours: Callable[[], Trial]
+) -> Contest:
     def flower() -> Trial:
         home = {"FLWR_HOME": str(FLOWER.folder / "home")}
         trial = run(FLOWER.command("flower_newton.py", *study.files(suffix)), FLOWER_OFFLINE | home)
         return checked(trial, study.reference, "newton")
 
-    return _contest(
-        plan, FLOWER_NAME, repeats, flower, lambda: product.simulate(study, "newton", suffix)
-    )
+    return _contest(plan, FLOWER_NAME, repeats, flower, ours)
 
 
 def _against_pooled(plan: Plan, study: Study, name: str, script: str) -> Contest:
@@ -165,7 +176,7 @@ def _against_pooled(plan: Plan, study: Study, name: str, script: str) -> Contest
         trial = run(SKLEARN.command(script, study.pooled, study.l2), threads(count))
         return checked(trial, study.reference, "gram")
 
-    sides = partial(peer, 1), partial(peer, CORES), partial(product.simulate, study, "gram")
+    sides = partial(peer, 1), partial(peer, CORES), partial(product.guarded, study, "gram")
     *peers, ours = alternately(plan.repeats(5), *sides)
     measured = [side for side in peers if not isinstance(side, Unmeasured)]
     best = min(measured, key=lambda side: statistics.median(_times(side, "fit")), default=peers[0])

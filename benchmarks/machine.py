@@ -30,6 +30,8 @@ def summary(plan: Plan) -> str:
         f"{blas.get('architecture')}" + (f" (OPENBLAS_CORETYPE={forced})" if forced else ""),
         "- Threads: one BLAS thread in each process, and every core open to both sides. A peer "
         "in one process is also run with a thread for each core, and its better time counts",
+        "- Files: fedglm's parties write their audit logs, ledgers and jobs, but do not sync them "
+        "to disk. A real site also waits for its disk",
         f"- Python {platform.python_version()}, "
         + ", ".join(f"{name} {version(name)}" for name in PACKAGES)
         + _commit(),

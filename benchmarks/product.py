@@ -1,5 +1,6 @@
 """fedglm, called the way that its users call it, with TLS, masks and the disclosure rules on."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,14 @@ def simulate(study: Study, method: str, suffix: str = "parquet", **options: Any)
     """`fedglm simulate`, checked against the pooled fit."""
     arguments = flags(options_for(study, method=method, **options))
     trial = command("simulate", *study.files(suffix), *arguments, "--json")
+    return checked(trial, study.reference, method)
+
+
+def guarded(study: Study, method: str, checks: bool = True) -> Trial:
+    """A whole process, like `simulate`, but with the ledger and rounding on too."""
+    options = options_for(study, method=method, id=None)
+    arguments = json.dumps([list(map(str, study.files())), study.id_column, checks, options])
+    trial = run([sys.executable, "-m", "benchmarks.guarded", arguments])
     return checked(trial, study.reference, method)
 
 

@@ -3,21 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
-import polars as pl
 
 from fedglm.common.arrays import Floats
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import moment
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
-from fedglm.common.model.design import Design
 from fedglm.common.model.terms import label
 from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import Names, as_number, level_text, listed
-from fedglm.common.tables.records import Records
 from fedglm.inference.derived import constants_of
 from fedglm.protos.model_pb2 import Layout, Variable
+
+# An analyst who only fits has no need of polars, which is slow to import.
+if TYPE_CHECKING:
+    from polars import Series
 
 Value = str | float
 SITE = "site()"  # stands for the site wherever a column is named
@@ -53,6 +55,11 @@ def design_columns(
     layout: Layout, terms: Sequence[CodedTerm], people: Mapping[str, Sequence[Value]], count: int
 ) -> dict[str, Floats]:
     """The intercept and the terms' columns, by name. `people` has `count` values in each input."""
+    import polars as pl
+
+    from fedglm.common.model.design import Design
+    from fedglm.common.tables.records import Records
+
     frame = pl.DataFrame(
         _typed(layout, column, variables, people[column])
         for column, variables in by_input(terms).items()
@@ -74,7 +81,9 @@ def design_columns(
 
 def _typed(
     layout: Layout, column: str, variables: list[Variable], values: Sequence[Value]
-) -> pl.Series:
+) -> "Series":
+    import polars as pl
+
     accepted = [accepted_levels(layout, variable) for variable in variables]
     for levels in filter(None, accepted):
         spelt = {value: _level(value, levels, column) for value in dict.fromkeys(values)}

@@ -33,7 +33,7 @@ def test_a_script_needs_no_guard_and_json_needs_no_heavy_library(hospitals, tmp_
         "import sys, fedglm\n"
         "print([name for name in ('numpy', 'google.protobuf', 'grpc') if name in sys.modules])\n"
         f"print(fedglm.simulate({files!r}, 'readmitted ~ age').to_dict()['n'])\n"
-        "print([name for name in ('scipy', 'pandas') if name in sys.modules])\n"
+        "print([name for name in ('scipy', 'pandas', 'polars') if name in sys.modules])\n"
     )
     assert python(script).stdout == "[]\n900\n[]\n"
 
