@@ -1,11 +1,15 @@
 """The one exception that users see: a stable reason, and a sentence that says what to do."""
 
+from __future__ import annotations
+
 from contextlib import suppress
-from typing import Self, get_args
+from typing import TYPE_CHECKING, Self, get_args
 
 from fedglm.common.causes import GENERAL, Cause, Reason
 from fedglm.common.names import listed
-from fedglm.protos.job_pb2 import Failure
+
+if TYPE_CHECKING:
+    from fedglm.protos.job_pb2 import Failure
 
 _REASONS: dict[str, Reason] = {reason: reason for reason in get_args(Reason)}
 _LONGEST_MESSAGE = 2000
@@ -61,6 +65,8 @@ class FedglmError(Exception):
         return f"Site {self.site}: {self.message}" if self.site else self.message
 
     def to_failure(self) -> Failure:
+        from fedglm.protos.job_pb2 import Failure  # only now, so that --help needs no protobuf
+
         return Failure(
             reason=self.reason,
             message=self.message[:_LONGEST_MESSAGE],

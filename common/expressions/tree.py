@@ -154,3 +154,10 @@ def _check_node(node: Expression) -> None:
         raise invalid("A number in the expression is too large.")
     if node.HasField("date"):
         moment(node.date)
+
+
+def conjuncts(condition: Expression) -> list[Expression]:
+    """The conditions that AND joins."""
+    if operator_of(condition) != E.AND:
+        return [condition]
+    return [part for operand in condition.operands for part in conjuncts(operand)]

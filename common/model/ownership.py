@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedglm.common.errors import FedglmError
+from fedglm.common.expressions.tree import columns_of, conjuncts
 from fedglm.common.model.coding import CodedTerm, coded_terms, column_names, term_columns
 from fedglm.common.model.families import family_of
-from fedglm.common.model.selection import parts
 from fedglm.common.model.terms import label
 from fedglm.common.model.transforms import has_site, term_of
 from fedglm.common.names import listed
@@ -51,10 +51,10 @@ class Owners:
                 )
             return sites
 
-        for part in parts(model.where) if model.HasField("where") else []:
-            if part.columns and not set.intersection(*(set(holders[c]) for c in part.columns)):
+        for columns in map(columns_of, conjuncts(model.where) if model.HasField("where") else []):
+            if columns and not set.intersection(*(set(holders[c]) for c in columns)):
                 raise _unsupported(
-                    f"--where compares or combines {listed(part.columns)}, which no one site "
+                    f"--where compares or combines {listed(columns)}, which no one site "
                     "holds. Write it as conditions on one site's columns, joined by AND."
                 )
         terms = []

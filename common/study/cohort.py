@@ -1,6 +1,6 @@
 """The cohort's condition, in parts, since linked sites each hold only some of its columns."""
 
-from fedglm.common.expressions.tree import E, operator_of
+from fedglm.common.expressions.tree import conjuncts
 from fedglm.common.study.definition import Definition
 from fedglm.protos.expression_pb2 import Expression
 
@@ -11,10 +11,4 @@ def cohort_parts(definition: Definition) -> list[Expression]:
         return []
     from fedglm.common.expressions.sql import parse
 
-    return _parts(parse(definition.where))
-
-
-def _parts(tree: Expression) -> list[Expression]:
-    if operator_of(tree) != E.AND:
-        return [tree]
-    return [part for operand in tree.operands for part in _parts(operand)]
+    return conjuncts(parse(definition.where))

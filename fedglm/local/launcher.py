@@ -88,7 +88,7 @@ def _is_ready(party: Connection) -> bool:
 
 def _import_everything() -> None:
     """Also what the first job would import, or each party would do that again."""
-    for name in (ROLES["coordinator"], ROLES["site"], "numpy.random", "numpy.ma"):
+    for name in (ROLES["coordinator"], ROLES["site"], "numpy.random", "numpy.ma", "ftfy"):
         import_module(name)
     for side, method in itertools.product(("coordinator", "site_agent"), METHODS):
         import_module(f"fedglm.{side}.tasks.{method}.fit")

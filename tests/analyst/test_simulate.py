@@ -41,7 +41,8 @@ def test_a_script_needs_no_guard_and_json_needs_no_heavy_library(hospitals, tmp_
 def test_help_imports_nothing_heavy():
     imported = python("-X", "importtime", "-m", "fedglm", "--help").stderr
     assert "argparse" in imported
-    assert not [name for name in ("numpy", "grpc", "polars", "cryptography") if name in imported]
+    heavy = ("numpy", "grpc", "polars", "cryptography", "protobuf")
+    assert not [name for name in heavy if name in imported]
 
 
 def test_an_unknown_column_is_pointed_at(analyst):
