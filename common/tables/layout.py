@@ -129,7 +129,8 @@ def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
     columns = enumerate(_columns(rows[1:], len(pairs)))
     headings = {i: words[i] for i, cells in columns if i in words and _are_figures(cells)}
     named = all(names[i] for i in headings)
-    if headings and named and all(map(_UNIT.fullmatch, words.values())):
+    only_dashes = "-" in rows[0] and not words
+    if only_dashes or (headings and named and all(map(_UNIT.fullmatch, words.values()))):
         return 1
     if not named or len(set(headings.values())) > 1 or (headings and headings == words):
         raise FedglmError(

@@ -47,6 +47,7 @@ SAVED_AS = {
     "notes": CLEAN + "\nSource: registry, 2024\n* provisional\n",
     "row count": CLEAN + "(3 rows)\n",
     "a rule below the names": f"{HEADER}\n---,----,---\n{BODY}",
+    "dashes for units": f"{HEADER}\n-,,-\n{BODY}",
     "one unit": f"{HEADER}\n,,kg/m2\n{BODY}",
     "one unit among dashes": f"{HEADER}\n-,,%\n{BODY}",
     "questions from Qualtrics": f"{HEADER}\nAge?,Town?,2\n"

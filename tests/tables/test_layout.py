@@ -119,6 +119,24 @@ def test_subtotals_that_do_not_all_add_up_are_refused(read):
         read(f"ward,age,y\n{rows}a,50,0\n")
 
 
+def test_a_category_called_total_hides_no_subtotal(read):
+    knees = "a,70,total\na,61,partial\na,55,total\na,48,total\n"
+    assert read("ward,age,knee\n" + f"{knees}Total,234,\n" * 3).rows == 12
+
+
+@pytest.mark.parametrize(
+    "footer", ["All,62,0.67\n", "Mean y,,0.67\n", "count,9,9\nmean,62,0.67\n25%,55,0\n"]
+)
+def test_a_mean_is_no_person_whatever_its_label(read, footer):
+    with pytest.raises(FedglmError, match="Line 11 may be"):
+        read("ward,age,y\n" + WARD.format("a") * 3 + footer)
+
+
+def test_the_averages_of_groups_are_refused(read):
+    with pytest.raises(FedglmError, match="Line 5 may be"):
+        read("ward,age,y\n" + "".join(WARD.format(w) + f"{w} Average,62,0.67\n" for w in "abc"))
+
+
 def test_records_called_total_stay_even_if_one_adds_up_by_chance(read):
     rows = "partial,1\n" * 3 + "total,3\n" + "partial,2\ntotal knee,1\n" * 3
     assert read(f"knee,grade\n{rows}").rows == 10
