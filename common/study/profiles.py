@@ -20,6 +20,7 @@ _CONTINUOUS = 10  # different values
 
 
 def profile(column: pl.Series, rules: Rules, is_category: bool = False) -> Profile:
+    column = column.alias("cells")  # polars would read a name such as ^b$ as a pattern
     group = max(rules.min_group, _SMALLEST_GROUP)
     fewest, result = max(4 * group, rules.min_rows), Profile()
     cells = column.drop_nulls() if column.has_nulls() else column

@@ -45,7 +45,7 @@ def find(frame: pl.DataFrame) -> tuple[list[int], list[int]]:
                 groups.update(starts)
     people = [each.clone().scatter(sorted(groups), None) for each in numbers] if groups else numbers
     doubts = [row for row, start in groups.items() if share(_is_sum, row, start) < 0.5]
-    for row in set(last).difference(groups):
+    for row in (row for row in last if row not in groups and (row > 4 or row == last[-1])):
         if row > 4 and (share(_is_sum, row) > 0.5 or share(_is_mean_of_whole_numbers, row)):
             doubts.append(row)
         if row - 1 == max(groups, default=None) and not re.match(_DIGITS, str(frame[row, 0])):

@@ -107,6 +107,14 @@ def test_describe_and_a_fit_say_so(job_on):
     assert not Result(job_on(fit_job("y ~ sex"), tables)).flags
 
 
+@pytest.mark.parametrize("name", ["^b$", "*"])
+def test_a_name_that_looks_like_a_pattern_is_described_and_fitted(job_on, tmp_path, name):
+    own, path = hospital(0), tmp_path / "site.csv"
+    path.write_text(pl.DataFrame(own)["y", "age"].write_csv().replace("age", name))
+    assert name in Description(job_on(Job(describe=Describe()), [path, path])).summary()
+    assert job_on(fit_job(f"y ~ `{name}`"), [path, path]).converged
+
+
 def left_out(**columns):
     frame = pl.DataFrame(columns)
     kinds = {each.name: "text" if each.dtype == pl.String else "number" for each in frame}
