@@ -134,7 +134,7 @@ class Design:
     def _clusters(self, cluster: Variable, records: Records) -> Words:
         if cluster.transform == Variable.SITE:
             return np.zeros(len(records.positions), np.uint64)
-        ids = records.frame[cluster.column]
+        ids = records.cells(cluster.column)
         # A category's own hash is that of its number, which may differ from chunk to chunk.
         return (ids if ids.dtype.is_numeric() else ids.cast(pl.String)).hash().to_numpy()
 

@@ -27,7 +27,7 @@ def select(records: Records, model: Model) -> Records:
     kept = cohort.where(is_complete(cohort, needed_variables(model)))
     left_out = len(cohort.positions) - len(kept.positions)
     if model.weights:
-        kept = kept.where(kept.frame[model.weights].cast(pl.Float64) != 0)
+        kept = kept.where(kept.cells(model.weights).cast(pl.Float64) != 0)
     outside = len(records.positions) - left_out - len(kept.positions)
     return replace(kept, left_out=left_out, outside=outside)
 
@@ -69,7 +69,7 @@ def own_bits(records: Records, model: Model) -> Flags:
     held = set(records.frame.columns)
     bits = is_complete(records, needed_variables(model)).to_numpy(writable=True)
     if model.weights in held:  # a row without weight adds nothing, and R does not count it either
-        bits &= (records.frame[model.weights].cast(pl.Float64) != 0).fill_null(False).to_numpy()
+        bits &= (records.cells(model.weights).cast(pl.Float64) != 0).fill_null(False).to_numpy()
     for part in parts(model.where) if model.HasField("where") else []:
         if held.issuperset(part.columns):
             bits &= meets(records, part.condition).to_numpy()

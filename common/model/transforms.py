@@ -83,7 +83,7 @@ class Term:
         """What it reads in each row. Null is missing, or undefined as log(0) is."""
         if self.is_computed:
             return _computed(self.tree, records)
-        return records.frame[self.variable.column]
+        return records.cells(self.variable.column)
 
     def missing(self, records: "Records") -> Flags:
         empty = self.cells(records).is_null()

@@ -32,7 +32,7 @@ def identifying(table: Table, names: Iterable[str]) -> dict[str, str]:
         return {}
     rows = min(_MOST_ROWS, max(_MOST_CELLS // len(names), _FEWEST_ROWS))
     sample = table.frame.head(rows).select(pl.selectors.by_name(names)).collect()
-    looks = {column.name: _look(column.drop_nulls()) for column in sample}
+    looks = {column.name: _look(column.alias("").drop_nulls()) for column in sample}
     return {name: look for name, look in looks.items() if look}
 
 

@@ -32,6 +32,10 @@ class Records:
     kinds: Mapping[str, Kind] = field(default_factory=dict)  # where a column's type does not say
     outside: int = 0  # left out by a job's cohort
 
+    def cells(self, name: str) -> pl.Series:
+        """Without its name, since polars reads one such as ^b$ as a pattern."""
+        return self.frame[name].alias("")
+
     def where(self, keep: pl.Series) -> "Records":
         flags = keep.to_numpy()
         if flags.all():
@@ -51,7 +55,7 @@ class Records:
 
     def complete(self, columns: Iterable[str] | None = None) -> "Records":
         """The rows that have a value in each of the columns, by default in all."""
-        cells = self.frame if columns is None else map(self.frame.get_column, columns)
+        cells = map(self.cells, self.frame.columns if columns is None else columns)
         present = [column.is_not_null() for column in cells if column.null_count()]
         kept = self.where(functools.reduce(pl.Series.__and__, present)) if present else self
         return replace(kept, left_out=len(self.positions) - len(kept.positions))

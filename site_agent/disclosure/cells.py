@@ -62,7 +62,7 @@ class Cells:
 
     def count_clusters(self, chunks: Iterable[Records], column: str) -> None:
         """Where a cluster is one person, a cell of many rows may still be of a few people."""
-        pieces = [(r.frame[column].hash().to_numpy(), m) for r, _, m in self._pieces(chunks)]
+        pieces = [(r.cells(column).hash().to_numpy(), m) for r, _, m in self._pieces(chunks)]
         if not pieces:
             return
         clusters = np.concatenate([each for each, _ in pieces])

@@ -17,7 +17,7 @@ MOST_DISTINCT = 100_000  # values of one column that are told apart
 
 def tally(column: pl.Series) -> Counter[str]:
     """How often each value occurs. Past MOST_DISTINCT values, it is enough to know that."""
-    counts = column.drop_nulls().alias("value").value_counts().head(MOST_DISTINCT + 1)
+    counts = column.alias("value").drop_nulls().value_counts().head(MOST_DISTINCT + 1)
     result = Counter[str]()
     for value, count in counts.iter_rows():
         result[level_text(value)] += count

@@ -158,8 +158,8 @@ def _cohort(where: Expression, names: list[str], records: Records) -> Records:
 
 def _look(cap: int, records: Records) -> dict[str, _Column]:
     return {
-        series.name: _look_at(series, series.name in records.codings, cap)
-        for series in records.frame
+        name: _look_at(records.cells(name), name in records.codings, cap)
+        for name in records.frame.columns
     }
 
 

@@ -108,9 +108,11 @@ def test_describe_and_a_fit_say_so(job_on):
 
 
 @pytest.mark.parametrize("name", ["^b$", "*"])
-def test_a_name_that_looks_like_a_pattern_is_described_and_fitted(job_on, tmp_path, name):
+@pytest.mark.parametrize("kind", [pl.Float64, pl.Boolean])
+def test_a_name_that_looks_like_a_pattern_is_described_and_fitted(job_on, tmp_path, name, kind):
     own, path = hospital(0), tmp_path / "site.csv"
-    path.write_text(pl.DataFrame(own)["y", "age"].write_csv().replace("age", name))
+    frame = pl.DataFrame(own).select("y", pl.when(pl.col("age") % 9 > 0).then("sex").cast(kind))
+    path.write_text(frame.write_csv().replace("sex", name))
     assert name in Description(job_on(Job(describe=Describe()), [path, path])).summary()
     assert job_on(fit_job(f"y ~ `{name}`"), [path, path]).converged
 

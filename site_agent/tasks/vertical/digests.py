@@ -15,7 +15,7 @@ from fedglm.common.tables.records import Records
 def of_column(records: Records, name: str, group_key: bytes) -> Words:
     """Of its values, and of their labels. Under the group key, two sites' digests are equal if
     their values agree, and tell nothing more."""
-    column, coding = records.frame[name], records.codings.get(name)
+    column, coding = records.cells(name), records.codings.get(name)
     labels = coding.labels if coding else {}
     if column.dtype == pl.Boolean or column.dtype.is_numeric():
         values = (column.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.uint64)
