@@ -19,7 +19,7 @@ _PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_
 _UNNAMED = "has values but no name. Name it or delete it."
 _DATE_NAME = re.compile(
     r"(?i)(?<![a-z])(?:date|dob|dod|dt|born|admitted|discharged|fecha)(?![a-z])"
-    r"|datum|(?<!candi)date(?![a-z])|^dateof"
+    r"|datum|(?<!candi)date(?![a-z])|^dateof|^(?:adm|admit|admission|discharge|onset|birthday)$"
 )
 _SERIAL_DAYS = (3654, 54789)  # 1910 to 2050, as a spreadsheet counts them
 _SERIALS = (

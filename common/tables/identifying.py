@@ -32,14 +32,14 @@ def identifying(table: Table, names: Iterable[str]) -> dict[str, str]:
         return {}
     rows = min(_MOST_ROWS, max(_MOST_CELLS // len(names), _FEWEST_ROWS))
     sample = table.frame.head(rows).select(pl.selectors.by_name(names)).collect()
-    looks = {column.name: _look(column.alias("").drop_nulls()) for column in sample}
+    looks = {column.name: _look(column.name, column.alias("").drop_nulls()) for column in sample}
     return {name: look for name, look in looks.items() if look}
 
 
-def _look(cells: pl.Series) -> str | None:
+def _look(name: str, cells: pl.Series) -> str | None:
     if cells.dtype.is_float() and (cells != cells.floor()).any():
         return None
-    words = re.sub(r"([a-z])([A-Z])", r"\1 \2", cells.name)
+    words = re.sub(r"([a-z])([A-Z])", r"\1 \2", name)
     words = " ".join(re.findall(r"[^\W_]+", words)).lower()
     size, different = len(cells), cells.n_unique()
     # One person may have several rows, and a hospital's or a ward's id has very many.

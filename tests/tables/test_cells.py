@@ -152,6 +152,8 @@ def test_codes_keep_their_leading_zeros(column, codes):
         ("visit_date", (45322, 45323.5), True),
         ("AdmitDate", (45322, 45323), True),
         ("Geburtsdatum", (21000, 33000), True),
+        ("adm", (45322, 45323), True),
+        ("admission_cost", (45322, 45323), False),
         ("income", (45322, 45323), False),
         ("candidate", (45322, 45323), False),
         ("days_to_date", (12, 400), False),
