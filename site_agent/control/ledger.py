@@ -66,33 +66,54 @@ class Ledger:
         """The entries, and the numbers of those that are lost or damaged."""
         found: dict[int, Entry] = {}
         self._count = (self._audit.latest("ledger") or {}).get("entries", 0)
+        has_rows = functools.cache(self._has_rows)  # which many entries share
         for path in self._folder.glob("[0-9]*-*.json"):
             number = int(path.name.partition("-")[0])
             self._count = max(self._count, number)
             entry = _entry(path, _stamp(path))
-            if entry and _is_whole(rows := self._rows_file(entry.snapshot), _stamp(rows)):
+            if entry and has_rows(entry.snapshot):
                 found[number] = entry
         lost = [number for number in range(1, self._count + 1) if number not in found]
         return [found[number] for number in sorted(found)], lost
 
     def add(self, entry: Entry, snapshot: Words) -> None:
         """Under the lock, after `read`. It is on disk when this returns."""
-        data, rows = msgspec.json.encode(entry), self._rows_file(entry.snapshot)
         self._count += 1
+        self._write(f"{self._count:06}", entry, snapshot)
+        self._audit.record("ledger", True, job=entry.job, entries=self._count)
+        self._drop_draft()
+
+    def keep_draft(self, entry: Entry, snapshot: Words) -> None:
+        """Of the job that is being judged, in case it is cut off once other sites have it."""
+        self._drop_draft()
+        self._write("draft", entry, snapshot)
+
+    def draft(self) -> Entry | None:
+        found = (_entry(path, _stamp(path)) for path in self._folder.glob("draft-*.json"))
+        return next((each for each in found if each and self._has_rows(each.snapshot)), None)
+
+    def _drop_draft(self) -> None:
+        for path in self._folder.glob("draft-*.json"):
+            path.unlink()
+
+    def _write(self, prefix: str, entry: Entry, snapshot: Words) -> None:
+        data = msgspec.json.encode(entry)
         try:
-            if not _is_whole(rows, _stamp(rows)):
-                write_private(rows, snapshot.astype("<u8").tobytes())
-            write_private(self._folder / f"{self._count:06}-{_digest(data)}.json", data)
+            if not self._has_rows(entry.snapshot):
+                write_private(self._rows_file(entry.snapshot), snapshot.astype("<u8").tobytes())
+            write_private(self._folder / f"{prefix}-{_digest(data)}.json", data)
         except OSError as error:
             raise FedglmError(
                 "bad_settings",
                 f"The ledger cannot be written ({error.strerror}), so no sum may leave the site. "
                 "Its operator should check the disk.",
             ) from None
-        self._audit.record("ledger", True, job=entry.job, entries=self._count)
 
     def snapshot(self, name: str) -> Words:
         return np.fromfile(self._rows_file(name), "<u8")
+
+    def _has_rows(self, name: str) -> bool:
+        return _is_whole(rows := self._rows_file(name), _stamp(rows))
 
     def _rows_file(self, name: str) -> Path:
         return self._folder / f"rows-{name}.bin"

@@ -1,7 +1,7 @@
 """The ledger's earlier jobs, rebuilt on the rows of today's table that they had."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -32,6 +32,9 @@ class History:
         self.ledger = Ledger(context.directory)
         entries, self.lost = self.ledger.read()
         self.version = version_of(table, entries[0].seed if entries else context.rows_digest(-1))
+        last = [each for each in entries if each.job == entries[-1].job]
+        # By a name that the job has at every site, with its smallest group.
+        self.latest = {_job_name(last): min(e.smallest_group for e in last)} if last else {}
         self._linked: Words | None = None
         self._related: list[tuple[Entry, Overlap]] = []
         self._unreadable: list[str] = []
@@ -40,6 +43,17 @@ class History:
         """Takes the rows that other sites hold too, and names the version of the job's rows."""
         self._linked = None if linked is None else np.sort(self.version.hashes()[linked])
         return digest(f"{self._snapshot_name} {_reading(self._table.study)}".encode())
+
+    def catch_up(self, latest: Mapping[str, int]) -> None:
+        """Enters a job that another site entered, but that was cut off before this one did.
+
+        Sites give each other cover only while their ledgers are alike.
+        """
+        draft = self.ledger.draft()
+        if draft and (group := latest.get(_job_name([draft]))) is not None:
+            self.ledger.read()
+            entry = msgspec.structs.replace(draft, smallest_group=group)
+            self.ledger.add(entry, self.ledger.snapshot(draft.snapshot))
 
     def refresh(self) -> list[Summed]:
         """The uses of this table, under any study or name."""
@@ -94,7 +108,13 @@ class History:
         return f"{total:x} {_reading(self._table.study)}"
 
     def record(self, job: str, new: Sequence[Summed], smallest_group: int) -> None:
-        entry = Entry(
+        self.ledger.add(self._entry(job, new, smallest_group), self._snapshot)
+
+    def keep_draft(self, job: str, new: Sequence[Summed]) -> None:
+        self.ledger.keep_draft(self._entry(job, new, 1), self._snapshot)
+
+    def _entry(self, job: str, new: Sequence[Summed], smallest_group: int) -> Entry:
+        return Entry(
             job=job,
             study=msgspec.structs.replace(self._table.study, sites={}, analysts={}),
             uses=[_stored(each) for each in new],
@@ -105,7 +125,10 @@ class History:
             linked=self._linked is not None,
             file=self.version.file,
         )
-        self.ledger.add(entry, self.version.snapshot if self._linked is None else self._linked)
+
+    @property
+    def _snapshot(self) -> Words:
+        return self.version.snapshot if self._linked is None else self._linked
 
     @property
     def _snapshot_name(self) -> str:
@@ -154,6 +177,11 @@ def _reading(study: Study) -> str:
     """A digest of the terms that turn a site's own table into the study's."""
     terms = [study.id_column, study.where, study.definition, study.mapping]
     return digest(msgspec.json.encode(terms))
+
+
+def _job_name(entries: Sequence[Entry]) -> str:
+    rules = [use.rule for entry in entries for use in entry.uses]
+    return digest(msgspec.json.encode([entries[0].job, rules]))
 
 
 def _stored(summed: Summed) -> StoredUse:

@@ -89,6 +89,7 @@ class Judgement:
                 glance.usual[f"{index} {name}"].CopyFrom(usual)
         if self._history:
             glance.version = self._history.restrict_to(linked).encode()
+            glance.latest.update(self._history.latest)
         return glance
 
     @asynccontextmanager
@@ -109,6 +110,8 @@ class Judgement:
     ) -> None:
         """`pooled` says whether counts are judged over all sites."""
         terms = [common.version.hex(), self.rules, sorted(insiders)]
+        if self._history:
+            self._history.catch_up(common.latest)
         earlier = self._history.refresh() if self._history else []
         aims = {use.aim for use, _ in uses} | {each.use.aim for each in earlier}
         self.earlier = earlier = [replace(each, use=each.use.beside(aims)) for each in earlier]
@@ -134,6 +137,8 @@ class Judgement:
         self._known_group = self._history.smallest_group(self.new) if self._history else None
         if self.adds_vectors and np.isfinite(limits(self.rules)).any():
             self._review(earlier)
+        if self._history and pooled and self.adds_vectors:
+            self._history.keep_draft(self._job.id, [e for e in self.new if not e.use.rows_only])
 
     def _slack(self, use: Use) -> float:
         """Secret, and new for each model. A known limit would show the most extreme person's

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,6 +37,25 @@ def test_five_people_apart_pass_only_where_the_pool_hides_them(tmp_path):
         study = Standing(tmp_path / str(sites), table, sites)
         study.fit("sbp ~ 1")
         assert bool(study.held("sbp ~ 1", complete=["lab"])) == (sites == 2)
+
+
+def test_ledgers_that_a_crash_left_unlike_are_mended_by_the_next_job(tmp_path, monkeypatch):
+    study, add = Standing(tmp_path, without(TABLE, "lab", *range(6))), Ledger.add
+    ledgers = [Ledger(study.directory(name)) for name in study.sites]
+
+    def crashing(ledger, *arguments):
+        if ledger._folder.parent != study.directory("site0"):
+            while not ledgers[0].read()[0]:
+                time.sleep(0.01)
+            raise SystemError
+        add(ledger, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(Ledger, "add", crashing)
+        study.fit("sbp ~ kg")
+    assert [len(each.read()[0]) for each in ledgers] == [1, 0, 0]
+    study.fit("sbp ~ 1", complete=["lab"])  # which only the pool's six people hide
+    assert [len(each.read()[0]) for each in ledgers] == [2, 2, 2]
 
 
 def test_the_analysts_own_site_gives_no_cover(tmp_path):
