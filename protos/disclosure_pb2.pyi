@@ -63,6 +63,8 @@ class Concern(_message.Message):
         """the fit needs more exact Hessians than its smallest group allows"""
         EDGE: Concern._Kind.ValueType  # 15
         """the best fit gives someone a mean at the edge of its range"""
+        FEW_LEFT_OUT: Concern._Kind.ValueType  # 60
+        """a cohort or an expression leaves out only a few people"""
         EXTREME_RISK: Concern._Kind.ValueType  # 70
         """a supplied model is so steep that it is all but certain of someone"""
 
@@ -99,6 +101,8 @@ class Concern(_message.Message):
     """the fit needs more exact Hessians than its smallest group allows"""
     EDGE: Concern.Kind.ValueType  # 15
     """the best fit gives someone a mean at the edge of its range"""
+    FEW_LEFT_OUT: Concern.Kind.ValueType  # 60
+    """a cohort or an expression leaves out only a few people"""
     EXTREME_RISK: Concern.Kind.ValueType  # 70
     """a supplied model is so steep that it is all but certain of someone"""
 
@@ -190,23 +194,49 @@ class Glance(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LatestEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     USUAL_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
     version: _builtins.bytes
     """a keyed digest, which changes when its rows do"""
     @_builtins.property
     def usual(self) -> _containers.MessageMap[_builtins.str, Global___Usual]:
         """by the label of each variable that it has as numbers"""
 
+    @_builtins.property
+    def latest(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """A digest of the last job in its ledger, with the smallest group of that job."""
+
     def __init__(
         self,
         *,
         version: _builtins.bytes = ...,
         usual: _abc.Mapping[_builtins.str, Global___Usual] | None = ...,
+        latest: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["usual", b"usual", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["latest", b"latest", "usual", b"usual", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -264,22 +294,48 @@ class Common(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LatestEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     FLAGS_FIELD_NUMBER: _builtins.int
+    LATEST_FIELD_NUMBER: _builtins.int
     version: _builtins.bytes
     @_builtins.property
     def flags(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """numbers that amount to a yes or no: is it this value?"""
+
+    @_builtins.property
+    def latest(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """of all sites"""
 
     def __init__(
         self,
         *,
         version: _builtins.bytes = ...,
         flags: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        latest: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "latest", b"latest", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -24,6 +24,8 @@ _FOR_REML, _FOR_QUADRATURE = 3, 1  # the search for a random intercept's varianc
 def agree(glances: Mapping[str, Glance]) -> Common:
     versions = [(site, glances[site].version) for site in sorted(glances)]
     common = Common(version=sha256(repr(versions).encode()))
+    for glance in glances.values():
+        common.latest.update(glance.latest)
     for name in {name for glance in glances.values() for name in glance.usual}:
         reports = [glance.usual[name] for glance in glances.values() if name in glance.usual]
         values = {value for usual in reports for value in usual.values}

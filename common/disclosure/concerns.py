@@ -70,9 +70,16 @@ WORDS = {
     ),
     Concern.DIFFERENCE: Words(
         "Set beside earlier jobs, it would single someone out",
-        "Use the same rows and cut points as the earlier models.",
+        "Use the same cohorts and cut points as the earlier models. If a column named here has a "
+        "few gaps, leave it out or ask for approval.",
         "It differs from earlier jobs by very few people. Subtracting one result from another "
         "would show their values.",
+    ),
+    Concern.FEW_LEFT_OUT: Words(
+        "The cohort, or an expression, leaves out very few people",
+        "Keep them in, or ask for the condition to be part of the study's definition.",
+        "It leaves out very few people by a condition that the analyst chose, so the number of "
+        "rows shows whether they meet it.",
     ),
     Concern.WEIGHTS: Words(
         "A few rows carry nearly all the weight",

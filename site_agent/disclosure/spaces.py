@@ -133,7 +133,7 @@ def _concern(
 
     if alone:
         if len(guilty) > 1 and np.any(membership(guilty[0]) < membership(guilty[1])):
-            return Concern(kind=Concern.SMALL_GROUP, terms=["--where"])
+            return Concern(kind=Concern.FEW_LEFT_OUT)
         terms = [name for each in guilty for name in _extreme_terms(space, each, rows)]
         every = [name for each in guilty for name in each.use.variables]
         return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))

@@ -60,9 +60,9 @@ def test_a_model_of_known_vectors_still_enters_its_products(study):
 
 
 def test_leaving_out_one_person_is_held(study):
-    assert "very few people" in study.held("sbp ~ 1", where="NOT (kg > 150 AND hiv = 1)")
-    assert "very few people" in study.held("sbp ~ ifelse(kg > 150, NA, age)")
-    with pytest.raises(FedglmError, match="very few people"):
+    assert "leaves out very few" in study.held("sbp ~ 1", where="NOT (kg > 150 AND hiv = 1)")
+    assert "leaves out very few" in study.held("sbp ~ ifelse(kg > 150, NA, age)")
+    with pytest.raises(FedglmError, match="leaves out very few"):
         describe(study, "kg < 150")
 
 
