@@ -9,17 +9,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal, get_args
 
-from fedglm.common.expressions.tree import E, nodes_of
+from fedglm.common.expressions.tree import E, columns_of, nodes_of, operator_of
 from fedglm.common.model.terms import needed_variables
 from fedglm.common.model.transforms import term_of
 from fedglm.common.protocol.rules import Rules
+from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult, SiteRows
 
 Step = Literal["all_rows", "cohort", "complete", "events"]
 STEPS: tuple[Step, ...] = get_args(Step)
 Counts = list[int | None]  # by step. None is withheld, or does not apply
-_MAKE_GAPS = {E.CASE, E.IF_ELSE, E.NULLIF, E.COALESCE, E.AND, E.OR}  # in some rows and not others
+_CHOICES = {E.CASE, E.IF_ELSE, E.NULLIF, E.COALESCE, E.AND, E.OR}
 
 
 def count_step(rules: Rules) -> int:
@@ -28,8 +29,14 @@ def count_step(rules: Rules) -> int:
 
 def chooses_rows(model: Model) -> bool:
     """Whether the analyst's own words decide who is left out, and not just the table's gaps."""
-    nodes = (node for each in needed_variables(model) for node in nodes_of(each.expression))
-    return model.HasField("where") or any(node.operator in _MAKE_GAPS for node in nodes)
+    trees = (each.expression for each in needed_variables(model) if each.HasField("expression"))
+    return model.HasField("where") or any(map(_chooses_gaps, trees))
+
+
+def _chooses_gaps(tree: Expression) -> bool:
+    """By writing NA, or by letting one column decide whether a gap in another matters."""
+    operators = set(map(operator_of, nodes_of(tree)))
+    return E.NULL in operators or (len(columns_of(tree)) > 1 and bool(operators & _CHOICES))
 
 
 def rounded(count: int, step: int) -> int:
