@@ -211,3 +211,21 @@ def test_fuzzed_text_gives_a_model_or_a_placed_error():
 )
 def test_a_model_is_written_as_it_was_read(formula):
     assert write_formula(parse_model(formula)) == formula
+
+
+@pytest.mark.parametrize("text", ["log(days / 365)", "log(a) + b", "a - b", "0.5 * `a b`"])
+def test_the_offset_option_takes_an_expression(text):
+    as_term = parse_model(f"y ~ x + offset({text})").offset
+    as_term.ClearField("position")
+    assert parse_model("y ~ x", offset=text).offset == as_term
+
+
+@pytest.mark.parametrize("name", ["person-years", "person years", "2019", "time (days)"])
+def test_the_offset_option_takes_a_name_without_backticks(name):
+    assert parse_model("y ~ x", offset=name).offset == Variable(column=name)
+    assert parse_model("y ~ x", offset=f"log({name})").offset.column == name
+
+
+def test_a_function_of_r_that_is_missing_names_its_stand_in():
+    with pytest.raises(FedglmError, match="--weights trials"):
+        parse_model("cbind(deaths, n - deaths) ~ x")

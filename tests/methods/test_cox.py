@@ -225,3 +225,12 @@ def test_compare_and_predict(tmp_path):
         larger.compare(other)
     person = pl.DataFrame({"x": [2.0], "arm": ["b"]})
     assert larger.predict(person)[0] == approx(np.exp(2 * 0.578827078 + 0.57496913))
+
+
+def test_expressions_give_the_fit_of_columns_made_beforehand():
+    table = PEOPLE.with_columns(days=pl.col("time") * 7, half=pl.col("x") / 2, high=pl.col("x") > 1)
+    written = "Surv(time * 7, status == 1) ~ I(x / 2) * I(x > 1) + strata(site())"
+    ours = inmemory.fit(by_site(table), written)
+    made = inmemory.fit(by_site(table), "Surv(days, status) ~ half * high + strata(site())")
+    assert [*inmemory.estimates(ours).values()] == approx([*inmemory.estimates(made).values()])
+    assert list(ours.covariance) == approx(list(made.covariance))

@@ -49,7 +49,9 @@ def test_separated_rows_within_the_default_rules(seed, group):
 
 def test_complete_separation():
     table = people(0, 100).with_columns(y=1 * (pl.col("age") > 50))
-    assert_is_firth(fit(by_rows(table), "y ~ age + dose", firth=True), table, ["age", "dose"])
+    result = fit(by_rows(table), "y ~ age + dose", firth=True)
+    assert_is_firth(result, table, ["age", "dose"])
+    assert result.rounds <= 40
 
 
 def test_weights_an_offset_and_an_alias():
@@ -94,3 +96,22 @@ def test_a_site_takes_new_leverages_only_after_a_hessian(monkeypatch):
 
     monkeypatch.setattr("fedglm.common.horizontal.firth.FirthGradient", drifting)
     assert refusal(fit, by_rows(people()), "y ~ age", firth=True).reason == "protocol"
+
+
+@pytest.mark.parametrize("method", ["newton", "admm"])
+@pytest.mark.parametrize("link", ["probit", "cloglog", "log"])
+def test_other_links_solve_firths_adjusted_score_equations(link, method):
+    table = separated(0, 30)
+    family = "poisson" if link == "log" else "binomial"
+    result = fit(by_rows(table), "y ~ age + rare", method, family=family, link=link, firth=True)
+    x = np.column_stack([np.ones(len(table)), table["age", "rare"].to_numpy()])
+    eta, h = x @ list(estimates(result).values()), 1e-4
+    inverse = {"probit": special.ndtr, "cloglog": lambda e: 1 - np.exp(-np.exp(e)), "log": np.exp}
+    below, mean, above = (inverse[link](eta + step) for step in (-h, 0, h))
+    slope, second = (above - below) / (2 * h), (above - 2 * mean + below) / h**2
+    weights = slope**2 / (mean if link == "log" else mean * (1 - mean))
+    covariance = np.linalg.inv(x.T * weights @ x)
+    leverages = weights * np.sum(x @ covariance * x, axis=1)
+    score = (weights * (table["y"].to_numpy() - mean) + leverages * second / 2) / slope @ x
+    assert score @ covariance @ score < 1e-10
+    assert list(std_errors(result).values()) == pytest.approx(np.diag(covariance) ** 0.5, rel=1e-4)

@@ -231,3 +231,17 @@ def test_theta_is_estimated_under_a_penalty_however_wide_the_model(penalty, monk
     tables, options = by_rows(outcomes("negative_binomial")), {"family": "negative_binomial"}
     result = fit(tables, FORMULA, "admm", **options, **{penalty: 1e9})
     assert result.theta == pytest.approx(fit(tables, "y ~ 1", **options).theta, rel=1e-5)
+
+
+def test_a_very_skewed_gamma_outcome_under_the_identity_link():
+    random = np.random.default_rng(13)
+    x = random.exponential(size=(100, 4))
+    y = random.gamma(0.3, (0.2 + x.sum(axis=1) ** 2) / 0.3)
+    table = pl.DataFrame({"y": y} | {f"x{j}": x[:, j] for j in range(4)})
+    result = Result(fit(by_rows(table), "y ~ .", family="gamma", link="identity"))
+    x = np.column_stack([np.ones(100), x])
+    mean = x @ result.params.to_numpy()
+    score, information = (y - mean) / mean**2 @ x, x.T / mean**2 @ x
+    assert mean.min() > 0 and score @ np.linalg.solve(information, score) < 1e-6
+    variances = np.diag(np.linalg.inv(information)) * np.sum((y / mean - 1) ** 2) / 95
+    assert result.bse.to_numpy() == pytest.approx(variances**0.5, rel=1e-3)

@@ -39,3 +39,19 @@ def test_peers_say_that_a_fit_is_at_the_edge(tmp_path):
     table = people().with_columns(y=pl.col("y") | (pl.col("age") > 52).cast(int))
     for fit in results(Neighbours(tmp_path, by_rows(table)).fit(FORMULA, link="log")):
         assert fit.at_edge
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "I(dose > 1) ~ I(age / 10) + log(weight + 1) + offset(exposure / 2)",
+        "y ~ arm * ns(age, knots=[50], boundary=[30, 70])",
+        "Surv(weight * 7, y == 1) ~ arm + ns(age, 3) + I(dose > 1) + strata(site())",
+    ],
+)
+def test_peers_take_expressions_and_a_cohort(tmp_path, formula):
+    expected = inmemory.fit(by_rows(people()), formula, where="age >= 35")
+    for fit in results(Neighbours(tmp_path, by_rows(people())).fit(formula, where="age >= 35")):
+        assert fit.n == expected.n < 600
+        assert estimates(fit) == pytest.approx(estimates(expected), rel=1e-5)
+        assert std_errors(fit) == pytest.approx(std_errors(expected), rel=1e-5)
