@@ -13,7 +13,7 @@ from fedglm.common.releases import Release
 
 def separated():
     table = people(0, 300).with_columns(y=1 * (pl.col("age") > 50))
-    return table.with_columns(rare=1 * (np.arange(300) % 43 == 0))
+    return table.with_columns(rare=1 * (pl.int_range(pl.len()).over("y") < 5))
 
 
 @pytest.mark.parametrize(

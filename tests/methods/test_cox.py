@@ -154,12 +154,13 @@ def test_a_term_that_orders_the_times_is_named():
     assert "monotone" in refusal(table)
 
 
-def test_the_smallest_group_allowed_gets_a_fit_without_the_test():
+def test_the_smallest_group_allowed_gets_a_fit_with_the_test():
     table = PEOPLE.with_columns(rare=(pl.int_range(pl.len()) % 90 == 0).cast(int))
     formula = "Surv(time, status) ~ x + rare + strata(site())"
     ours, free = fit(table, formula), fit(table, formula, rules=NO_RULES)
     assert list(ours.params) == approx(list(free.params), abs=1e-5)
-    assert not ours.proportional_hazards() and "not tested" in " ".join(ours.summary().split())
+    tests = (each.proportional_hazards()["GLOBAL"].statistic for each in (ours, free))
+    assert next(tests) == approx(next(tests), rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,9 @@ from fedglm.site_agent.tasks.session import Session
 
 async def run(session: Session, model: Model) -> None:
     async with prepared(session, model) as answers:
-        await answer_until(session, answers, "admm_start")
-        await _iterate(session, answers, await session.gate.receive("admm_start", AdmmStart))
+        if not model.firth:  # which goes by sums alone
+            await answer_until(session, answers, "admm_start")
+            await _iterate(session, answers, await session.gate.receive("admm_start", AdmmStart))
         await answer_until(session, answers, "result")
 
 
