@@ -19,7 +19,7 @@ class FitOptions(TypedDict, total=False):
     cluster: str | None  # a column or "site()", for cluster-robust standard errors
     l2: float | None  # adds l2/2 * |b|^2 to the summed loss
     l1: float | None  # adds l1 * |b|_1
-    offset: str | None  # a column, or "log(column)"
+    offset: str | None  # a column, or an expression such as "log(days / 365)"
     weights: str | None  # a column
     event: str | float | None  # the value of a binary outcome that counts as 1
     complete: Sequence[str] | None  # further columns in which a row must have values

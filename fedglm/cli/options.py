@@ -54,7 +54,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--link", type=_link, help="logit, probit, cloglog, log, identity or inverse")
     add("--firth", action="store_true", help="Firth's correction, for separation and rare events")
     add("--event", metavar="VALUE", help="the outcome value that counts as 1 (default: the later)")
-    add("--offset", metavar="COLUMN", help="a column, or log(column), with its coefficient at 1")
+    add("--offset", metavar="COLUMN", help="a column or an expression, with its coefficient at 1")
     add("--weights", metavar="COLUMN", help="prior weights, as in R's glm")
     add("--where", metavar="SQL", help='the cohort, such as "age >= 65 AND stage IN (1, 2)"')
     add("--by-site", action="store_true", help="each site's own estimates too, with I-squared")

@@ -69,6 +69,7 @@ class Report:
             _gallery(join(draw(fit) for draw in diagnostics)),
             *(exhibit.section() for exhibit in self._details),
             tag("footer", summary.effort(fit)),
+            fitted=fit.date,
         )
 
     def csv_files(self) -> dict[str, bytes]:

@@ -259,6 +259,8 @@ class Result:
             "partition": self.partition,
             "method": self.method,
             "converged": self.converged,
+            "at_edge": fit.at_edge,
+            "date": fit.date or None,
             "family": self.family,
             "link": self.link,
             "ratio_name": inference.ratio_name(fit),

@@ -1,10 +1,13 @@
 import re
 import tempfile
+from datetime import date
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
+from inmemory import fit
+from samples import by_rows, people
 
 from fedglm import Description, Result
 from fedglm.protos import result_pb2
@@ -115,3 +118,10 @@ def test_any_coefficients_can_be_drawn(estimates, variances):
     assert Page(html).pictures == ["Forest plot"]
     assert not re.search(r'="-?(nan|inf)', html)
     assert f"x{len(estimates) - 1}<" in html and len(html) < 800_000
+
+
+def test_the_page_has_the_day_of_the_fit():
+    result = Result(fit(by_rows(people()), "y ~ age"))
+    assert abs(date.fromisoformat(result.to_dict()["date"]) - date.today()).days <= 1
+    result.fit.date = "2020-02-29"
+    assert "Fitted on 2020-02-29." in page(result)

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from disclosure.standing import Standing
 from inmemory import estimates, fit
 from samples import by_rows, people
-from disclosure.standing import Standing
 
 from fedglm.common.protocol.rules import NO_RULES
 from fedglm.common.releases import Release
@@ -48,6 +48,8 @@ def test_an_approval_lifts_it_for_that_request_alone(tmp_path, formula, options,
 def test_the_smallest_group_that_is_allowed_needs_no_approval(tmp_path, formula, options):
     row = np.arange(600)
     table = people(0, 600).with_columns(rare=1 * (row < 10), ward=row % 30)
-    table = table.with_columns(pl.col("age") + pl.col("ward"), y=pl.col("y") * (row >= 10) + (row < 5))
+    table = table.with_columns(
+        pl.col("age") + pl.col("ward"), y=pl.col("y") * (row >= 10) + (row < 5)
+    )
     result = Standing(tmp_path, table).fit(formula, **{"family": "binomial"} | options)
     assert bool(result.proportional_hazards) == ("Surv" in formula)

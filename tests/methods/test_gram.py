@@ -145,3 +145,9 @@ def test_what_is_unsupported_says_what_would_work(formula, options, advice):
     error = refusal(fit, tables, formula, id="id", **options)
     assert error.reason == "unsupported"
     assert advice in error.message
+
+
+def test_it_counts_the_events():
+    table = people()
+    tables = [table.select("id", "y", "age"), table.select("id", "dose")]
+    assert fit(tables, "y ~ age + dose", "gram", id="id", l2=1).events == table["y"].sum()
