@@ -26,6 +26,11 @@ def is_composed(variable: Variable) -> bool:
     return _steps(tree) + inside > 1 or tree.operator in (E.IN, E.AMONG)
 
 
+def divides(variable: Variable) -> bool:
+    """Whether the analyst chose where its values change, as with a cut point."""
+    return bool(variable.cuts or _steps(variable.expression))
+
+
 def columns_in(variables: Iterable[Variable]) -> Columns:
     return frozenset(fold(name) for each in variables for name in term_of(each).sources)
 
@@ -35,8 +40,7 @@ def aim_of(model: Model) -> Columns:
     every = needed_variables(model)
     if not (model.HasField("where") or any(map(is_composed, every))):
         return frozenset()
-    dividing = (each for each in every if each.cuts or _steps(each.expression))
-    return columns_in(dividing) | set(map(fold, columns_of(model.where)))
+    return columns_in(filter(divides, every)) | set(map(fold, columns_of(model.where)))
 
 
 def before_choosing(model: Model) -> Model | None:

@@ -30,7 +30,7 @@ from fedglm.common.names import fold
 from fedglm.common.tables.records import Records
 from fedglm.common.tabulation.models import group_names, subjects
 from fedglm.protos.model_pb2 import Block, Layout, Variable
-from fedglm.site_agent.disclosure.aiming import Columns, aim_of, columns_in, is_composed
+from fedglm.site_agent.disclosure.aiming import Columns, aim_of, columns_in, divides, is_composed
 from fedglm.site_agent.disclosure.blocks import Placed
 
 
@@ -169,6 +169,7 @@ class Use:
         every = [
             *plain,
             *weighted,
+            *self._events_in_bands(),
             *self._products(),
             *([(_SCORE,), (_RISK,), (_ERROR,)] if self.supplied and self.variables else []),
         ]
@@ -187,6 +188,14 @@ class Use:
     def indicator(self, vector: Vector) -> str:
         """The name of the vector that is 1 in all the rows that this one sums over."""
         return self._name(vector[0]) if vector and vector[0].label == _BLOCK else ""
+
+    def _events_in_bands(self) -> Iterator[Vector]:
+        """Or two jobs with one cut point each would give a cell that one job with both may not."""
+        outcome, groups = (label(self.layout.model.outcome),), self.groups
+        for term in self.terms if outcome in groups else ():
+            chosen = any(divides(self.variables[name]) for name in (*term, *outcome))
+            if chosen and term != outcome and term in groups:
+                yield from (a + b for a, b in itertools.product(groups[term], groups[outcome]))
 
     def _products(self) -> Iterator[Vector]:
         """See aiming.py. A product of two plain numbers selects nobody."""

@@ -27,6 +27,9 @@ PAIRS = {
         ("sbp ~ hiv + I(age < 40 | (age > 80 & hiv == 0) | kg > 150)", None),
     ],
     "an outcome that is 0 for the others": [(f"{ZEROED} ~ I(age < {a})", None) for a in (40, 50)],
+    "two bands with a few events between them": [
+        (f"hiv ~ cut(age, [{a}])", None) for a in (60, 61)
+    ],
     "cohorts that lack one person": [
         ("sbp ~ 1", "age >= 50"),
         ("sbp ~ 1", "age < 50 AND NOT (kg > 150 AND hiv = 1)"),
@@ -70,6 +73,10 @@ def test_subgroups_pass_though_a_few_values_are_missing(tmp_path):
     study = Standing(tmp_path, without(without(TABLE, "lab", 3, 4), "age", 20))
     for where in "age < 60", "age >= 60", "age >= 60 AND sex = 1", "age < 60 AND ward = 'a'":
         study.fit("sbp ~ lab + hiv", where=where)
+
+
+def test_a_recoded_column_with_a_few_gaps_passes(tmp_path):
+    assert not Standing(tmp_path, without(TABLE, "lab", 3, 4)).held("sbp ~ ifelse(lab > 0, 1, 0)")
 
 
 def test_describe_does_not_show_that_one_person_has_another_level(study):
