@@ -182,7 +182,8 @@ def test_a_fit_outlasts_the_killing_of_the_coordinator(demo, analyst):
 
 
 def test_a_real_sites_file_joins_shares_and_serves(demo, analyst, images, tmp_path):
-    rows = example.patients(400, seed=2).drop("id")
+    # With fewer, the result would be rounded for privacy by more than the test allows.
+    rows = example.patients(2000, seed=2).drop("id")
     rows.write_csv(tmp_path / "patients.csv")
     tmp_path.chmod(0o755)
     (tmp_path / "patients.csv").chmod(0o644)
