@@ -57,8 +57,9 @@ class Cause(Enum):
     ALLOWANCE_SPENT = "policy", """The fit was interrupted, and has used up the exact Hessians
         that the disclosure rules allow. Find what broke the links before you run it again."""
     DENIED = "held", "A site's data steward has denied this request."
-    PAUSED = "held", """So many of your requests are held or denied that a site has paused your
-        jobs. They go on once its data steward approves a request, or lets you resume."""
+    PAUSED = "held", """So many of your requests were held, denied or failed on its values that a
+        site has paused your jobs. They go on once its data steward approves a request, or lets you
+        resume."""
     OUT_OF_TURN = "protocol", "It was asked for {0!r} at a step that does not allow it."
 
     # The site's machine.

@@ -86,7 +86,7 @@ class Release(StrEnum):
     SPREAD = "spread", Terms(ANY, INTRODUCED, MASKED), "A whole column's counts at round values"
 
     # The disclosure rules. common/disclosure/hidden.py has how counts and rows are blinded.
-    GLANCE = "glance", _JUDGING, "The two common values of any number that has only two"
+    GLANCE = "glance", _JUDGING, "A two-valued number's values; a digest of its last job"
     CONCERNS = "concerns", _JUDGING, "Which rules a job breaks here, and with which terms"
     STANDING = "standing", _JUDGING, "Whether it has doubts, and its smallest group if over 24"
     HIDDEN_COUNTS = "hidden_counts", _BLINDED, "Whether unnamed counts are too small"

@@ -143,7 +143,8 @@ def _plainest(concerns: list[Concern]) -> list[Concern]:
         scant = {item for each in few for item in each.items}  # a plan's other items still count
         return [*few, *_plainest([c for c in concerns if c.items and scant.isdisjoint(c.items)])]
     small = [each for each in concerns if each.kind == Concern.SMALL_GROUP]
-    named = {item for each in small for item in each.items}
+    rare = small + [each for each in concerns if each.kind == Concern.RARE_LEVEL]
+    named = {item for each in rare for item in each.items}
     alone = {(*each.items, *each.terms) for each in small if len(each.terms) == 1}
 
     def explained(pair: Concern) -> bool:
@@ -152,7 +153,7 @@ def _plainest(concerns: list[Concern]) -> list[Concern]:
     return [
         each
         for each in concerns
-        if not (small and each.kind == Concern.STANDS_OUT and named.issuperset(each.items))
+        if not (rare and each.kind == Concern.STANDS_OUT and named.issuperset(each.items))
         and not (each in small and len(each.terms) > 1 and explained(each))
     ]
 

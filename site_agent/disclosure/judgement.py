@@ -110,7 +110,7 @@ class Judgement:
     ) -> None:
         """`pooled` says whether counts are judged over all sites."""
         terms = [common.version.hex(), self.rules, sorted(insiders)]
-        if self._history:
+        if self._history and pooled:
             self._history.catch_up(common.latest)
         earlier = self._history.refresh() if self._history else []
         aims = {use.aim for use, _ in uses} | {each.use.aim for each in earlier}

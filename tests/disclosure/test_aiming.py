@@ -79,6 +79,12 @@ def test_a_recoded_column_with_a_few_gaps_passes(tmp_path):
     assert not Standing(tmp_path, without(TABLE, "lab", 3, 4)).held("sbp ~ ifelse(lab > 0, 1, 0)")
 
 
+def test_a_rare_level_is_the_only_cause_that_is_told(tmp_path):
+    table = TABLE.with_columns(ward=pl.when(ROW < 2).then(pl.lit("c")).otherwise("ward"))
+    _, cause = Standing(tmp_path, table).held("sbp ~ ward").splitlines()
+    assert "too rare" in cause
+
+
 def test_describe_does_not_show_that_one_person_has_another_level(study):
     with pytest.raises(FedglmError, match="held"):
         describe(study, "ward = 'a' OR kg > 150")
