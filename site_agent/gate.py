@@ -33,6 +33,8 @@ from fedglm.protos.site_pb2 import Decision, Ending, Offer, Report
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import Study
 
+_QUICK_TO_MASK = 2000  # numbers, which take less time than passing them to a thread
+
 
 @dataclass
 class Permit:
@@ -117,7 +119,10 @@ class Gate(Inbox):
         self.permit.admit(kind, self.partner, value)
         if kind.terms.protection == Protection.MASKED and self.permit.setting != Setting.PEERS:
             assert isinstance(value, np.ndarray)
-            value = await asyncio.to_thread(self._mask, kind, value)
+            if value.size <= _QUICK_TO_MASK:
+                value = self._mask(kind, value)
+            else:
+                value = await asyncio.to_thread(self._mask, kind, value)
         data = as_bytes(value)
         self.permit.record(kind, len(data), self.partner)
         await self._link.send(kind.value, data)

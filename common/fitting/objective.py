@@ -41,9 +41,8 @@ class Remembered:
     A search often starts where the last step ended, but for a change of coordinates and back.
     """
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
-        self._last: tuple[Floats, Evaluation] | None = None
+    def __init__(self, objective: Objective, last: tuple[Floats, Evaluation] | None = None) -> None:
+        self._objective, self._last = objective, last
 
     @property
     def noise(self) -> Noise:

@@ -76,6 +76,9 @@ class Pool(Setup):
         self.takes_overlapping_queries = adder.takes_overlapping_queries
         self._adder, self._sizes = adder, sizes
         self._has_sample = False
+        # For a search that starts at the null model, whose gradient can then come a round early.
+        self.starts_at_null = False
+        self.null_point: tuple[Floats, Evaluation] | None = None
 
     @overload
     async def ask(self, query: Query[A], /) -> tuple[A]: ...
@@ -135,15 +138,29 @@ class Pool(Setup):
             gram = (await self.ask(CrossProducts(part=SAMPLE)))[0].matrix / sample[0].weight
             self.sample_weight = sample[0].weight if _is_representative(gram) else 0.0
         if cross_products and not self.sample_weight:
-            gram = (await self.ask(CrossProducts()))[0].matrix / weight
+            gram = await self._cross_products(sums.outcome / weight) / weight
             if find_aliases:
                 scaling, gram = await self._decorrelated(scaling, gram, weight)
+            if scaling.mix is not None:
+                self.null_point = None  # its gradient is of other columns
         mean = sums.outcome / weight
         spread = math.sqrt(max(sums.outcome_squares / weight - mean**2, 1e-14 * mean**2))
         return Moments(round(sums.rows), weight, scaling, gram, mean, spread, sums.offset / weight)
 
+    async def _cross_products(self, outcome_mean: float) -> Floats:
+        model = self.layout.model
+        is_known = model.intercept and not model.HasField("offset")
+        if not (self.starts_at_null and is_known and self.family.can_vary(outcome_mean)):
+            return (await self.ask(CrossProducts()))[0].matrix
+        beta = np.zeros(self.columns)
+        beta[0] = self.family.link(outcome_mean)
+        products, at_null = await self.ask(CrossProducts(), Gradient(beta))
+        self.null_point = beta, Evaluation(at_null.loss, at_null.gradient)
+        return products.matrix
+
     async def rescale(self, scaling: Scaling) -> None:
         """For columns of any size."""
+        self.null_point = None
         await self._adder.widen()
         await self._adder.rescale(scaling)
 
@@ -193,7 +210,8 @@ class WholeLoss:
         self.noise, self.extra = noise, extra
         self.latest = np.zeros(pool.columns)  # the last point asked about
         self._pool, self.reserved = pool, reserved
-        self._loss: Objective = Remembered(PooledLoss(pool, noise, extra=extra))
+        known = None if len(extra) else pool.null_point
+        self._loss: Objective = Remembered(PooledLoss(pool, noise, extra=extra), known)
 
     @property
     def hessians(self) -> int:

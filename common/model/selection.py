@@ -9,7 +9,7 @@ import polars as pl
 
 from fedglm.common.arrays import Flags
 from fedglm.common.expressions.translation import row_filter
-from fedglm.common.expressions.tree import E, columns_of, operator_of
+from fedglm.common.expressions.tree import columns_of, conjuncts
 from fedglm.common.model.terms import needed_variables
 from fedglm.common.model.transforms import term_of
 from fedglm.common.tables.records import Records
@@ -59,9 +59,7 @@ class Part(NamedTuple):
 
 def parts(condition: Expression) -> list[Part]:
     """The condition split at each AND. A row meets it just if the row `meets` every part."""
-    if operator_of(condition) == E.AND:
-        return [part for operand in condition.operands for part in parts(operand)]
-    return [Part(condition, columns_of(condition))]
+    return [Part(each, columns_of(each)) for each in conjuncts(condition)]
 
 
 def own_bits(records: Records, model: Model) -> Flags:

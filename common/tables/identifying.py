@@ -32,13 +32,16 @@ def identifying(table: Table, names: Iterable[str]) -> dict[str, str]:
         return {}
     rows = min(_MOST_ROWS, max(_MOST_CELLS // len(names), _FEWEST_ROWS))
     sample = table.frame.head(rows).select(pl.selectors.by_name(names)).collect()
-    looks = {column.name: _look(column.name, column.alias("").drop_nulls()) for column in sample}
+    others = (column for column in sample if not _has_fractions(column))
+    looks = {column.name: _look(column.name, column.alias("").drop_nulls()) for column in others}
     return {name: look for name, look in looks.items() if look}
 
 
+def _has_fractions(cells: pl.Series) -> bool:
+    return cells.dtype.is_float() and bool((np.floor(values := cells.to_numpy()) < values).any())
+
+
 def _look(name: str, cells: pl.Series) -> str | None:
-    if cells.dtype.is_float() and (cells != cells.floor()).any():
-        return None
     words = re.sub(r"([a-z])([A-Z])", r"\1 \2", name)
     words = " ".join(re.findall(r"[^\W_]+", words)).lower()
     size, different = len(cells), cells.n_unique()

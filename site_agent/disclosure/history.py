@@ -139,7 +139,7 @@ class History:
         data = self._table.study.data
         study = msgspec.structs.replace(entry.study, data=data, columns=None, identifiers=())
         try:
-            return StudyTable(study, self._table.raw)
+            return StudyTable(study, self._table.raw, self._table.room)
         except FedglmError:
             self._unreadable.append(reading)
             return None

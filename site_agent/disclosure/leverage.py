@@ -16,7 +16,7 @@ from fedglm.common.arrays import Flags, Floats, Integers
 # more coarsely than that, so nothing can be read along it.
 _FLOOR = 1e-11
 _STEEP = 100  # a whitened coordinate that magnifies rows this much is computed, and not bounded
-_ROWS_IN_CACHE = 1024  # a factorisation of more at once is slower
+_ROWS_IN_CACHE = 1024
 
 Piece = tuple[Floats, Integers]  # one row for each vector, and the table rows' positions
 
@@ -38,9 +38,12 @@ class Metric:
     def reaching(self, limit: float, rows: Floats) -> Flags:
         """A row's length clears most rows, in one cheap pass."""
         steep, stretch = self._bound
+        bounds, weights = np.empty(rows.shape[1]), stretch * self._norms**-2.0
         with np.errstate(over="ignore"):
-            lengths = self._norms**-2.0 @ np.square(rows)
-            doubtful: Flags = ~(stretch * lengths + _squares(steep @ rows) < limit)
+            for start in range(0, len(bounds), _ROWS_IN_CACHE):
+                part = slice(start, start + _ROWS_IN_CACHE)
+                bounds[part] = weights @ np.square(rows[:, part]) + _squares(steep @ rows[:, part])
+        doubtful: Flags = ~(bounds < limit)
         doubtful[doubtful] = ~(self.leverages(rows[:, doubtful]) < limit)
         return doubtful
 

@@ -70,7 +70,7 @@ async def attempt(
 
     progress("sites are reading their tables")
     with _own_fault(run):
-        table = await asyncio.to_thread(StudyTable, run.study)
+        table = await asyncio.to_thread(StudyTable, run.study, room=run.context.room_for_table)
         table.require_rows()
     async with cluster_for(run.context, table) as cluster:
         clearance = PeerClearance(run, network, table, rules)

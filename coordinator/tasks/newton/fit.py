@@ -18,6 +18,8 @@ _CHEAP_HESSIAN = 2e7  # rows times columns squared, below which a round trip cos
 
 async def run(session: Session, model: Model) -> FitResult:
     pool = await prepare(session, model)
+    has_own_start = model.firth or pool.likelihood.extras or pool.likelihood.regroups
+    pool.starts_at_null = not (has_own_start or session.job.fit.HasField("tuning"))
     fit = await fit_type(model).begin(pool, session.job.fit, session.progress, want_sample=True)
     if pool.sample_weight:
         return await fit.finish(await _from_sample(fit))
