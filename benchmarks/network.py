@@ -27,7 +27,7 @@ TABLE = Table(
 
 
 def distant_sites(plan: Plan) -> Iterator[Row]:
-    rows = plan.rows(10_000)
+    rows = max(plan.rows(10_000), 4_000)  # with fewer, sites round results past the tolerance
     studies = {
         "newton": Study(rows, 20, sites=4),
         "admm": Study(rows, 20, sites=4),
