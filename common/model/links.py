@@ -26,7 +26,7 @@ class LinkFunction(ABC):
         """The derivative of the mean in eta."""
 
     def log_slope(self, eta: Floats) -> Floats:
-        return np.log(np.abs(self.slope(eta, self.mean(eta))))
+        return np.asarray(np.log(np.abs(self.slope(eta, self.mean(eta)))))
 
     @abstractmethod
     def bend(self, eta: Floats) -> Floats:

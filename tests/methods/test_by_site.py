@@ -72,3 +72,10 @@ def test_a_small_site_is_held_with_cover_until_its_steward_approves(tmp_path):
 def test_a_penalty_is_refused():
     with pytest.raises(FedglmError, match="do not go with a penalty"):
         fit(hospitals(), "y ~ x", by_site=True, l2=1)
+
+
+def test_a_site_whose_own_fit_is_at_the_edge_gives_no_estimates():
+    tables = hospitals()
+    tables[2]["y"] = tables[2]["y"] | (tables[2]["x"] > 0)
+    found = Result(fit(tables, "y ~ x", link="identity", by_site=True)).by_site
+    assert found["sites"]["site2"] == "failed"

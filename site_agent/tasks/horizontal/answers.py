@@ -46,7 +46,7 @@ class Answers:
 
     def extend(self, kind: Concern.Kind.ValueType) -> Concerns:
         """Lifts the allowance, unless the steward must first approve that."""
-        if kind not in REASONS or self._task != "fit":
+        if kind not in REASONS or self._task == "evaluate":
             raise out_of_turn("extend")
         held = self._extension.request(Concern(kind=kind))
         self._permit.lifted = not held.concerns

@@ -1,7 +1,7 @@
 """The model on this site's rows alone, for an analyst who compares the sites."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -22,6 +22,7 @@ from fedglm.common.queries.query import Query, flatten
 from fedglm.common.queries.shard import Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Verdict
+from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.result_pb2 import FitResult, OwnStanding, SiteFit
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
@@ -58,6 +59,9 @@ async def release_own_fit(session: Session, shard: Shard, smallest_group: int) -
         fit = await fit_type(layout.model).begin(pool, session.job.fit, lambda _: None)
         result = await fit.finish(fit.null_model, patience=0.0)
     except FedglmError:
+        result = None
+    # At the edge, standard errors do not hold, and the estimates tell of the most extreme people.
+    if result is None or result.at_edge:
         await session.gate.release(Release.OWN_ESTIMATES, SiteFit(state=SiteFit.FAILED))
         return
     if session.rules.round_results:
@@ -97,6 +101,9 @@ class _Alone:
 
     async def announce(self, verdict: Verdict) -> None:
         pass
+
+    async def extend(self, concern: Concern) -> Mapping[str, Concerns]:
+        return {}
 
     async def widen(self) -> None:
         pass
