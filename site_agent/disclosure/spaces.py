@@ -37,7 +37,16 @@ class Space:
             return [each for each in every if not each.use.marginal]
         if self.column == THIS_JOB:
             return self.review.new
-        return [each for each in every if self.column in each.use.about]
+        # The rows that a cohort chose from tell only of the columns that its condition reads.
+        is_aimed = any(self.column in each.use.aim for each in self.review.new)
+
+        def counts(summed: Summed) -> bool:
+            use = summed.use
+            if use.variables or use.aim or use.rows_only or use.held is not None:
+                return self.column in use.about
+            return is_aimed and summed in self.review.new
+
+        return list(filter(counts, every))
 
     @cached_property
     def places(self) -> Integers:

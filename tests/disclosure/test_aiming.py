@@ -69,6 +69,14 @@ def test_leaving_out_one_person_is_held(study):
         describe(study, "kg < 150")
 
 
+def test_approving_a_cohort_allows_no_question_about_another_column(study):
+    assert study.held("sbp ~ 1", where="kg < 150")
+    study.approve()
+    study.fit("sbp ~ 1", where="kg < 150")
+    study.fit("sbp ~ hiv", where="kg < 150")
+    assert study.held("sbp ~ 1", where="NOT (kg > 150 AND lab < 0)")
+
+
 def test_subgroups_pass_though_a_few_values_are_missing(tmp_path):
     study = Standing(tmp_path, without(without(TABLE, "lab", 3, 4), "age", 20))
     for where in "age < 60", "age >= 60", "age >= 60 AND sex = 1", "age < 60 AND ward = 'a'":
