@@ -2,6 +2,9 @@
 
 Moving each outcome a little inwards adds a logarithmic barrier to the loss, so the minimum lies
 inside. The search follows that minimum by Newton's method while the barrier shrinks to nothing.
+
+The expected information is endless at the edge, and would make some standard errors 0. They come
+from the observed information instead.
 """
 
 import math
@@ -40,7 +43,7 @@ async def solve_at_edge(pool: Pool, estimation: Estimation, start: Floats) -> So
         > _DRIFT * estimation.settings.unit
     ):
         raise estimation.separation_error(estimation.columns_of(drift[:, None]))
-    (sums,) = await pool.ask(BarrierHessian(path[-1], float(_SHIFTS[-1] * unit), observed=False))
+    (sums,) = await pool.ask(BarrierHessian(path[-1], float(_SHIFTS[-1] * unit), final=True))
     if sums.loss >= OUTSIDE / 2:
         return None
     return Solution(path[-1], sums.loss, basis.T @ sums.hessian @ basis)

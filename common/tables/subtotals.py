@@ -55,7 +55,9 @@ def find(frame: pl.DataFrame) -> tuple[list[int], list[int]]:
             above = labels[:row].head(1000).drop_nulls()
             among_ids = 5 <= len(above) == above.n_unique() or above.str.contains(_DIGITS).all()
             telling = any(c[row] not in (0, 1, None) for c in numbers)
-            doubts += [row] * (among_ids or (telling and share(_is_summary, row) == 1))
+            # One of the column's categories, such as N for no, can be typical by chance.
+            test = _is_no_person if (above == labels[row]).sum() > 1 else _is_summary
+            doubts += [row] * (among_ids or (telling and share(test, row) == 1))
     return sorted(groups), doubts
 
 

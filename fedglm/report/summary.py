@@ -212,7 +212,8 @@ def notes(fit: FitResult) -> list[str]:
         said.append(
             "The fit is at the edge (boundary) of its link's domain: some fitted means are at the "
             "limit of their range. The estimates are the best valid ones, but standard errors, "
-            "intervals and tests do not hold. For risk ratios, use --family poisson with --robust."
+            "intervals and tests are only rough. For risk ratios, use --family poisson with "
+            "--robust."
         )
     if model.firth:
         said.append("Estimates have Firth's correction. Intervals and tests are Wald's.")

@@ -78,6 +78,7 @@ class Standardised(Exhibited):
             f"{summary.formula(fit)}.",
             "Intervals are by the delta method, with the other columns taken as given. p is that "
             "of the difference.",
+            *(["The fit is at the edge of its domain, so intervals are only rough."] * fit.at_edge),
             *as_notes(fit.held),
         ]
         return [Exhibit(f"Standardised {mean.lower()}s", Grid(header, rows), notes)]

@@ -1,14 +1,19 @@
 """A fit that needs more than its allowance is held, and runs once the stewards approve it."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
 from disclosure.standing import Standing
 from inmemory import estimates, fit
 from samples import by_rows, people
+from service.support import command, refused
 
+import fedglm
 from fedglm.common.protocol.rules import NO_RULES
 from fedglm.common.releases import Release
+from fedglm.testing import Consortium, Peers
 
 
 def separated():
@@ -53,3 +58,20 @@ def test_the_smallest_group_that_is_allowed_needs_no_approval(tmp_path, formula,
     )
     result = Standing(tmp_path, table).fit(formula, **{"family": "binomial"} | options)
     assert bool(result.proportional_hazards) == ("Surv" in formula)
+
+
+@pytest.mark.slow
+def test_over_grpc_with_and_without_a_coordinator():
+    tables = {name: separated()["y", "age"][i::3] for i, name in enumerate(["a", "b", "c"])}
+
+    def held_and_then_fitted(parties, fit):
+        with refused("held", "edge", site=None):
+            fit("y ~ age", link="log")
+        for site in tables:
+            assert command("approve", parties.directory(site), "--all", "--yes") == 0
+        assert fit("y ~ age", link="log").to_dict()["at_edge"]
+
+    with Consortium(tables) as consortium, fedglm.connect(consortium.analyst_dir) as analyst:
+        held_and_then_fitted(consortium, partial(analyst.fit, "study"))
+    with Peers(tables) as peers:
+        held_and_then_fitted(peers, peers.fit)

@@ -172,6 +172,11 @@ def test_a_fit_at_the_edge_says_so(family, link, method):
     inwards = np.vstack([x[(mean < 1e-6) & (link != "log")], -x[mean > top - 1e-6]])
     assert optimize.nnls(inwards.T, slope @ x)[1] < 1e-5 * np.linalg.norm(slope @ x)
 
+    observed = (1 - y) * mean / (1 - mean) ** 2 if link == "log" else y / mean**2
+    observed += (1 - y) / (1 - mean) ** 2 * ((family, link) == ("binomial", "identity"))
+    errors = np.diag(np.linalg.inv(x.T * observed @ x)) ** 0.5
+    assert result.bse.to_numpy() == pytest.approx(errors, rel=0.1)
+
 
 @pytest.mark.parametrize("link", ["probit", "cloglog", "log"])
 def test_separation_under_other_links(link):
@@ -233,12 +238,13 @@ def test_theta_is_estimated_under_a_penalty_however_wide_the_model(penalty, monk
     assert result.theta == pytest.approx(fit(tables, "y ~ 1", **options).theta, rel=1e-5)
 
 
-def test_a_very_skewed_gamma_outcome_under_the_identity_link():
+@pytest.mark.parametrize("method", ["newton", "admm"])
+def test_a_very_skewed_gamma_outcome_under_the_identity_link(method):
     random = np.random.default_rng(13)
     x = random.exponential(size=(100, 4))
     y = random.gamma(0.3, (0.2 + x.sum(axis=1) ** 2) / 0.3)
     table = pl.DataFrame({"y": y} | {f"x{j}": x[:, j] for j in range(4)})
-    result = Result(fit(by_rows(table), "y ~ .", family="gamma", link="identity"))
+    result = Result(fit(by_rows(table), "y ~ .", method, family="gamma", link="identity"))
     x = np.column_stack([np.ones(100), x])
     mean = x @ result.params.to_numpy()
     score, information = (y - mean) / mean**2 @ x, x.T / mean**2 @ x

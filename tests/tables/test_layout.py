@@ -191,3 +191,8 @@ def test_no_person_is_lost_and_no_summary_kept(read, seed):
         rows = error.message
     refused_by_line = any(f"Line {len(people) + 2 + i} may be" in rows for i in range(len(footer)))
     assert rows == people or refused_by_line
+
+
+def test_a_last_person_whose_answer_is_n_and_whose_figure_is_typical_is_kept(read):
+    rows = zip("YYNNYNN", [10, 20, 30, 40, 50, 60, 35], strict=True)
+    assert read("smoker,days\n" + "".join(f"{a},{b}\n" for a, b in rows)).rows == 7

@@ -5,6 +5,7 @@ import asyncio
 import numpy as np
 
 from fedglm.common.arrays import Floats, Integers
+from fedglm.common.errors import FedglmError
 from fedglm.common.fitting.objective import Evaluation
 from fedglm.common.fitting.penalty import Penalty
 from fedglm.common.fitting.solver import SearchPlan, minimise
@@ -42,8 +43,13 @@ class LocalUpdate:
         own = await self.hessian(self.estimate) if self._curvature is None else self._curvature
         penalty = penalty or Penalty.none(len(anchor))
         curvature = own + coefficient
-        solution = await minimise(self, self.estimate, curvature, penalty, self._settings)
-        self.estimate = solution.beta
+        try:
+            solution = await minimise(self, self.estimate, curvature, penalty, self._settings)
+            self.estimate = solution.beta
+        except FedglmError as error:
+            # Near an edge the loss need not be convex. The rounds stall, and the solver takes over.
+            if error.reason != "not_converged" or not self._shard.setup.family.has_edge:
+                raise
         return self.estimate
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
