@@ -55,7 +55,7 @@ class Logit(LinkFunction):
         return mean * self.complement(eta, mean)
 
     def log_slope(self, eta: Floats) -> Floats:
-        return -np.abs(eta) - 2 * np.log1p(np.exp(-np.abs(eta)))
+        return np.asarray(-np.abs(eta) - 2 * np.log1p(np.exp(-np.abs(eta))))
 
     def bend(self, eta: Floats) -> Floats:
         return -np.tanh(eta / 2)
