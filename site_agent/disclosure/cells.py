@@ -42,7 +42,7 @@ class Cells:
     @property
     def sizes(self) -> Integers:
         """Of each group: in all, in the subsample, and outside it."""
-        whole, sample = self._counts[:, 0], self._counts[:, -1]
+        whole, sample = self._counts[0, : self.groups], self._counts[:, -1]
         return np.array([whole, sample, whole - sample])
 
     @property
@@ -68,7 +68,8 @@ class Cells:
         clusters = np.concatenate([each for each, _ in pieces])
         order = np.argsort(clusters)
         clusters, members = clusters[order], np.hstack([each for _, each in pieces])[:, order]
-        for first, second in zip([0, *self.first], [0, *self.second], strict=True):
+        in_sample = [(group, -1) for group in range(self.groups)]
+        for first, second in [(0, 0), *zip(self.first, self.second, strict=True), *in_sample]:
             inside = clusters[members[first] & members[second]]
             self._counts[first, second] = np.count_nonzero(np.diff(inside)) + bool(inside.size)
 

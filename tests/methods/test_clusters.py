@@ -78,3 +78,13 @@ def test_a_few_people_with_many_rows_are_a_small_group(term, people_flagged):
 def test_too_few_clusters():
     error = refusal(fit, by_rows(people()), FORMULA, cluster="sex", rules=Rules())
     assert error.reason == "held" and "too few" in error.message
+
+
+def test_two_sites_with_a_few_large_clusters():
+    """More of their rows are in the subsample than they have clusters."""
+    table = people(0, 2000).with_columns(ward=np.arange(2000) // 2 % 10)
+    two = fit([table[::2], table[1::2]], "y ~ age + sex", cluster="ward")
+    whole = table.with_columns(ward=np.arange(2000) % 20)
+    one = fit([whole], "y ~ age + sex", cluster="ward")
+    assert two.clusters == 20
+    assert list(two.covariance) == pytest.approx(list(one.covariance), rel=1e-5)
