@@ -22,7 +22,7 @@ TABLE = Table(
     ("Work", "Peer", "Peer's figure", "fedglm", "Peer / fedglm", "Errors", "Target", "Result"),
     "Times are medians, with their range, of runs taken in turns. Each of fedglm's is a first "
     "fit in a new consortium, with TLS, masks, the disclosure rules, the ledger and rounding on. "
-    "The `simulate` and `admm` rows run that command, which keeps no ledger and does not round. "
+    "The `simulate`, `admm` and Cox rows run `simulate`, which keeps no ledger and rounds nothing. "
     "Errors are the peer's and then fedglm's largest against the pooled fit, relative to the "
     "estimate or, if larger, to its standard error.",
 )
