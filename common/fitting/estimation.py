@@ -95,6 +95,8 @@ class Estimation:
         # Standard errors need the Hessian where no row's predictor is more than 1e-5 off. With
         # a penalty no exact Newton step follows, so the search itself must go further.
         usual = 1e-11 if self.penalised else min(1e-7, 1e-5 / math.sqrt(moments.rows))
+        if self.family.link.name != next(iter(self.family.links)) and not self.penalised:
+            usual /= 20  # the last step, by the expected information, gains few digits
         self.settings = SearchPlan(
             rows=moments.rows,
             weight=moments.weight,

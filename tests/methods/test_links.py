@@ -251,3 +251,16 @@ def test_a_very_skewed_gamma_outcome_under_the_identity_link(method):
     assert mean.min() > 0 and score @ np.linalg.solve(information, score) < 1e-6
     variances = np.diag(np.linalg.inv(information)) * np.sum((y / mean - 1) ** 2) / 95
     assert result.bse.to_numpy() == pytest.approx(variances**0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fisher_scoring_goes_on_until_the_estimates_have_their_digits(seed):
+    random = np.random.default_rng(seed)
+    x = random.lognormal(3, 1, 240)
+    y = random.poisson(random.gamma(2, (1 + x / 4) / 2))
+    table = pl.DataFrame({"x": x, "y": y})
+    result = Result(fit(by_rows(table), "y ~ x", family="poisson", link="identity"))
+    design = np.column_stack([np.ones(240), x])
+    mean = design @ result.params.to_numpy()
+    left = np.linalg.solve(design.T * (y / mean**2) @ design, (y / mean - 1) @ design)
+    assert left / result.bse.to_numpy() == pytest.approx(0, abs=3e-7)
