@@ -68,8 +68,9 @@ class Cells:
         clusters = np.concatenate([each for each, _ in pieces])
         order = np.argsort(clusters)
         clusters, members = clusters[order], np.hstack([each for _, each in pieces])[:, order]
+        pairs = [(0, 0), *zip(self.first.tolist(), self.second.tolist(), strict=True)]
         in_sample = [(group, -1) for group in range(self.groups)]
-        for first, second in [(0, 0), *zip(self.first, self.second, strict=True), *in_sample]:
+        for first, second in pairs + in_sample:
             inside = clusters[members[first] & members[second]]
             self._counts[first, second] = np.count_nonzero(np.diff(inside)) + bool(inside.size)
 
