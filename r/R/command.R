@@ -57,7 +57,7 @@ option_word <- function(name, value) {
   if (!length(value)) return(NULL)
   if (!is.atomic(value) || anyNA(value)) refuse("`", name, "` must be text, numbers or a flag.")
   if (name %in% c("weights", "offset", "cluster") && !is.character(value)) {
-    refuse("`", name, "` names a column at the sites, as in ", name, " = \"column\".")
+    refuse_as_values(name)
   }
   if (name == "rules" && is.logical(value)) value <- if (value) "on" else "off"
   if (is.logical(value) && name != "event") return(if (value) flag)
@@ -65,6 +65,10 @@ option_word <- function(name, value) {
   if (name == "mapping") text <- paste0(names(value), "=", text)
   if (!name %in% c("mapping", "name")) text <- paste(text, collapse = ",")
   paste0(flag, "=", text)
+}
+
+refuse_as_values <- function(name) {
+  refuse("`", name, "` names a column at the sites, as in ", name, " = \"column\".")
 }
 
 # As short as can be read back exactly.

@@ -25,6 +25,11 @@ fedglm_local <- function(formula, data, family = NULL, ..., save = NULL) {
 }
 
 model_options <- function(formula, family, ...) {
+  # These are often written with bare column names, which R cannot evaluate here.
+  if ("subset" %in% ...names()) refuse("Give SQL in place of `subset`, as in where = \"age > 65\".")
+  for (index in which(...names() %in% c("weights", "offset", "cluster"))) {
+    tryCatch(...elt(index), error = function(error) refuse_as_values(...names()[index]))
+  }
   options <- list(formula = formula_text(formula), ...)
   if (identical(family, "Gamma")) family <- stats::Gamma
   if (is.function(family)) family <- family()
@@ -52,9 +57,10 @@ fit_from <- function(command, arguments, options, save, job_id = NULL) {
 
 # The model file is kept whole, so that a fit still predicts after saveRDS() and readRDS().
 new_fit <- function(result, model_file) {
+  names <- r_names(result$terms$term, result$formula)
   structure(
     list(
-      coefficients = stats::setNames(as.numeric(result$terms$estimate), r_names(result$terms$term)),
+      coefficients = stats::setNames(as.numeric(result$terms$estimate), names),
       deviance = result[["deviance"]], null.deviance = result$null_deviance,
       df.residual = result$df_resid, aic = result[["aic"]], converged = result$converged,
       result = result, model_file = model_file
@@ -83,10 +89,21 @@ ask_about <- function(command, fits, ...) {
 }
 
 # As glm names coefficients: C(stage)[T.2]:I(age**2) becomes factor(stage)2:I(age^2).
-r_names <- function(terms) {
+r_names <- function(terms, formula = "") {
+  terms <- with_backticks(terms, formula)
   terms <- sub("^Intercept$", "(Intercept)", terms)
   terms <- gsub("(^|:)C\\(", "\\1factor(", terms)
   terms <- gsub("\\*\\*(\\d+\\))", "^\\1", terms)
   # A bracket after "=" or a space opens a list of options, not a level.
   gsub("(?<![= ])\\[(?:T\\.)?(.*?)\\](?=:|$)", "\\1", terms, perl = TRUE)
+}
+
+# The command's labels leave out the backticks that a column's name has in the formula.
+with_backticks <- function(terms, formula) {
+  names <- unique(gsub("`", "", regmatches(formula, gregexpr("`[^`]+`", formula))[[1]]))
+  if (!length(names)) return(terms)
+  literal <- gsub("([[:punct:]])", "\\\\\\1", names[order(-nchar(names))], perl = TRUE)
+  skip_level <- "\\[.*?\\](?=:|$)(*SKIP)(*FAIL)"
+  name <- sprintf("(?<![^:( ])(%s)(?![^:)[*, ])", paste(literal, collapse = "|"))
+  gsub(paste0(name, "|", skip_level), "`\\1`", terms, perl = TRUE)
 }

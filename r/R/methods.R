@@ -24,13 +24,22 @@ confint.fedglm <- function(object, parm, level = 0.95, ...) {
   ends <- paste(format(50 + c(-50, 50) * level, trim = TRUE, digits = 3, scientific = FALSE), "%")
   limits <- cbind(as.numeric(rows$ci_low), as.numeric(rows$ci_high))
   dimnames(limits) <- list(names(object$coefficients), ends)
-  if (missing(parm)) limits else limits[parm, , drop = FALSE]
+  if (missing(parm)) return(limits)
+  unknown <- if (is.character(parm)) setdiff(parm, rownames(limits)) else parm[parm > nrow(limits)]
+  if (length(unknown)) refuse("The fit has no coefficient ", toString(unknown), ".")
+  limits[parm, , drop = FALSE]
 }
 
-predict.fedglm <- function(object, newdata, type = c("link", "response"), site = NULL, ...) {
+# The defaults would give NULL, whose sum of squares is 0.
+fitted.fedglm <- residuals.fedglm <- function(object, ...) {
+  refuse("The fitted rows stay at their sites. Use predict() on your own.", reason = "unsupported")
+}
+
+predict.fedglm <- function(object, newdata, type = c("link", "response"), site = NULL,
+                           se.fit = FALSE, interval = "none", ...) {
   type <- match.arg(type)
   if (missing(newdata)) refuse("The fitted rows stay at their sites, so give `newdata`.")
-  if (any(c("se.fit", "interval") %in% ...names())) {
+  if (!isFALSE(se.fit) || !identical(interval, "none")) {
     refuse("Predictions have no standard errors or intervals.", reason = "unsupported")
   }
   folder <- new_folder()
@@ -54,7 +63,7 @@ term_tests <- function(fit) {
   tests <- ask_about("effects", list(fit))$term_tests
   if (!length(tests)) refuse("This fit has no term that can be tested.", reason = "unsupported")
   table <- test_columns(tests)
-  rownames(table) <- r_names(tests$term)
+  rownames(table) <- r_names(tests$term, fit$result$formula)
   as_anova(table, "Wald tests of each term, given all the others\n")
 }
 

@@ -14,7 +14,8 @@
 \title{Methods for a fit}
 \description{
   These need no connection to the study. \code{coef}, \code{deviance}, \code{df.residual},
-  \code{AIC} and \code{BIC} work too.
+  \code{AIC} and \code{BIC} work too. \code{fitted} and \code{residuals} are errors, since the rows
+  stay at their sites.
 }
 \usage{
 \method{anova}{fedglm}(object, ..., test = NULL)
@@ -22,7 +23,7 @@
 \method{logLik}{fedglm}(object, ...)
 \method{nobs}{fedglm}(object, ...)
 \method{predict}{fedglm}(object, newdata, type = c("link", "response"),
-        site = NULL, ...)
+        site = NULL, se.fit = FALSE, interval = "none", ...)
 \method{summary}{fedglm}(object, ...)
 \method{tidy}{fedglm}(x, conf.int = FALSE, conf.level = 0.95,
      exponentiate = FALSE, ...)
@@ -39,6 +40,7 @@
   \item{newdata}{A data frame, or the path of a table.}
   \item{type}{The linear predictor, or the mean.}
   \item{site}{Whose effect to use, if the model has a \code{site()} term.}
+  \item{se.fit, interval}{Only the defaults are accepted.}
   \item{conf.int}{Whether to add intervals.}
   \item{exponentiate}{Whether to give estimates and intervals as ratios.}
   \item{complete}{Whether aliased coefficients get a row and a column of \code{NA}.}

@@ -9,6 +9,17 @@ test_that("errors carry their reason", {
   expect_error(fedglm_command("studies"), class = "fedglm_not_found")
 })
 
+test_that("habits from glm that cannot work get a condition with the remedy", {
+  expect_error(fedglm_local(died ~ age, sites, subset = age > 3), "where", class = "fedglm_error")
+  expect_error(fedglm(died ~ age, "s", weights = grade), "a column", class = "fedglm_error")
+  fit <- fedglm_local(died ~ `length of stay`, sites)
+  expect_named(coef(fit), names(coef(glm(died ~ `length of stay`, binomial, people))))
+  expect_error(residuals(fit), class = "fedglm_unsupported")
+  expect_error(fitted(fit), class = "fedglm_unsupported")
+  expect_error(confint(fit, "agee"), "agee", class = "fedglm_error")
+  expect_length(predict(fit, people[1:2, ], se.fit = FALSE), 2)
+})
+
 test_that("a fit that is cut short comes with a warning", {
   expect_warning(
     fit <- fedglm_local(died ~ age, sites, method = "peer", max_rounds = 2),

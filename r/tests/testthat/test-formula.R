@@ -44,4 +44,11 @@ test_that("coefficients get R's names", {
     r_names(c("C(stage)[T.2]:I(age**2)", "band[[0,5]]", "ns(x, knots=[1, 2])1:sex[T.male]")),
     c("factor(stage)2:I(age^2)", "band[0,5]", "ns(x, knots=[1, 2])1:sexmale")
   )
+  expect_equal(
+    r_names(
+      c("a b", "log(a b (g))", "I(a b**2):g[T.x a b]", "c+[T.x]:a b"),
+      "y ~ `a b` + log(`a b (g)`) + I(`a b`**2):g + `c+`:`a b`"
+    ),
+    c("`a b`", "log(`a b (g)`)", "I(`a b`^2):gx a b", "`c+`x:`a b`")
+  )
 })
