@@ -96,8 +96,8 @@ def job(job_id: str) -> Response:
         error.add_note("The job is kept, and this page tries again by itself.")
         page = render_template("error.html", error=error)
         return make_response(page, status_of(error), {"Refresh": _REFRESH_SECONDS["held"]})
-    # Any kind of outcome is shown as a notebook would show it, or else as the command prints it.
-    as_html = getattr(answer, "_repr_html_", None)
+    # An outcome is shown with its charts, or as a notebook shows it, or as the command prints it.
+    as_html = getattr(answer, "sections", None) or getattr(answer, "_repr_html_", None)
     page = render_template(
         "analyst/job.html", job=found, answer=answer, html=Markup(as_html()) if as_html else None
     )

@@ -32,6 +32,12 @@ def figures(fit: FitResult) -> list[tuple[str, str]]:
     ]
 
 
+def spread(fit: FitResult) -> Grid:
+    """A random intercept's figures as a table, which has no rows for any other model."""
+    shown = figures(fit) if fit.HasField("random_std_dev") else []
+    return Grid(["Figure", "Value"], [[name, value] for name, value in shown if value])
+
+
 def proportionality(fit: FitResult) -> Grid | None:
     rows = [
         [term, figure(test.statistic), str(test.df), p_value(test.p_value)]

@@ -6,13 +6,13 @@ from fedglm.common.disclosure.concerns import as_notes
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.coding import term_columns
-from fedglm.display.markup import paragraphs, tag
+from fedglm.display.markup import Markup, join, paragraphs, tag
 from fedglm.display.text import Grid, count, counted
 from fedglm.inference.estimates import Effect, Estimate, estimates, optional, ratio_name
 from fedglm.inference.subgroups import Subgroups, term_with
 from fedglm.protos.job_pb2 import Item
 from fedglm.protos.result_pb2 import FitResult, PlanResult
-from fedglm.report import charts, effect_charts, labels, manuscript, summary
+from fedglm.report import charts, dependence, effect_charts, labels, manuscript, summary
 from fedglm.report.document import Exhibit, document
 from fedglm.report.page import Report, exact_grid
 
@@ -47,13 +47,16 @@ class Paper:
                 self._add_model(item)
         self._add_listing()
 
+    def sections(self) -> Markup:
+        return join(self._parts)
+
     def html(self) -> str:
         plan = self._plan
         introduction = tag("p", f"{counted(len(plan.items), 'item')}, run as job {plan.job_id}.")
         held = as_notes(plan.held)
         warning = tag("div", paragraphs(held), class_="warning") if held else ""
         title = plan.title or "Results of a plan"
-        return document(title, plan.study, introduction, warning, *self._parts)
+        return document(title, plan.study, introduction, warning, self.sections())
 
     def _add(self, exhibit: Exhibit) -> None:
         if exhibit.grid.rows:
@@ -71,6 +74,9 @@ class Paper:
             about = f"{summary.formula(fit)}, among {_people(fit)}."
             for table in report.findings:
                 self._add(table._replace(title=item.name, notes=[about, *table.notes]))
+            self._add(Exhibit(f"{item.name}: random intercept", dependence.spread(fit)))
+            if tests := dependence.proportionality(fit):
+                self._add(Exhibit(f"{item.name}: proportional hazards", tests))
             self._parts.append(report.curves(f"{item.name}: "))
             self.appendix += report.curve_tables(f"{item.name}: ")
         elif crude:  # of a model that failed itself

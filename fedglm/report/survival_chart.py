@@ -10,8 +10,7 @@ from fedglm.report.axes import Axis, picture
 
 _LEFT, _RIGHT, _TOP, _BOTTOM, _PITCH = 190, 960, 12, 380, 20
 _NARROWEST = 70  # between two columns of numbers at risk
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = 7  # classes in report.css, since the console allows no inline colour
 
 
 def survival_chart(
@@ -46,21 +45,13 @@ def survival_chart(
         ]
 
     for index, (name, curve) in enumerate(curves.items()):
-        colour, row = _COLOURS[index % len(_COLOURS)], _BOTTOM + 74 + _PITCH * index
+        colour, row = f"colour{index % _COLOURS}", _BOTTOM + 74 + _PITCH * index
         band = " ".join([*stairs(curve, "ci_low"), *reversed(stairs(curve, "ci_high"))])
         line = " ".join(stairs(curve, "survival"))
         marks += [
-            tag("polyline", points=band, class_="band", style=f"fill:{colour}"),
-            tag("polyline", points=line, class_="curve", style=f"stroke:{colour}"),
-            tag(
-                "line",
-                x1=1,
-                x2=16,
-                y1=row - 4,
-                y2=row - 4,
-                class_="curve",
-                style=f"stroke:{colour}",
-            ),
+            tag("polyline", points=band, class_=f"band {colour}"),
+            tag("polyline", points=line, class_=f"curve {colour}"),
+            tag("line", x1=1, x2=16, y1=row - 4, y2=row - 4, class_=f"curve {colour}"),
             tag("text", shorten(name, 18), tag("title", name), x=24, y=row, class_="term"),
         ]
         left = dict(zip(across, [*(s.at_risk for s in curve.steps), curve.remaining], strict=False))

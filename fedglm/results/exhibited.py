@@ -25,6 +25,18 @@ class Exhibited:
     def charts(self) -> list[Markup]:
         return []
 
+    def cohort(self) -> list[str]:
+        """Which people it is of, if its tables do not say."""
+        return []
+
+    def captioned(self) -> list[Exhibit]:
+        """The tables, for a page whose heading does not name their cohort."""
+        return [each._replace(notes=[*self.cohort(), *each.notes]) for each in self.exhibits()]
+
+    def sections(self) -> Markup:
+        """The charts and tables, for a page that has the reports' styles."""
+        return join([*self.charts(), *(each.section() for each in self.captioned())])
+
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
 
@@ -48,7 +60,7 @@ class Exhibited:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        return join(each.section() for each in self.exhibits())
+        return join(each.section() for each in self.captioned())
 
 
 def _as_text(exhibit: Exhibit) -> str:

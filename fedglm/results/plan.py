@@ -9,6 +9,7 @@ from typing import Any
 from fedglm.common.disclosure.concerns import as_fields
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.plans import task_name
+from fedglm.display.markup import Markup
 from fedglm.inference.subgroups import Subgroups, subgroups
 from fedglm.protos import result_pb2
 from fedglm.protos.job_pb2 import Item
@@ -85,6 +86,9 @@ class PlanResult(Exhibited, Mapping[str, Any]):
     def exhibits(self) -> list[Exhibit]:
         return self._paper.exhibits
 
+    def sections(self) -> Markup:
+        return self._paper.sections()
+
     def html(self) -> str:
         return self._paper.html()
 
@@ -103,7 +107,7 @@ class PlanResult(Exhibited, Mapping[str, Any]):
     @cached_property
     def _paper(self) -> Paper:
         others = {
-            name: (e.exhibits(), e.charts())
+            name: (e.captioned(), e.charts())
             for name, e in self.items()
             if not isinstance(e, Result)
         }

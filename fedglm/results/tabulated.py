@@ -30,6 +30,12 @@ class Tabulated(Exhibited):
         cohort = {"study": self.study, "where": self.where, "complete": self.complete}
         return {**cohort, "held": self.held, **term_fields(self._terms)}
 
+    def cohort(self) -> list[str]:
+        said = [f"Cohort: {self.where}."] if self.where else []
+        if self.complete:
+            said.append(f"Only people with a value in {', '.join(self.complete)}.")
+        return said
+
     def summary(self) -> Text:
         return Text("\n".join([super().summary(), *map(printable, self._notes())]))
 
@@ -42,7 +48,4 @@ class Tabulated(Exhibited):
         return Label(declared.label or column, declared.unit or "") if declared else Label(column)
 
     def _notes(self) -> list[str]:
-        cohort = [f"Cohort: {self.where}."] if self.where else []
-        if self.complete:
-            cohort.append(f"Only people with a value in {', '.join(self.complete)}.")
-        return [*cohort, *term_notes(self._terms), *as_notes(self._held)]
+        return [*self.cohort(), *term_notes(self._terms), *as_notes(self._held)]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 import msgspec
+import polars as pl
 import pytest
 from console.desk import Desk, hidden, words
 from service.support import command, eventually, table
@@ -25,7 +26,8 @@ MARKUP = "<img src=x>\"'&{{7*7}}"
 NORTH, STUDY, COLUMN = f"north é{MARKUP}", f"study?#%{MARKUP}", "z<img src=x>"
 AT_STUDY = f"studies/{quote(STUDY)}"
 TABLES = {
-    site: table(seed).drop("id").rename({"z": COLUMN}) for seed, site in enumerate([NORTH, "south"])
+    site: table(seed).drop("id").rename({"z": COLUMN}).with_columns(days=pl.int_range(200) % 4 + 1)
+    for seed, site in enumerate([NORTH, "south"])
 }
 DEFINITION = msgspec.convert(
     {
@@ -35,6 +37,7 @@ DEFINITION = msgspec.convert(
             "y": {"type": "category", "levels": ["0", "1"]},
             "x": {"type": "number", "label": MARKUP + "\u202e", "range": [-9, 9]},
             COLUMN: {"type": "number", "unit": MARKUP},
+            "days": {"type": "number"},
         },
     },
     Definition,
@@ -136,6 +139,13 @@ def test_a_table_that_python_asked_for_is_shown_too(running, analyst):
     assert analyst.get(f"{job}/model").status_code == 404
 
 
+def test_a_plans_page_has_its_charts(analyst):
+    plan = "version = 1\n[[survival]]\nname = 'Curve'\nformula = 'Surv(days, y) ~ 1'"
+    page = analyst.get(start(analyst, "done", "plan", plan=plan)).text
+    (chart,) = re.findall("<svg.*</svg>", page, re.S)
+    assert "Number at risk" in chart and "style=" not in chart  # which the browser would block
+
+
 def test_an_approval_is_of_what_was_shown(running, analyst, north):
     job, request = hold(running, analyst, 0.123)
     assert "Refresh" in analyst.get(job).headers
@@ -198,7 +208,7 @@ def test_reading_every_page_changes_nothing_and_names_stay_text(running, analyst
 def test_a_steward_sees_a_misfit_and_withdraws(running, north):
     site = running.directory(NORTH)
     running.share("other", TABLES, definition=DEFINITION)
-    assert north.read("studies/other").count(" fits ") == 3
+    assert north.read("studies/other").count(" fits ") == 4
     changed = TABLES[NORTH].with_columns(x=TABLES[NORTH]["x"] * 100)
     changed.write_parquet(load_study(site, "other").data.location)
     assert "misfit Column 'x' has values that are outside" in north.read("studies/other")

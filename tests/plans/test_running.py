@@ -260,3 +260,20 @@ def test_a_plans_items_decode_each_column_of_parquet_once(people, tmp_path):
     assert again.frame["death"].to_list() == first.frame["death"].to_list() == list(people.death)
     with pytest.raises(FedglmError):  # a third column does not fit, so it is read from the file
         list(table.records(["treated"]))
+
+
+def test_the_report_has_each_cohort_and_what_a_models_notes_speak_of(study):
+    cox = "Surv(certain, death) ~ age + strata(site())"
+    found = study()(
+        table1=[{"name": "Older", "columns": ["age"], "where": "age >= 60"}],
+        model=[
+            {"name": "Cox", "formula": cox},
+            {"name": "Mixed", "formula": "death ~ age + (1 | site())"},
+        ],
+    )
+    tables = {each.title: each for each in found.exhibits()}
+    assert "Cohort: age >= 60." in tables["Older"].notes
+    assert [row[0] for row in tables["Cox: proportional hazards"].grid.rows] == ["age", "GLOBAL"]
+    shown = dict(tables["Mixed: random intercept"].grid.rows)["Random intercept SD"]
+    assert float(shown) == pytest.approx(found["Mixed"].to_dict()["random_std_dev"], rel=1e-3)
+    assert "Cox: random intercept" not in tables
