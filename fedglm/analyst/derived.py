@@ -61,8 +61,10 @@ def subgroup_fit(fit: Fit, exposure: str, by: str) -> tuple[Fit, str, str]:
     terms = (term for term in crossed.model.terms if len(term.variables) > 1)
     if any(label(variable) in map(label, term.variables) for term in terms):
         raise _refusal(f"For subgroups, {exposure} must be in no interaction of the formula.")
+    last = {tuple(map(label, term.variables)): term for term in crossed.model.terms}
     for variables in [variable], [factor], [variable, factor]:
-        crossed.model.terms.add(variables=variables)
+        if (own := last.get(tuple(map(label, variables)))) is None or own.removed:
+            crossed.model.terms.add(variables=variables)
     return crossed, label(variable), label(factor)
 
 

@@ -11,7 +11,7 @@ from fedglm.inference.estimates import Estimate, estimates, ratio_name, wald_est
 from fedglm.protos.result_pb2 import FitResult, SiteFit
 from fedglm.report.document import Exhibit
 from fedglm.report.effect_charts import forest
-from fedglm.report.manuscript import measure, p_value, words
+from fedglm.report.manuscript import effect_rows, measure, p_value, words
 
 _WHY_NONE = {
     SiteFit.HELD: "its rows alone break a disclosure rule. Fit again once its steward approves",
@@ -61,14 +61,19 @@ def plots(fit: FitResult) -> Markup:
 
 
 def _effects(fit: FitResult) -> Iterator[tuple[str, Agreement, list[tuple[str, Estimate]]]]:
-    """The pooled estimate comes last."""
+    """Each coefficient under its label. The pooled estimate comes last."""
     pooled = {row.term: row for row in estimates(fit)} if fit.by_site else {}
+    names = {
+        row.effect.term: f"{row.variable}, {row.level}"
+        for row in (effect_rows(fit) if fit.by_site else ())
+        if row.effect
+    }
     for term, found in agreements(fit).items():
         own = [
             (site, wald_estimate(term, each.estimate, each.std_error**2, None))
             for site, each in found.sites.items()
         ]
-        yield term, found, [*own, ("All sites", pooled[term])]
+        yield names[term], found, [*own, ("All sites", pooled[term])]
 
 
 def _percent(found: Agreement) -> str:

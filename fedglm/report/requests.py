@@ -32,6 +32,7 @@ def account(request: Request) -> dict[str, Any]:
         "analyst": job.analyst,
         "study": job.study,
         "asked": asked(job),
+        "items": _items(job),
         "task": MessageToDict(job, preserving_proto_field_name=True).get(_task(job), {}),
         "people": _people(findings),
         "columns": sorted({name for each in findings for name in each.columns if name}),
@@ -44,7 +45,7 @@ def account(request: Request) -> dict[str, Any]:
 
 
 def sentences(told: dict[str, Any]) -> list[str]:
-    """Of an `account`."""
+    """Of an `account`: who asks for what, each item of a plan, and then what it could show."""
     people, columns = told["people"], joined(told["columns"], _MOST_NAMES)
     exposed = (
         f"It could expose {people:,} {'person' if people == 1 else 'people'} at this site."
@@ -52,8 +53,11 @@ def sentences(told: dict[str, Any]) -> list[str]:
         else "No particular person here is known to be exposed. If you approve, and the checks "
         "then find one, you are asked again."
     )
+    items = told["items"]
+    what = f"{_running(items)}:" if items else f"{told['asked']}."
     return [
-        f"{told['analyst'] or 'This site'} asks, in the study {told['study']}, to {told['asked']}.",
+        f"{told['analyst'] or 'This site'} asks, in the study {told['study']}, to {what}",
+        *(f"{each}." for each in items),
         exposed,
         f"Columns concerned: {columns}." if columns else "It concerns only who is counted at all.",
         *(
@@ -72,8 +76,8 @@ def asked(job: Job) -> str:
     if where := cohort_text(job.describe):
         return f"summarise each column, for people with {where}"
     if job.HasField("plan"):
-        items = "; ".join(f"{each.name!r}, to {asked(each.task)}" for each in job.plan.items)
-        return f"run a plan of {counted(len(job.plan.items), 'item')}: {items}"
+        items = _items(job)
+        return f"{_running(items)}: {'; '.join(items)}"
     if job.HasField("table1"):
         return _table_asked(job.table1)
     if (model := job.survival.model if job.HasField("survival") else model_in(job)) is None:
@@ -104,6 +108,14 @@ def asked(job: Job) -> str:
     if job.fit.HasField("tuning"):
         parts.append(f"trying it on {counted(job.fit.tuning.folds, 'part')} of the table")
     return ", ".join(parts)
+
+
+def _items(job: Job) -> list[str]:
+    return [f"{each.name!r}, to {asked(each.task)}" for each in job.plan.items]
+
+
+def _running(items: list[str]) -> str:
+    return f"run a plan of {counted(len(items), 'item')}"
 
 
 def _table_asked(table: Table1) -> str:

@@ -21,8 +21,8 @@ class Figure(NamedTuple):
     ci_high: float | None
 
     def __str__(self) -> str:
-        interval = "" if self.ci_low is None else f" ({self.ci_low:.3f} to {self.ci_high:.3f})"
-        return f"{self.estimate:.3f}{interval}".replace("-", "\N{MINUS SIGN}")
+        interval = "" if self.ci_low is None else f" ({self.ci_low:z.3f} to {self.ci_high:z.3f})"
+        return f"{self.estimate:z.3f}{interval}".replace("-", "\N{MINUS SIGN}")
 
 
 class Performance(NamedTuple):

@@ -34,7 +34,7 @@ def test_each_site_has_the_estimates_of_its_own_rows(tmp_path):
         assert [each["std_error"] for each in found["sites"].values()] == pytest.approx(errors)
         assert found["i_squared"] == pytest.approx(max(combine_effects(estimates, errors**2).i2, 0))
     result.report(tmp_path / "report.html")
-    assert "drug, by site" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "stage, b, by site" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "site2" in result.summary().partition("own estimates")[2]
 
 
