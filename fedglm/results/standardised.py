@@ -12,7 +12,7 @@ from fedglm.common.model.families import family_of
 from fedglm.display.text import Grid
 from fedglm.inference.estimates import Estimate, freedom, ratio, wald_estimate
 from fedglm.protos import result_pb2
-from fedglm.report import labels, summary
+from fedglm.report import cohort, labels, summary
 from fedglm.report.document import Exhibit
 from fedglm.report.manuscript import p_value, words
 from fedglm.results.exhibited import Exhibited
@@ -74,6 +74,7 @@ class Standardised(Exhibited):
         figures = (f"{name} (95% CI)" for name in (mean, "Difference", "Ratio"))
         header = [labels.variable_label(fit, self.exposure), *figures, "p"]
         notes = [
+            *cohort.heading(fit),
             f"The {mean.lower()} among all {fit.n:,} people, had each had that level, under "
             f"{summary.formula(fit)}.",
             "Intervals are by the delta method, with the other columns taken as given. p is that "

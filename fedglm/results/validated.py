@@ -8,6 +8,7 @@ from fedglm.display.text import Grid, count
 from fedglm.formula.parser import write_formula
 from fedglm.inference.estimates import optional, wald_estimate
 from fedglm.protos import result_pb2
+from fedglm.report.cohort import cohort_text
 from fedglm.report.document import Exhibit
 from fedglm.results.exhibited import Exhibited
 
@@ -44,6 +45,7 @@ class Validated(Exhibited):
     def __init__(self, found: result_pb2.Validated) -> None:
         self.job_id, self.study, self.held = found.job_id, found.study, as_fields(found.held)
         self.formula, self._held = write_formula(found.layout.model), found.held
+        self._where = cohort_text(found.layout.model)
         self._rows = [_performance(each) for each in found.performance]
         self.sites = {each.site: each for each in self._rows if each.site}
         self.overall = None if self.sites else self._rows[0]
@@ -65,6 +67,7 @@ class Validated(Exhibited):
         ]
         fitted = "fitted to the other sites" if self.sites else "with its saved coefficients"
         notes = [
+            *([f"Cohort: {self._where}"] if self._where else []),
             f"The model is {self.formula}, {fitted}.",
             "Brackets hold 95% intervals, DeLong's for the AUC. A well calibrated model has a "
             "slope of 1, and an intercept of 0 when the slope is held at 1.",

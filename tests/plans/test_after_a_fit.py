@@ -64,7 +64,11 @@ def test_a_saved_model_is_evaluated_on_other_rows(study, people, tmp_path, link)
     saved = run(model=[{"formula": MODEL, "where": "marker > 0", "link": link}])["model 1"]
     saved.save(tmp_path / "model.json")
     item = {"model": str(tmp_path / "model.json"), "where": "marker < 0 AND stage <> 'I'"}
-    found = run(evaluate=[item])["evaluate 1"].overall
+    exposed = {"formula": MODEL, "where": "marker > 0", "exposure": "sex"}
+    plan = run(evaluate=[item], standardise=[exposed])
+    assert f"Cohort: {item['where']}" in plan["evaluate 1"].summary()
+    assert "Cohort: marker > 0" in plan["standardise 1"].summary()
+    found = plan["evaluate 1"].overall
     rows = people[(people.marker < 0) & (people.stage != "I")]
     assert_performs(found, rows.death, saved.predict(rows), auc_within=0.005)
 
