@@ -26,7 +26,8 @@ WORDS = {
     ),
     Concern.CONTINUOUS_FACTOR: Words(
         "A measurement is used as a category",
-        "Use it as a number, or in bands with cut().",
+        "Use it as a number, or in bands with cut(). If it is a code such as 0 and 1, ask for the "
+        "study's definition to call it a category.",
         "It makes a group of each value of a measurement, and many such groups are one person.",
     ),
     Concern.POWER: Words(

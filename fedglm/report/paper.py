@@ -39,10 +39,11 @@ class Paper:
         self._add(Exhibit("Items that failed", Grid(["Item", "Cause"], failures, names=2)))
         for item in (each.item for each in plan.items):
             tables, figures = others.get(item.name, ((), ()))
-            self._parts += figures
             for exhibit in tables:
                 title = f"{item.name}: {exhibit.title}" if len(tables) > 1 else item.name
                 self._add(exhibit._replace(title=title))
+                self._parts += figures
+                figures = ()  # they follow the first table, whose title says what they are of
             if item.role in (Item.OWN, Item.VARIANT) and item.task.HasField("fit"):
                 self._add_model(item)
         self._add_listing()

@@ -6,10 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fedglm.common.disclosure.concerns import as_fields
+from fedglm.common.disclosure.concerns import as_fields, as_notes
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.plans import task_name
 from fedglm.display.markup import Markup
+from fedglm.display.text import Text, printable
 from fedglm.inference.subgroups import Subgroups, subgroups
 from fedglm.protos import result_pb2
 from fedglm.protos.job_pb2 import Item
@@ -88,6 +89,10 @@ class PlanResult(Exhibited, Mapping[str, Any]):
 
     def sections(self) -> Markup:
         return self._paper.sections()
+
+    def summary(self) -> Text:
+        held = "\n".join(map(printable, as_notes(self._found.held)))
+        return Text("\n\n".join(filter(None, [super().summary(), held])))
 
     def html(self) -> str:
         return self._paper.html()

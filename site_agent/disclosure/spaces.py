@@ -148,9 +148,9 @@ def _concern(
         return Concern(kind=Concern.STANDS_OUT, terms=dict.fromkeys(terms or every))
 
     # Earlier jobs with the same cohort come first, since only gaps set their rows apart.
-    for new in guilty:
+    for new in _here(guilty):
         where = new.use.layout.model.where
-        others = [*reversed(earlier)] or guilty
+        others = _here(earlier)[::-1] or _here(guilty)
         for other in sorted(others, key=lambda each: each.use.layout.model.where != where):
             if np.any(gained := membership(new) - membership(other)):
                 here, there = ({fold(c): c for c in each.use.columns} for each in (new, other))
@@ -161,6 +161,11 @@ def _concern(
     known = {each for other in earlier or guilty[:1] for each in other.use.definitions.values()}
     fresh = (n for new in guilty for n, each in new.use.definitions.items() if each not in known)
     return Concern(kind=Concern.DIFFERENCE, terms=dict.fromkeys(fresh))
+
+
+def _here(every: Sequence[Summed]) -> list[Summed]:
+    """Without other sites' own fits, which have none of this site's rows."""
+    return [each for each in every if each.use.layout.only_at in ("", each.use.site)]
 
 
 def _extreme_terms(space: Space, summed: Summed, rows: Integers) -> Iterator[str]:

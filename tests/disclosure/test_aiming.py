@@ -117,3 +117,11 @@ def test_complete_is_advised_only_where_it_would_help(tmp_path):
     study.fit("sbp ~ age")
     message = study.held("sbp ~ lab")
     assert "lab" in message and "--complete" not in message
+
+
+def test_another_sites_own_fit_does_not_make_complete_advisable(tmp_path):
+    only_one_is_50 = pl.when(ROW == 0).then(50).otherwise(pl.col("age").replace(50, 49))
+    study = Standing(tmp_path, TABLE.with_columns(age=only_one_is_50))
+    study.fit("sbp ~ kg + I(age >= 50)", by_site=True)
+    message = study.held("sbp ~ I(age >= 51)")
+    assert "age" in message and "--complete" not in message
