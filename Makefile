@@ -3,6 +3,8 @@ BIN := .venv/bin
 PROTOC := .venv/protoc/bin/python -m grpc_tools.protoc -I.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export OPENBLAS_NUM_THREADS ?= 1
+# Tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-browser test-compose lint protos docs bench
 

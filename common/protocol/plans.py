@@ -34,6 +34,8 @@ def ends_one_item(error: FedglmError) -> bool:
 def item_jobs(job: Job) -> dict[str, Job]:
     """Each item as a job of its own, by name. Sites store their shares under these ids."""
     items, jobs = job.plan.items, {}
+    if job.HasField("plan") and not items:
+        raise FedglmError("bad_settings", "The plan is empty. Add a table or a model.")
     if len(items) > MOST_PLAN_ITEMS:
         raise FedglmError(
             "too_large",
