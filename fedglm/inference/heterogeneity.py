@@ -4,7 +4,7 @@ import math
 from statistics import NormalDist
 
 from fedglm.common.model.families import family_of
-from fedglm.inference.estimates import ratio, ratio_name
+from fedglm.inference.estimates import finite, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
 
 # Of the latent variable whose sign is a binary outcome.
@@ -17,7 +17,7 @@ def intraclass_correlation(fit: FitResult) -> float | None:
     if not fit.HasField("random_std_dev") or within is None:
         return None
     between = fit.random_std_dev * fit.random_std_dev
-    return between / (between + within)
+    return finite(between / (between + within)) if between + within else None
 
 
 def median_ratio(fit: FitResult) -> float | None:

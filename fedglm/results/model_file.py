@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,9 @@ def _is_coherent(fit: FitResult) -> bool:
     if layout.model.HasField("offset") and label(layout.model.offset) in layout.levels:
         return False
     for name, variable in predictors(layout.model).items():
-        if has_open_knots(variable):
+        if has_open_knots(variable) or len(variable.boundary) not in (0, 2):
+            return False
+        if not all(map(isfinite, [*variable.knots, *variable.boundary])):
             return False
         levels = layout.levels[name].names if name in layout.levels else []
         if (own := term_of(variable).own_levels()) and sorted(levels) != sorted(own):

@@ -300,7 +300,12 @@ class Result:
             "intraclass_correlation": self.intraclass_correlation,
             "median_ratio": self.median_ratio,
             "proportional_hazards": [
-                {"term": term, "statistic": test.statistic, "df": test.df, "p_value": test.p_value}
+                {
+                    "term": term,
+                    "statistic": finite(test.statistic),
+                    "df": test.df,
+                    "p_value": finite(test.p_value),
+                }
                 for term, test in self.proportional_hazards().items()
             ],
             **_fields(fit, "theta", "theta_std_error"),
