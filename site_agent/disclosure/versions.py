@@ -63,6 +63,8 @@ class Version:
         if not (comparable or by_name):
             return None
         earlier = ledger.snapshot(entry.snapshot)
+        if not earlier.size:
+            return Overlap(np.zeros(len(self.snapshot), bool), earlier) if by_name else None
         if comparable and (present := np.isin(own := self.hashes(entry.hashed), earlier)).any():
             return Overlap(present, np.setdiff1d(earlier, own[present], assume_unique=True))
         # No row can be matched, as after a change of format. They may well be the same people.
@@ -73,7 +75,7 @@ class Version:
         with self.table.scanning():
             batches = frame.collect_batches(chunk_size=max(_CELLS_A_BATCH // len(columns), 1024))
             hashes = [batch.hash_rows(self.seed).to_numpy() for batch in batches]
-        return np.concatenate(hashes, dtype=np.uint64)
+        return np.concatenate([np.zeros(0, np.uint64), *hashes])
 
 
 def version_of(table: StudyTable, seed: int) -> Version:

@@ -264,3 +264,11 @@ def test_precision_follows_the_difference_between_two_large_jobs(tmp_path):
     assert study.fit("sbp ~ age").precision < 1e-8
     assert study.fit("sbp ~ age", complete=["lab"]).precision == 0.01
     assert study.fit("sbp ~ age").precision < 1e-8
+
+
+def test_the_first_person_at_an_empty_site_is_not_given_away(tmp_path):
+    full = [TABLE[:200], TABLE[200:400], TABLE[400:599]]
+    study = Standing(tmp_path, [*full, TABLE[:0]])
+    assert study.fit("sbp ~ age").n == 599
+    study.share([*full, TABLE[599:]])
+    assert study.held("sbp ~ age")

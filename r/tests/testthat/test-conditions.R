@@ -61,6 +61,11 @@ test_that("a standing study fits, holds a job, and gives its result once approve
     approved <- run_command("approve", NULL, list(dir = site, all = TRUE, yes = TRUE))
     expect_equal(approved$status, 0)
   }
-  theirs <- exact_glm(died ~ age + stage, binomial, people, subset = age < 85)
-  expect_same_but_rounded(fedglm_result(held$job_id, analyst), theirs)
+  # The job stays held until each agent has noticed its steward's approval.
+  for (attempt in 1:100) {
+    ours <- tryCatch(fedglm_result(held$job_id, analyst), fedglm_held = function(error) NULL)
+    if (!is.null(ours)) break
+    Sys.sleep(0.2)
+  }
+  expect_same_but_rounded(ours, exact_glm(died ~ age + stage, binomial, people, subset = age < 85))
 })
