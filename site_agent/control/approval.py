@@ -33,7 +33,7 @@ class Approval:
         before, now = self.study, _study_named(self.directory, self.study.name)
         analyst = self.job.analyst
         if before.columns is None:  # the job reads nothing until they are pinned
-            now = msgspec.structs.replace(now, columns=None)
+            now = msgspec.structs.replace(now, columns=None, identifiers=before.identifiers)
         if (
             now.analysts.get(analyst) != before.analysts[analyst]
             or now.insiders.get(analyst) != before.insiders.get(analyst)

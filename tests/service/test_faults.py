@@ -51,8 +51,9 @@ KINDS = [
 ]
 PHASE_FROM = {  # each lasts until the next of these labels
     "hello": "loading",
-    "group_key": "linking",
+    "row_counts": "linking",
     "levels": "loading",
+    "verdict": "fitting",
     "result": "finishing",
 }
 PATIENCE = 120  # seconds, after which a job has hung
@@ -270,7 +271,7 @@ def test_peers_all_end_with_the_pooled_answer(tmp_path):
     chance, traps, restarted = random.Random(SEED), Traps(tmp_path), Counter()
     phases = {
         "loading": ["column_names", "levels"],
-        "fitting": ["counts", "moments", "curvature", "update"],
+        "fitting": ["sizes", "moments", "curvature", "update"],
         "finishing": ["summary"],
     }
     faults = itertools.cycle(itertools.product(phases, ["kill", "stop", "cut"]))

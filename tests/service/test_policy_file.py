@@ -10,6 +10,8 @@ from service.support import COUNT, SITES, consortium, eventually, refused, run
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.rules import Rules
+from fedglm.protos.job_pb2 import Job
+from fedglm.site_agent.control.approval import Approval
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import load_study, save_study, study_path
 from fedglm.site_agent.rows.reading import open_table
@@ -42,6 +44,16 @@ def test_version_1_opens_whole(site):
     assert (listed.data.encoding, listed.rules) == ("cp1250", Rules(max_power=2))
     assert (list(listed.sites), list(listed.analysts)) == (["north", "south"], ["statistics"])
     assert open_table(listed).frame.collect().rows() == [("a", 17), ("c", 60)]
+
+
+def test_pinning_does_not_stop_a_job_that_was_approved_before_it(site):
+    before = load_study(site.directory, "open")
+    approval = Approval(site.directory, Job(analyst="statistics"), before, deadline=0)
+    assert pinning.pin_columns(site, before).identifiers
+    approval.check_still_holds()
+    edit(site, "open", "min_rows = 250", "min_rows = 251")
+    with refused("policy"):
+        approval.check_still_holds()
 
 
 def test_version_1_has_its_columns_pinned_once(site):
