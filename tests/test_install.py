@@ -125,7 +125,7 @@ def test_an_installed_fedglm_is_whole_and_runs_a_study(packaged, source, tmp_pat
     demo = run(home / "bin/python", "-m", "fedglm", "demo", cwd=work)
     assert "gram" in demo and "admm" in demo
 
-    table, formula = people(), "y ~ age + sex"
+    table, formula = people(n=20_000), "y ~ age + sex"  # so that rounding is slight
     tables = dict(zip(["north", "south"], by_rows(table, 2), strict=True))
     fit = fit_in_a_new_consortium(home / "bin/fedglm", work, tables, formula)
     estimates = {row["term"]: row["estimate"] for row in fit["terms"]}
