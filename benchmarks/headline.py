@@ -34,7 +34,7 @@ FLOWER_OFFLINE = {
 }
 ADMM_GOAL = 1e-6
 MOST_ADMM_ROUNDS = 8
-MOST_SEALED_BYTES = 1.5e9
+MOST_SEALED_BYTES = 400e6
 
 Side = list[Trial] | Unmeasured
 
@@ -137,8 +137,8 @@ def sealed(plan: Plan) -> Iterator[Row]:
 
     name = "SecretFlow SPU, ABY3 Newton, exact sigmoid, in-memory links"
     contest = _contest(plan, name, 3, spu, lambda: product.guarded(study, "sealed"))
-    target = f"3x faster, at most {size(MOST_SEALED_BYTES)} sent"
-    yield contest.row(f"`sealed`, {study}, `seconds.fit`", "fit", target, 3, MOST_SEALED_BYTES)
+    target = f"10x faster, at most {size(MOST_SEALED_BYTES)} sent"
+    yield contest.row(f"`sealed`, {study}, `seconds.fit`", "fit", target, 10, MOST_SEALED_BYTES)
 
 
 def linking(plan: Plan) -> Iterator[Row]:
