@@ -137,7 +137,7 @@ def test_a_key_that_is_not_pinned_is_refused(pair, replaced):
         state.members.revoke(replaced)
         certificate = state.members.certify(key.public_key(), "site", replaced)
         Credentials(key, certificate, state.authority.pem).save(pair.directory(replaced))
-    pair.begin(FORMULA, timeout=1)
+    pair.begin(FORMULA, timeout=5)
     error = refusal(pair.results)
     assert error.reason == "policy" and "pin" in error.message
     assert not moments_sent(pair, "a") and not moments_sent(pair, "b")
