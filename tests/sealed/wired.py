@@ -89,9 +89,9 @@ class Wired:
             await agree(session)
             return bytes(32)
 
-        agree, generator = linking._agree_group_key, np.random.default_rng
+        agree, generator = linking.agree_group_key, np.random.default_rng
         patch.setattr(dealing.Sharing, "send_seeds", send_chosen_seeds)
-        patch.setattr(linking, "_agree_group_key", same_order_in_every_run)
+        patch.setattr(linking, "agree_group_key", same_order_in_every_run)
         patch.setattr(holding, "Seat", lambda *seat: Seat(*seat[:3], secrets.group(sites)))
         patch.setattr(np.random, "default_rng", lambda seed=0: generator(seed))
 

@@ -12,11 +12,10 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_LINKED_ROWS
 from fedglm.common.releases import Release
 from fedglm.common.study.absence import case_lists
+from fedglm.coordinator.tasks.group_key import pass_group_key_on
 from fedglm.coordinator.tasks.session import Session
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.result_pb2 import SiteRows
-
-_WRAPPED_KEY_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -65,11 +64,7 @@ async def link_records(session: Session) -> Linked:
         if not 0 < size <= MOST_LINKED_ROWS:
             raise sites.links[name].malformed("its number of rows is out of range")
 
-    first, *others = sites.links.values()
-    keys = await first.receive_array(Release.GROUP_KEY, np.uint8, len(others), _WRAPPED_KEY_BYTES)
-    for link, wrapped in zip(others, keys, strict=True):
-        await link.send("group_key", wrapped)
-
+    await pass_group_key_on(sites)
     tokens = await sites.each(
         lambda name, link: link.receive_array(Release.TOKENS, np.uint64, 2, sizes[name])
     )

@@ -4,15 +4,12 @@ Ids leave only as tokens under a key that the sites share and the coordinator ne
 """
 
 import asyncio
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes, hmac
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedglm.common.arrays import Flags, Integers, Words
 from fedglm.common.causes import Cause
@@ -27,11 +24,11 @@ from fedglm.common.study.absence import case_lists
 from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.model_pb2 import Model
+from fedglm.site_agent.tasks.group_key import agree_group_key
 from fedglm.site_agent.tasks.session import Session
 from fedglm.site_agent.tasks.vertical.absent import with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
-_NONCE = bytes(12)  # each wrapping key is used once
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ async def link_records(session: Session, columns: Sequence[str], model: Model) -
     gate = session.gate
     records, linkage = await asyncio.to_thread(_load, session, columns, model)
     await gate.release(Release.ROW_COUNTS, linkage)
-    group_key = await _agree_group_key(session)
+    group_key = await agree_group_key(session)
     tokens, order = await asyncio.to_thread(
         sorted_tokens, records.frame[ID], derive(group_key, "tokens")
     )
@@ -89,24 +86,6 @@ def sorted_tokens(ids: pl.Series, key: bytes) -> tuple[Words, Integers]:
     if np.any(tokens[0, 1:] == tokens[0, :-1]):
         raise FedglmError.of(Cause.CHANCE)
     return tokens, order
-
-
-async def _agree_group_key(session: Session) -> bytes:
-    """The first site draws it, and wraps it for each of the others."""
-    first, *others = session.sites
-
-    def wrapper(site: str) -> AESGCM:
-        return AESGCM(derive(session.pair_secrets[site], "group key"))
-
-    if session.name == first:
-        key = os.urandom(32)
-        wrapped = b"".join(wrapper(site).encrypt(_NONCE, key, None) for site in others)
-        await session.gate.release(Release.GROUP_KEY, wrapped)
-        return key
-    try:
-        return wrapper(first).decrypt(_NONCE, await session.gate.receive_bytes("group_key"), None)
-    except InvalidTag:
-        raise session.gate.malformed("the group key was altered on its way") from None
 
 
 def _load(session: Session, columns: Sequence[str], model: Model) -> tuple[Records, Linkage]:
