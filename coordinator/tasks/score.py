@@ -12,9 +12,9 @@ from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.coordinator.tasks.vertical.linking import link_records, no_overlap
-from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.coordinator.tasks.vertical.sharing import Dealing
 from fedglm.protos.result_pb2 import Scored
 
 
@@ -31,9 +31,9 @@ async def score(session: Session) -> Scored:
         cohort_model(where, session.plan.columns, sites.names, at=[recipient])
     await session.start_sites()
     people = (await link_records(session)).people
-    sharing = Sharing(list(sites.links.values()))
-    await sharing.send_seeds()
-    kept = await Kept.share(sharing, people)
+    dealing = Dealing(list(sites.links.values()))
+    await dealing.send_seeds()
+    kept = await KeepMask.share(dealing, people)
     await kept.check_usable()
     await _deal(session, kept)
     if not (scored := int((await kept.sums(Release.SCORED, 1))[0])):
@@ -51,7 +51,7 @@ async def score(session: Session) -> Scored:
     return Scored(recipient=recipient, n=scored, file=f"scores/{session.job.id}.csv", where=where)
 
 
-async def _deal(session: Session, kept: Kept) -> None:
+async def _deal(session: Session, kept: KeepMask) -> None:
     shapes = await session.sites.each(
         lambda _, link: link.receive_array(Release.SCORE_SHAPE, np.int64, 2)
     )
@@ -63,5 +63,5 @@ async def _deal(session: Session, kept: Kept) -> None:
         keep = None if kept.mask is None else kept.mask[:, rows]
         deal_scores(dealer, products, depth, rows.stop - rows.start, keep)
 
-    await kept.sharing.run([slice(0)], lambda dealer, _: dealer.open(products))
-    await kept.sharing.run(blocks(slice(0, kept.linked), score_words(products, depth)), deal)
+    await kept.dealing.run([slice(0)], lambda dealer, _: dealer.open(products))
+    await kept.dealing.run(blocks(slice(0, kept.linked), score_words(products, depth)), deal)

@@ -12,7 +12,7 @@ _SIDE_BY_SIDE = 64 << 20  # bytes within which items run at once, unless one alo
 
 
 def judge_of(session: Session) -> Judge:
-    return _Shared(session, session.meeting) if session.meeting else Judge(session)
+    return _ItemJudge(session, session.meeting) if session.meeting else Judge(session)
 
 
 async def judge_together(session: Session, meeting: Rendezvous, needs: Mapping[str, int]) -> None:
@@ -32,7 +32,7 @@ async def judge_together(session: Session, meeting: Rendezvous, needs: Mapping[s
     await meeting.admit({item: (ruling, judge.sizes_of(item)) for item in items}, needs, room)
 
 
-class _Shared(Judge):
+class _ItemJudge(Judge):
     def __init__(self, session: Session, meeting: Rendezvous) -> None:
         super().__init__(session)
         self._meeting, self._item = meeting, session.item

@@ -34,7 +34,7 @@ _SECONDS_TO_FIND_IT = 4.0  # a failure that a neighbour has derived from the tot
 _GOSSIP_SECONDS = 0.01  # gathers several sites' news into one message
 
 
-class _Line:
+class _PeerLine:
     """One connection to a neighbour. It outlasts attempts, which may be cancelled at any time."""
 
     def __init__(self, gate: Gate) -> None:
@@ -53,7 +53,7 @@ class Node:
     def __init__(self, run: Run, neighbours: Sequence[str], progress: Progress) -> None:
         self.run, self.neighbours, self._progress = run, sorted(neighbours), progress
         self.troubles: dict[str, str] = {}  # why a neighbour could last not be reached
-        self._lines: dict[str, _Line] = {}
+        self._lines: dict[str, _PeerLine] = {}
         self._news = asyncio.Event()
         self._epoch, self._announced = 1, 0
         self._attempts = 0
@@ -71,7 +71,7 @@ class Node:
         name = gate.partner
         if name in self._lines:  # the old one may have broken silently
             self._lines[name].replaced.set()
-        line = self._lines[name] = _Line(gate)
+        line = self._lines[name] = _PeerLine(gate)
         self.troubles.pop(name, None)
         self._links_changed()
 
@@ -137,7 +137,7 @@ class Node:
         self.run.close()
         return sorted(everyone - informed)
 
-    async def _inform(self, line: _Line, conclusion: Conclusion, informed: set[str]) -> None:
+    async def _inform(self, line: _PeerLine, conclusion: Conclusion, informed: set[str]) -> None:
         """A neighbour that is still in the last epoch comes to the result by itself."""
         if not (line.has_conclusion or line.name in informed or line.epoch == self._finished_in):
             await line.gate.release(Release.CONCLUSION, conclusion)
@@ -194,12 +194,12 @@ class Node:
         return FedglmError("site_unavailable", message, site).leaving_as(Cause.UNREACHED)
 
     @staticmethod
-    def _link_in(epoch: int, line: _Line, permit: Permit) -> Gate:
+    def _link_in(epoch: int, line: _PeerLine, permit: Permit) -> Gate:
         for earlier in [each for each in line.inboxes if each < epoch]:
             del line.inboxes[earlier]
         return line.gate.branch(line.inboxes[epoch], permit)
 
-    async def _listen(self, line: _Line) -> NoReturn:
+    async def _listen(self, line: _PeerLine) -> NoReturn:
         gate = line.gate
         while True:
             label = await gate.next_label()
@@ -219,7 +219,7 @@ class Node:
                 continue
             self._news.set()
 
-    async def _adopt(self, line: _Line, conclusion: Conclusion) -> None:
+    async def _adopt(self, line: _PeerLine, conclusion: Conclusion) -> None:
         line.has_conclusion = True
         if self._conclusion is not None:
             return
@@ -237,7 +237,7 @@ class Node:
             self._conclusion = conclusion
             self._news.set()
 
-    async def _release(self, line: _Line) -> None:
+    async def _release(self, line: _PeerLine) -> None:
         """The neighbour is still at the end of an earlier fit, which this site has left."""
         await line.gate.release(Release.INFORMED, Informed(sites=self.run.study.sites))
 

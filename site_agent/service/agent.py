@@ -28,7 +28,7 @@ from fedglm.protos.site_pb2_grpc import SitesStub
 from fedglm.site_agent.control.earlier_runs import recover
 from fedglm.site_agent.control.policy import Study, load_studies, offer_of
 from fedglm.site_agent.gate import ControlGate
-from fedglm.site_agent.service.assignment import POLICY_SECONDS, Attempt
+from fedglm.site_agent.service.assignment import POLICY_SECONDS, SiteAttempt
 from fedglm.site_agent.service.pinning import pin_after_upgrade
 from fedglm.site_agent.service.site import Site
 from fedglm.site_agent.service.waiting import Waiting
@@ -53,7 +53,7 @@ class Agent:
         self._faults: dict[str, str] = {}
         self._control = ControlGate(site.audit)
         self._finished = recover(site.audit, among_peers=False)
-        self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
+        self._attempts: dict[str, tuple[SiteAttempt, asyncio.Task[None]]] = {}
 
     async def run(self) -> None:
         log.info("Site %s dials %s", self._site.name, self._site.settings.coordinator)
@@ -130,7 +130,7 @@ class Agent:
     def _start(self, assignment: Assignment, stub: Any) -> None:
         if not is_id(assignment.attempt) or assignment.attempt in self._attempts:
             return
-        attempt = Attempt(self._site, assignment, self._control, self._finished)
+        attempt = SiteAttempt(self._site, assignment, self._control, self._finished)
         task = asyncio.create_task(attempt.run(stub, len(self._attempts) >= MOST_RUNNING_JOBS))
         self._attempts[assignment.attempt] = attempt, task
         task.add_done_callback(lambda _: self._attempts.pop(assignment.attempt))

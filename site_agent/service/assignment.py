@@ -27,7 +27,7 @@ _GRACE = 2  # seconds past a deadline, in which the coordinator names the site t
 _SECONDS_FOR_A_VERDICT = 10
 
 
-class Attempt:
+class SiteAttempt:
     def __init__(
         self, site: Site, assignment: Assignment, control: ControlGate, finished: set[str]
     ) -> None:

@@ -34,13 +34,13 @@ from fedglm.site_agent.disclosure.judgement import Judgement, Rows
 from fedglm.site_agent.disclosure.together import LinkedJudgement
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.tasks.group_key import agree_group_key
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 
 class Clearance:
     """`begin` before any row is read, `glance` before the levels leave, and then `seek`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SiteSession) -> None:
         self._session, self._gate, self._rules = session, session.gate, session.rules
         self._insiders = {site for hello in session.hellos for site in hello.insiders}
         self._pooled = not session.vertical and has_pool(session.sites)

@@ -32,12 +32,12 @@ from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.clearance import Clearance
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.tabulation.linked import tabulate_linked
 
 
 @dataclass
-class _Column:
+class _Summary:
     values: Values = field(default_factory=Values)  # empty where the site lacks the column
     present: int = 0
     missing: int = 0
@@ -46,7 +46,7 @@ class _Column:
     mean: float = 0.0
     squares: float = 0.0  # about the mean
 
-    def add(self, other: "_Column") -> None:
+    def add(self, other: "_Summary") -> None:
         total, gap = self.present + other.present, other.mean - self.mean
         if other.present:
             self.squares += other.squares + gap**2 * self.present * other.present / total
@@ -57,7 +57,7 @@ class _Column:
             self.levels.update(other.levels)
 
 
-def _counts(columns: list[_Column], agreed: Sequence[Values], rules: Rules) -> ColumnCounts:
+def _counts(columns: list[_Summary], agreed: Sequence[Values], rules: Rules) -> ColumnCounts:
     counts = ColumnCounts.blank(agreed)
     for index, (column, named) in enumerate(zip(columns, counts.by_column(agreed), strict=True)):
         named[:] = [column.levels[level] for level in agreed[index].levels]
@@ -72,7 +72,7 @@ def _counts(columns: list[_Column], agreed: Sequence[Values], rules: Rules) -> C
     return counts
 
 
-async def describe(session: Session) -> None:
+async def describe(session: SiteSession) -> None:
     gate, rules, place = session.gate, session.rules, session.sites.index(session.name)
     entries = described(session.plan.columns, session.vertical)
     if session.vertical:
@@ -93,7 +93,7 @@ async def describe(session: Session) -> None:
     numbers = [name for name in readable if table.kind(name) == "number" and rules.hold_jobs]
     await clearance.glance([_use(session, n, Values(kind="number"), where, True) for n in numbers])
     found = await asyncio.to_thread(_summarise, session.table, own, where, rules)
-    columns = [found[entry.name] if place in entry.holders else _Column() for entry in entries]
+    columns = [found[entry.name] if place in entry.holders else _Summary() for entry in entries]
     coarse = await asyncio.to_thread(profiles, session.table, own, rules)
     survey = ColumnSurvey(columns=[column.values for column in columns], profiles=coarse)
     await gate.release(Release.LEVELS, survey)
@@ -111,7 +111,7 @@ async def describe(session: Session) -> None:
         uses.append((use, table.records(use.columns).map(use.select)))
     withheld = set((await clearance.seek(uses if rules.hold_jobs else [])).withheld)
     pairs = zip(entries, columns, strict=True)
-    columns = [_Column() if fold(entry.name) in withheld else column for entry, column in pairs]
+    columns = [_Summary() if fold(entry.name) in withheld else column for entry, column in pairs]
     counts = _counts(columns, agreed, rules)
     await session.gate.release(Release.COUNTS, flatten(counts))
 
@@ -129,7 +129,7 @@ async def describe(session: Session) -> None:
 
 
 def _use(
-    session: Session, name: str, agreed: Values, where: Expression | None, holds: bool
+    session: SiteSession, name: str, agreed: Values, where: Expression | None, holds: bool
 ) -> tuple[Use, Rows]:
     """For the ledger, a column's figures are the sums of a model with no terms."""
     layout = Layout(model=Model(outcome=Variable(column=name), where=where))
@@ -141,9 +141,9 @@ def _use(
 
 def _summarise(
     table: StudyTable, names: list[str], where: Expression | None, rules: Rules
-) -> dict[str, _Column]:
+) -> dict[str, _Summary]:
     faulty = {name for name in names if table.own_name(name) in table.table.faults}
-    columns = {name: _Column(Values(kind="unreadable")) for name in names}
+    columns = {name: _Summary(Values(kind="unreadable")) for name in names}
     readable = [name for name in names if name not in faulty]
     records = table.records(readable + ([] if where is None else columns_of(where)))
     if where is not None:
@@ -162,15 +162,15 @@ def _cohort(where: Expression, names: list[str], records: Records) -> Records:
     return replace(kept, frame=kept.frame.select(pl.selectors.by_name(names)))
 
 
-def _look(cap: int, records: Records) -> dict[str, _Column]:
+def _look(cap: int, records: Records) -> dict[str, _Summary]:
     return {
         name: _look_at(records.cells(name), name in records.codings, cap)
         for name in records.frame.columns
     }
 
 
-def _look_at(series: pl.Series, coded: bool, cap: int) -> _Column:
-    column = _Column(present=series.count(), missing=series.null_count())
+def _look_at(series: pl.Series, coded: bool, cap: int) -> _Summary:
+    column = _Summary(present=series.count(), missing=series.null_count())
     if coded or series.dtype in (pl.String, pl.Boolean):
         column.levels = tally(series)
     if series.dtype.is_numeric() and column.present:

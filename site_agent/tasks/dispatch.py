@@ -17,7 +17,7 @@ from fedglm.site_agent.gate import Gate
 from fedglm.site_agent.tasks.describe import describe
 from fedglm.site_agent.tasks.plan import run_plan
 from fedglm.site_agent.tasks.score import score
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.standardise import standardise
 from fedglm.site_agent.tasks.tabulation.survival import survival
 from fedglm.site_agent.tasks.tabulation.table1 import table1
@@ -25,10 +25,10 @@ from fedglm.site_agent.tasks.validate import validate
 
 
 async def run(job: Job, gate: Gate, context: Context) -> None:
-    await _perform(await Session.open(job, gate, context))
+    await _perform(await SiteSession.open(job, gate, context))
 
 
-async def _perform(session: Session) -> None:
+async def _perform(session: SiteSession) -> None:
     try:
         await _run_task(session)
     except FedglmError as error:
@@ -40,7 +40,7 @@ async def _perform(session: Session) -> None:
         raise
 
 
-async def _run_task(session: Session) -> None:
+async def _run_task(session: SiteSession) -> None:
     job, gate = session.job, session.gate
     if job.HasField("describe"):
         await describe(session)
@@ -60,11 +60,11 @@ async def _run_task(session: Session) -> None:
     await gate.release(Release.DONE)
 
 
-async def _checked(session: Session) -> tuple[Model, str]:
+async def _checked(session: SiteSession) -> tuple[Model, str]:
     return await asyncio.to_thread(model_and_method, session.job, session.plan, session.hellos)
 
 
-async def _fit(session: Session) -> None:
+async def _fit(session: SiteSession) -> None:
     model, method = await _checked(session)
     await method_module(__package__, method, session.vertical).run(session, model)
 

@@ -7,12 +7,12 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedglm.common.crypto.signing import derive
 from fedglm.common.releases import Release
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 _NONCE = bytes(12)  # each wrapping key is used once
 
 
-async def agree_group_key(session: Session, purpose: str = "group key") -> bytes:
+async def agree_group_key(session: SiteSession, purpose: str = "group key") -> bytes:
     """The first site draws it, and wraps it for each of the others. A purpose serves only once."""
     first, *others = session.sites
 

@@ -12,14 +12,14 @@ from fedglm.common.protocol.plans import Rendezvous, ends_one_item, item_jobs
 from fedglm.common.releases import Release
 from fedglm.site_agent.control.requests import Requests
 from fedglm.site_agent.gate import known_names, leaving
-from fedglm.site_agent.tasks.session import Session, pair_masks
+from fedglm.site_agent.tasks.session import SiteSession, pair_masks
 from fedglm.site_agent.tasks.shared_clearance import clear_together
 
 log = logging.getLogger(__name__)
-Perform = Callable[[Session], Awaitable[None]]
+Perform = Callable[[SiteSession], Awaitable[None]]
 
 
-async def run_plan(session: Session, perform: Perform) -> None:
+async def run_plan(session: SiteSession, perform: Perform) -> None:
     jobs, permit = item_jobs(session.job), session.gate.permit
     session.table.room_for_columns = session.context.memory_limit // 4
     meeting = None if session.vertical else Rendezvous(list(jobs))
@@ -46,7 +46,7 @@ async def run_plan(session: Session, perform: Perform) -> None:
     await all_of([carry(), run_items()])
 
 
-async def _run_item(session: Session, perform: Perform) -> None:
+async def _run_item(session: SiteSession, perform: Perform) -> None:
     try:
         await perform(session)
     except FedglmError as error:
@@ -63,7 +63,7 @@ async def _run_item(session: Session, perform: Perform) -> None:
         session.meeting.leave(session.item)
 
 
-def _tells_too_much(session: Session, error: FedglmError) -> bool:
+def _tells_too_much(session: SiteSession, error: FedglmError) -> bool:
     """Run one by one, items that fail on a row's value would have met the analyst's pause."""
     counted = Requests(session.context.directory).counted(session.signed.analyst)
     return error.reason == "bad_data" and counted > max(session.context.study.rules.max_held, 1)

@@ -29,7 +29,7 @@ from fedglm.common.tables.export import write_csv
 from fedglm.protos.model_pb2 import Model, Term
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.site_agent.control.models import load_model
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.keeping import Kept
 from fedglm.site_agent.tasks.vertical.linking import ID, link_records
 from fedglm.site_agent.tasks.vertical.sharing import Sharing
@@ -38,7 +38,7 @@ from fedglm.site_agent.tasks.vertical.usable import usable_rows
 _LARGEST = 2.0 ** (62 - SCORE_BITS) / MOST_SITES
 
 
-async def score(session: Session) -> None:
+async def score(session: SiteSession) -> None:
     """Only the recipient learns the sum of the sites' parts, and who lacks one."""
     context, request, gate = session.context, session.job.score, session.gate
     gate.permit.require_grant(Release.SCORES)  # before any token leaves
@@ -96,7 +96,7 @@ async def score(session: Session) -> None:
     await asyncio.to_thread(write_private, path, text.getvalue())
 
 
-def _owners(share: FitResult, session: Session) -> Owners:
+def _owners(share: FitResult, session: SiteSession) -> Owners:
     """A table to be scored need not have the outcome."""
     model, offered = share.layout.model, {each.name: each for each in session.plan.columns}
     names, held = Names(offered), {}
@@ -150,7 +150,7 @@ async def _shares(kept: Kept, part: Floats, factors: Floats) -> Words:
     return share[None] if keep is None else np.stack([share, keep.share[0]])
 
 
-def _check_share(share: FitResult, session: Session) -> None:
+def _check_share(share: FitResult, session: SiteSession) -> None:
     if share.study != session.context.study.name:  # whose grant and analysts may be others
         raise FedglmError.of(Cause.OTHER_STUDYS_FIT)
     if share.partition != "vertical" or [each.site for each in share.sites] != session.sites:

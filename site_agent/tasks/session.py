@@ -26,7 +26,7 @@ from fedglm.site_agent.rows.reading import StudyTable
 
 
 @dataclass
-class Session:
+class SiteSession:
     context: Context
     job: Job
     gate: Gate

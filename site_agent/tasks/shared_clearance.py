@@ -10,14 +10,14 @@ from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.tasks.clearance import Clearance
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 
-def clearance_of(session: Session) -> Clearance:
-    return _Shared(session, session.meeting) if session.meeting else Clearance(session)
+def clearance_of(session: SiteSession) -> Clearance:
+    return _ItemClearance(session, session.meeting) if session.meeting else Clearance(session)
 
 
-async def clear_together(session: Session, meeting: Rendezvous) -> None:
+async def clear_together(session: SiteSession, meeting: Rendezvous) -> None:
     """Takes each step once, with what all the items have brought to it."""
     clearance = Clearance(session)
     models = await meeting.gathered("begin")
@@ -43,10 +43,10 @@ async def clear_together(session: Session, meeting: Rendezvous) -> None:
     await meeting.admit(dict.fromkeys(uses, ruling), needs, session.context.memory_limit // 2)
 
 
-class _Shared(Clearance):
+class _ItemClearance(Clearance):
     """One item's part. Its gate opens only once the whole plan is clear."""
 
-    def __init__(self, session: Session, meeting: Rendezvous) -> None:
+    def __init__(self, session: SiteSession, meeting: Rendezvous) -> None:
         super().__init__(session)
         self._meeting, self._item = meeting, session.item
 

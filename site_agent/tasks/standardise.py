@@ -18,12 +18,12 @@ from fedglm.common.releases import Release
 from fedglm.common.tables.records import Records
 from fedglm.protos.model_pb2 import Model, Variable
 from fedglm.protos.result_pb2 import FitResult
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 _CELLS_A_PIECE = 1 << 21
 
 
-async def standardise(session: Session, model: Model, fit: FitResult) -> None:
+async def standardise(session: SiteSession, model: Model, fit: FitResult) -> None:
     """`fit` has the coefficients that the analyst gets, of the `model` that was cleared."""
     exposure = label(exposure_in(model, session.job.fit.exposure, linked=False))
     if fit.layout != session.cleared_layout:
@@ -45,7 +45,7 @@ class _Exposed(Design):
         return super().codes(variable, records, strict)
 
 
-def _sums(session: Session, fit: FitResult, exposure: str) -> Floats:
+def _sums(session: SiteSession, fit: FitResult, exposure: str) -> Floats:
     """For each level: the weight, the sum of the means, and its gradient in the coefficients."""
     layout, model = fit.layout, fit.layout.model
     family, first = family_of(model), int(not model.intercept)

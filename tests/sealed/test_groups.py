@@ -45,9 +45,9 @@ def test_sums_are_exact_and_the_dealer_gets_signs_and_only_what_it_chose(sites):
         await groups.release_signs(Release.SEALED_TESTS, parts[k])
 
     async def coordinator():
-        sharing = dealers_sharing.Sharing([down for down, _ in ends])
+        sharing = dealers_sharing.Dealing([down for down, _ in ends])
         await sharing.send_seeds()
-        groups = await dealing.Groups.share(sharing, 3, ROWS)
+        groups = await dealing.GroupMasks.share(sharing, 3, ROWS)
         share = await groups.sums([1, 0])
         small, opened = (
             await groups.which_are_small(share[:1].T, 5),

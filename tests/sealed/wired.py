@@ -76,7 +76,7 @@ class Wired:
 
     def _choose_secrets(self, patch):
         secrets, sites = self.secrets, len(self.tables)
-        send_seeds = dealing.Sharing.send_seeds
+        send_seeds = dealing.Dealing.send_seeds
 
         async def send_chosen_seeds(sharing):
             sharing._seeds = [secrets.seed(k) for k in range(sites)]
@@ -90,7 +90,7 @@ class Wired:
             return bytes(32)
 
         agree, generator = linking.agree_group_key, np.random.default_rng
-        patch.setattr(dealing.Sharing, "send_seeds", send_chosen_seeds)
+        patch.setattr(dealing.Dealing, "send_seeds", send_chosen_seeds)
         patch.setattr(linking, "agree_group_key", same_order_in_every_run)
         patch.setattr(holding, "Seat", lambda *seat: Seat(*seat[:3], secrets.group(sites)))
         patch.setattr(np.random, "default_rng", lambda seed=0: generator(seed))

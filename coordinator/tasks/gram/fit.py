@@ -19,7 +19,7 @@ from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.gram.dual import Dual, DualPoint
 from fedglm.coordinator.tasks.gram.kernel import FactoredKernel, aggregate
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.steps import LinkedDesign, prepare
+from fedglm.coordinator.tasks.vertical.steps import LinkedLayout, prepare
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult, Validation
 
@@ -69,7 +69,7 @@ async def run(session: Session, model: Model) -> FitResult:
     return linked.describe(result)
 
 
-async def _aggregate(session: Session, linked: LinkedDesign) -> tuple[Dual, Floats | None]:
+async def _aggregate(session: Session, linked: LinkedLayout) -> tuple[Dual, Floats | None]:
     people, owners, model = linked.rows, linked.owners, linked.layout.model
     ranks = {name: min(len(places), people) for name, places in linked.places.items()}
     rank = sum(ranks.values())

@@ -30,7 +30,7 @@ from fedglm.coordinator.tasks.sealed.rows import SealedRows
 from fedglm.coordinator.tasks.sealed.rules import Cleared, clear
 from fedglm.coordinator.tasks.sealed.search import solve_checked, solve_penalised
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.steps import LinkedDesign, prepare
+from fedglm.coordinator.tasks.vertical.steps import LinkedLayout, prepare
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import Candidate, FitResult
@@ -45,7 +45,7 @@ async def run(session: Session, model: Model) -> FitResult:
     fit = await _Fit.open(session, judge, linked)
     model, candidates = fit.layout.model, list[Candidate]()
     if request.HasField("tuning"):
-        weight, held_out = fit.columns.moments(Subset()).weight, _Folds(fit).held_out
+        weight, held_out = fit.columns.moments(Subset()).weight, _FoldFits(fit).held_out
         model, candidates = await cross_validate(
             model, request.tuning, weight, held_out, session.progress
         )
@@ -86,7 +86,7 @@ class _Fit:
     cleared: Cleared
 
     @classmethod
-    async def open(cls, session: Session, judge: Judge, linked: LinkedDesign) -> Self:
+    async def open(cls, session: Session, judge: Judge, linked: LinkedLayout) -> Self:
         """Masks the columns, applies the rules, and opens the columns' products."""
         sites, model = session.sites, linked.layout.model
         plan = SealedPlan(
@@ -106,7 +106,7 @@ class _Fit:
         words = await WordScales.receive(session, linked, at, marks, products)
         rows.peaks = words.peaks
         share = await rows.weigh() if model.weights else at.numeric(by_fold)
-        sums = to_floats(await linked.kept.sharing.reveal(Release.SEALED_SUMS, share))
+        sums = to_floats(await linked.kept.dealing.reveal(Release.SEALED_SUMS, share))
         layout, places = without_empty_levels(linked.layout, marks, cleared.sizes.sum(axis=0))
         if not cleared.sizes[:, 0].all():
             raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
@@ -150,7 +150,7 @@ def _check_plan(plan: SealedPlan, shared: int, rows: int) -> None:
         raise FedglmError("protocol", "The sites' accounts of their columns do not fit together.")
 
 
-class _Folds:
+class _FoldFits:
     """Fits outside a fold by quasi-Newton steps alone, so that no fold's Hessian is opened."""
 
     def __init__(self, fit: _Fit) -> None:

@@ -16,7 +16,7 @@ from fedglm.common.model.ownership import Product
 from fedglm.common.protocol.sealed_queries import folds_in
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.steps import LinkedDesign
+from fedglm.coordinator.tasks.vertical.steps import LinkedLayout
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout
 
@@ -39,7 +39,7 @@ class WordScales:
     async def receive(
         cls,
         session: Session,
-        linked: LinkedDesign,
+        linked: LinkedLayout,
         at: Arrangement,
         marks: Marks,
         products: list[Product],

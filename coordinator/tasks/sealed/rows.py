@@ -23,7 +23,7 @@ from fedglm.common.crypto.shares.sums import can_drop_bits, deal_weighted_produc
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.sealed_queries import blocks_of, pass_for, release_of
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
 
 
@@ -36,13 +36,13 @@ class SealedRows:
 
     def __init__(
         self,
-        kept: Kept,
+        kept: KeepMask,
         arrangement: Arrangement,
         folds: Sequence[slice],
         leaders: Sequence[int],
         logistic: bool,
     ) -> None:
-        self._kept, self._sharing, self._arrangement = kept, kept.sharing, arrangement
+        self._kept, self._dealing, self._arrangement = kept, kept.dealing, arrangement
         self._folds, self._leaders, self._logistic = folds, np.array(leaders), logistic
         self.scales = Scales(kept.linked)
         self.weighted, self.design_width = False, arrangement.width - arrangement.first_design
@@ -59,12 +59,12 @@ class SealedRows:
             of_keep = None if keep is None else keep[:, rows]
             OwnedProducts(at).deal(dealer, masks[:, rows], of_keep)
 
-        await self._sharing.run(
+        await self._dealing.run(
             blocks(slice(0, self.scales.rows), masking.words_per_row),
             lambda dealer, rows: masking.deal(dealer, masks[:, rows]),
         )
         return np.array(
-            [await self._sharing.run(blocks(fold, 3 * at.width), products) for fold in self._folds]
+            [await self._dealing.run(blocks(fold, 3 * at.width), products) for fold in self._folds]
         )
 
     async def weigh(self) -> Words:
@@ -82,7 +82,7 @@ class SealedRows:
             deal_weighted_products(dealer, masks[:, rows], mask)
 
         size = 4 * len(masks)
-        return np.array([await self._sharing.run(blocks(fold, size), deal) for fold in self._folds])
+        return np.array([await self._dealing.run(blocks(fold, size), deal) for fold in self._folds])
 
     @functools.cached_property
     def allows_quick_hessian(self) -> bool:
@@ -91,16 +91,16 @@ class SealedRows:
     @property
     def rough_error(self) -> float:
         """Of each sum of a rough Hessian, as a word."""
-        return rough_error(self.scales.rows, len(self._sharing.links) + 1)
+        return rough_error(self.scales.rows, len(self._dealing.links) + 1)
 
     async def ask(
         self, query: SealedQuery, coefficients: Floats, length: float
     ) -> tuple[Floats, SealedRange]:
         """`coefficients` are those of the words of the sides and the design, and `length` is a
         bound on the linear predictor of every row that counts."""
-        sharing, at = self._sharing, self._arrangement
+        dealing, at = self._dealing, self._arrangement
         of_products = coefficients[at.shared[at.products :] - at.first_side]
-        for seat, (link, own) in enumerate(zip(sharing.links, at.owned, strict=True)):
+        for seat, (link, own) in enumerate(zip(dealing.links, at.owned, strict=True)):
             query.coefficients[:] = coefficients[own[own >= at.first_side] - at.first_side]
             query.of_products[:] = np.where(self._leaders == seat, of_products, 0.0)
             await link.send("sealed_query", query)
@@ -115,14 +115,14 @@ class SealedRows:
             step.deal(dealer, design[:, rows], weight, as_angles @ design[: at.products, rows])
 
         chosen = blocks_of(query.rows, self._folds, step.words_per_row(len(design)))
-        share = await sharing.run(chosen, deal)
-        return to_floats(await sharing.reveal(release_of(query), share)), limits
+        share = await dealing.run(chosen, deal)
+        return to_floats(await dealing.reveal(release_of(query), share)), limits
 
     async def _agree_range(self, of_products: float, length: float) -> SealedRange:
         """A bound on |eta|. Beyond it the series would repeat, and be wrong."""
         blank = np.zeros(len(SIZES), np.uint64)
-        sites_by_size = await self._sharing.reveal(Release.SEALED_BOUND, blank)
-        if sites_by_size.sum() != len(self._sharing.links) or sites_by_size.max() > 1 << 32:
+        sites_by_size = await self._dealing.reveal(Release.SEALED_BOUND, blank)
+        if sites_by_size.sum() != len(self._dealing.links) or sites_by_size.max() > 1 << 32:
             raise FedglmError("protocol", "The sites' bounds on their scores do not add up.")
         *others, largest = np.repeat(SIZES, sites_by_size.view(np.int64))
         rest = sum(others) + (power_of_two_above(max(of_products, 1)) if of_products else 0)
@@ -140,6 +140,6 @@ class SealedRows:
                 "it or take its log(). A larger ridge penalty, --l2, may also do.",
             )
         limits = SealedRange(bound=int(bound), clip=int(clip), largest=largest if clip else 0)
-        for link in self._sharing.links:
+        for link in self._dealing.links:
             await link.send("sealed_range", limits)
         return limits

@@ -26,11 +26,11 @@ from fedglm.common.protocol.rules import Rules
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.coordinator.tasks.vertical.linking import no_overlap
 from fedglm.coordinator.tasks.vertical.overlaps import find_overlaps
 from fedglm.coordinator.tasks.vertical.standing_out import find_standing_out
-from fedglm.coordinator.tasks.vertical.steps import LinkedDesign
+from fedglm.coordinator.tasks.vertical.steps import LinkedLayout
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.linked_pb2 import Allowance
 
@@ -43,7 +43,7 @@ class Cleared:
 
 
 async def clear(
-    session: Session, judge: Judge, linked: LinkedDesign, marks: Marks, by_fold: Words
+    session: Session, judge: Judge, linked: LinkedLayout, marks: Marks, by_fold: Words
 ) -> Cleared:
     """Raises `JobHeld` unless the job may go on."""
     sites, kept, rules, model = session.sites, linked.kept, session.rules, linked.layout.model
@@ -61,7 +61,7 @@ async def clear(
     allowances = (await sites.gather(Release.VERDICT, Allowance)).values()
 
     await kept.check_usable()
-    sizes = (await kept.sharing.reveal(Release.SEALED_SUMS, marks.sizes(by_fold))).view(np.int64)
+    sizes = (await kept.dealing.reveal(Release.SEALED_SUMS, marks.sizes(by_fold))).view(np.int64)
     if not sizes[:, 0].any():
         raise no_overlap()
     whole = sizes.sum(axis=0)
@@ -79,17 +79,17 @@ async def clear(
 
 
 async def find_concerns(
-    kept: Kept, marks: Marks, by_fold: Words, rules: Rules, parameters: int
+    kept: KeepMask, marks: Marks, by_fold: Words, rules: Rules, parameters: int
 ) -> list[Concern]:
-    sharing, tests = kept.sharing, hidden_tests(marks, by_fold, rules, parameters)
+    dealing, tests = kept.dealing, hidden_tests(marks, by_fold, rules, parameters)
 
     def deal(dealer: Dealer, _: slice) -> None:
         for test in tests:
             deal_blinded_differences(dealer, test.counts)
 
-    await sharing.run([slice(0)], deal)
+    await dealing.run([slice(0)], deal)
     sizes = [test.counts.size * len(test.forbidden) for test in tests]
-    blinded = await sharing.reveal(Release.SEALED_TESTS, np.zeros(sum(sizes), np.uint64))
+    blinded = await dealing.reveal(Release.SEALED_TESTS, np.zeros(sum(sizes), np.uint64))
     failed = [
         np.flatnonzero((blinded[own] % PRIME == 0).reshape(len(test.counts), -1).any(axis=1))
         for test, own in zip(tests, consecutive(sizes), strict=True)
@@ -97,7 +97,7 @@ async def find_concerns(
     return await asyncio.to_thread(concerns_of, tests, failed)
 
 
-async def _of_weights(session: Session, linked: LinkedDesign) -> list[Concern]:
+async def _of_weights(session: Session, linked: LinkedLayout) -> list[Concern]:
     sums = [await linked.kept.sums(Release.SEALED_WEIGHTS, 2, fold) for fold in linked.folds]
     by_fold = to_floats(np.array(sums)) / 2**BITS
     whole = by_fold.sum(axis=0, keepdims=True)

@@ -37,11 +37,11 @@ from fedglm.common.tabulation.table1 import (
 from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.tabulation.ranks import Ranks
-from fedglm.coordinator.tasks.vertical.groups import Groups
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.groups import GroupMasks
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.coordinator.tasks.vertical.linking import no_overlap
 from fedglm.coordinator.tasks.vertical.overlaps import find_overlaps
-from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.coordinator.tasks.vertical.sharing import Dealing
 from fedglm.coordinator.tasks.vertical.standing_out import find_standing_out
 from fedglm.coordinator.tasks.vertical.steps import check_agreement, gather_digests
 from fedglm.protos.attempt_pb2 import Survey, Values
@@ -60,9 +60,9 @@ async def tabulate_linked(
     """`shape` has the numbers of groups and of linked people. `reports` are by column and site."""
     rules, sites, is_table = session.rules, session.sites, session.job.HasField("table1")
     await session.reserve(8 * shape[1] * words_a_row(entries, shape[0], is_table))
-    sharing = Sharing(list(sites.links.values()))
-    await sharing.send_seeds()
-    kept = await Kept.share(sharing, shape[1])
+    dealing = Dealing(list(sites.links.values()))
+    await dealing.send_seeds()
+    kept = await KeepMask.share(dealing, shape[1])
     held = holders_of(model, [each.name for each in entries], session.plan, sites.names)
     digests = await gather_digests(
         kept, copies_of(model, entries if is_table else [], held), sites.names
@@ -73,7 +73,7 @@ async def tabulate_linked(
     }
     check_agreement(digests, surveys, model)
 
-    groups = await Groups.share(sharing, *shape)
+    groups = await GroupMasks.share(dealing, *shape)
     counts = with_everyone(await groups.sums(seats_of((e.seat, lines_of(e)) for e in entries)))
     reached = await groups.signs(Release.SEALED_TESTS, above_marks(counts, rules, shape[1], False))
     floors = (reached * marks_for(rules)).max(axis=-1)
@@ -119,7 +119,7 @@ class _LinkedSums(TableSums):
     """The sites take every step for every number, and what is not allowed opens as zero."""
 
     session: Session
-    groups: Groups
+    groups: GroupMasks
     entries: Sequence[TableEntry]
     given: Sequence[int]  # the entries that `measure` knows as its columns
     allowed: Sequence[Allowed]

@@ -14,17 +14,19 @@ from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.releases import Release
 from fedglm.common.tabulation import quantile_search
 from fedglm.common.tabulation.linked import TRIED, WAYS, rounds_for, surplus, with_everyone
-from fedglm.coordinator.tasks.vertical.groups import Groups
+from fedglm.coordinator.tasks.vertical.groups import GroupMasks
 
 
 @dataclass(frozen=True)
 class Ranks:
-    groups: Groups
+    groups: GroupMasks
     seats: Sequence[int]  # the owner of each column
     places: Integers  # by column, group and quartile, among the sorted rows; -1 if not allowed
 
     @classmethod
-    async def find(cls, groups: Groups, seats: Sequence[int], sizes: Words, allowed: Flags) -> Self:
+    async def find(
+        cls, groups: GroupMasks, seats: Sequence[int], sizes: Words, allowed: Flags
+    ) -> Self:
         running, wanted = await _running_counts(groups, seats), allowed.reshape(-1, 1, 1)
 
         async def enough(counted: Integers) -> Flags:
@@ -44,12 +46,12 @@ class Ranks:
         padded = np.zeros((len(self.seats), self.groups.rows), np.uint64)
         await _take_over(self.groups, self.seats, padded)
         share = await _pick(self.groups, padded, places.reshape(len(places), -1))
-        opened = await self.groups.sharing.reveal(Release.QUARTILES, share)
+        opened = await self.groups.dealing.reveal(Release.QUARTILES, share)
         return opened.view(np.int64).reshape(places.shape)
 
 
-async def _running_counts(groups: Groups, seats: Sequence[int]) -> Words:
-    sharing, (count, rows) = groups.sharing, groups.masks.shape
+async def _running_counts(groups: GroupMasks, seats: Sequence[int]) -> Words:
+    dealing, (count, rows) = groups.dealing, groups.masks.shape
     padded = np.empty((len(seats) * count, rows), np.uint64)
 
     def take_over(dealer: Dealer, at: slice) -> None:
@@ -59,14 +61,14 @@ async def _running_counts(groups: Groups, seats: Sequence[int]) -> Words:
 
         dealer.take_over(len(padded), at.stop - at.start, keep)
 
-    await sharing.run(blocks(slice(0, rows), 2 * len(padded)), take_over)
+    await dealing.run(blocks(slice(0, rows), 2 * len(padded)), take_over)
     by_column = padded.reshape(len(seats), count, rows)
 
     def sort(columns: Integers, orders: Integers) -> None:
         for index, order in zip(columns, orders, strict=True):
             by_column[index] = by_column[index][:, order].cumsum(axis=1)
 
-    for own, link in zip(groups.owned(seats), sharing.links, strict=True):
+    for own, link in zip(groups.owned(seats), dealing.links, strict=True):
         orders = await link.receive_array(Release.SHUFFLED_ORDER, np.uint32, len(own), rows)
         if orders.max(initial=0) >= rows:
             raise link.malformed("its order is not one of the linked rows")
@@ -75,18 +77,18 @@ async def _running_counts(groups: Groups, seats: Sequence[int]) -> Words:
     return with_everyone(by_column, 1).reshape(-1, rows)
 
 
-async def _take_over(groups: Groups, seats: Sequence[int], into: Words) -> None:
+async def _take_over(groups: GroupMasks, seats: Sequence[int], into: Words) -> None:
     """Adds the sites' padded lines. `seats` has each one's owner."""
     owned = groups.owned(seats)
 
     def deal(dealer: Dealer, at: slice) -> None:
         dealer.take_over_own(owned, into[:, at], lambda _: None)
 
-    await groups.sharing.run(blocks(slice(0, groups.rows), len(seats)), deal)
+    await groups.dealing.run(blocks(slice(0, groups.rows), len(seats)), deal)
 
 
-async def _pick(groups: Groups, lines: Words, places: Integers) -> Words:
+async def _pick(groups: GroupMasks, lines: Words, places: Integers) -> Words:
     """`lines` are the dealer's part of those that the sites pick from."""
-    terms = await groups.sharing.run([slice(0)], lambda at, _: deal_pick(at, groups.rows, places))
+    terms = await groups.dealing.run([slice(0)], lambda at, _: deal_pick(at, groups.rows, places))
     own = np.take_along_axis(lines, places, axis=1) * (places >= 0)
     return np.asarray(own + terms.reshape(*places.shape, -1).sum(axis=2))

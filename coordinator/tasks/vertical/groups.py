@@ -14,29 +14,29 @@ from fedglm.common.crypto.shares.lookups import deal_at_least_zero, deal_choose
 from fedglm.common.crypto.shares.matrices import dot
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.coordinator.tasks.vertical.sharing import Dealing
 
 
 @dataclass(frozen=True)
-class Groups:
-    sharing: Sharing
+class GroupMasks:
+    dealing: Dealing
     masks: Words
     rows: int
 
     @classmethod
-    async def share(cls, sharing: Sharing, count: int, rows: int) -> Self:
+    async def share(cls, dealing: Dealing, count: int, rows: int) -> Self:
         masks = np.empty((count, rows), np.uint64)
 
         def deal(dealer: Dealer, at: slice) -> None:
             deal_all_say(dealer, *masks[:, at].shape)
             masks[:, at] = deal_mask_shared(dealer, *masks[:, at].shape)
 
-        await sharing.run(blocks(slice(0, rows), 8 * len(sharing.links) * count), deal)
-        return cls(sharing, masks, rows)
+        await dealing.run(blocks(slice(0, rows), 8 * len(dealing.links) * count), deal)
+        return cls(dealing, masks, rows)
 
     def owned(self, seats: Sequence[int]) -> list[Integers]:
         """Each site's lines, from each line's site."""
-        return [np.flatnonzero(np.equal(seats, seat)) for seat in range(len(self.sharing.links))]
+        return [np.flatnonzero(np.equal(seats, seat)) for seat in range(len(self.dealing.links))]
 
     async def sums(self, seats: Sequence[int]) -> Words:
         """The dealer's share, by line and group. `seats` has each line's owner."""
@@ -46,19 +46,19 @@ class Groups:
             masks, blank = self.masks[:, at], np.zeros((len(seats), at.stop - at.start), np.uint64)
             dealer.take_over_own(owned, blank, lambda padded: dealer.add(dot(masks, padded).T))
 
-        share = await self.sharing.run(blocks(slice(0, self.rows), len(seats)), deal)
+        share = await self.dealing.run(blocks(slice(0, self.rows), len(seats)), deal)
         return share.reshape(len(seats), -1)
 
     async def signs(self, kind: Release, shares: Words) -> Flags:
         """Whether each is at least 0. None is opened."""
         bits, flat = self.rows.bit_length() + 2, shares.ravel()
         cut = blocks(slice(0, len(flat)), 16 * bits)
-        await self.sharing.run(cut, lambda dealer, at: deal_at_least_zero(dealer, flat[at], bits))
+        await self.dealing.run(cut, lambda dealer, at: deal_at_least_zero(dealer, flat[at], bits))
         return (await self._has_zero(kind, len(flat), bits + 1)).reshape(shares.shape)
 
     async def which_are_small(self, counts: Words, min_group: int) -> Flags:
         """Whether each line has a count from 1 to `min_group` - 1. None is opened."""
-        await self.sharing.run(
+        await self.dealing.run(
             [slice(0)], lambda dealer, _: deal_blinded_differences(dealer, counts)
         )
         tests = counts.shape[1] * max(min_group - 1, 0)
@@ -66,10 +66,10 @@ class Groups:
 
     async def open(self, shares: Words, chosen: Flags) -> Integers:
         """Zero where they are not chosen."""
-        own = await self.sharing.run([slice(0)], lambda dealer, _: deal_choose(dealer, chosen))
-        opened = await self.sharing.reveal(Release.SEALED_SUMS, own + (shares * chosen).ravel())
+        own = await self.dealing.run([slice(0)], lambda dealer, _: deal_choose(dealer, chosen))
+        opened = await self.dealing.reveal(Release.SEALED_SUMS, own + (shares * chosen).ravel())
         return opened.view(np.int64).reshape(shares.shape)
 
     async def _has_zero(self, kind: Release, lines: int, tests: int) -> Flags:
-        blinded = await self.sharing.reveal(kind, np.zeros(lines * tests, np.uint64))
+        blinded = await self.dealing.reveal(kind, np.zeros(lines * tests, np.uint64))
         return np.asarray((blinded.reshape(lines, tests) % PRIME == 0).any(axis=1))

@@ -12,30 +12,30 @@ from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.matrices import dot
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.coordinator.tasks.vertical.sharing import Dealing
 
 
 @dataclass(frozen=True)
-class Kept:
-    sharing: Sharing
+class KeepMask:
+    dealing: Dealing
     linked: int
     mask: Words | None  # None if every linked row counts
 
     @classmethod
-    async def share(cls, sharing: Sharing, linked: int) -> Self:
-        any_gap = await sharing.reveal(Release.ANY_GAP, np.zeros(1, np.uint64)) != 0
-        for link in sharing.links:
+    async def share(cls, dealing: Dealing, linked: int) -> Self:
+        any_gap = await dealing.reveal(Release.ANY_GAP, np.zeros(1, np.uint64)) != 0
+        for link in dealing.links:
             await link.send("any_gap", any_gap)
         if not any_gap[0]:
-            return cls(sharing, linked, None)
+            return cls(dealing, linked, None)
         mask = np.empty((1, linked), np.uint64)
 
         def deal(dealer: Dealer, rows: slice) -> None:
             deal_all_say(dealer, *mask[:, rows].shape)
             mask[:, rows] = deal_mask_shared(dealer, *mask[:, rows].shape)
 
-        await sharing.run(blocks(slice(0, linked), 8 * len(sharing.links)), deal)
-        return cls(sharing, linked, mask)
+        await dealing.run(blocks(slice(0, linked), 8 * len(dealing.links)), deal)
+        return cls(dealing, linked, mask)
 
     async def sums(self, kind: Release, lines: int, rows: slice | None = None) -> Words:
         mask, share = self.mask, np.zeros(lines, np.uint64)
@@ -45,13 +45,13 @@ class Kept:
                 own = mask[:, rows]
                 dealer.take_over(lines, own.shape[1], lambda values: dot(own, values))
 
-            share = await self.sharing.run(blocks(rows or slice(0, self.linked), 2 * lines), deal)
-        return await self.sharing.reveal(kind, share)
+            share = await self.dealing.run(blocks(rows or slice(0, self.linked), 2 * lines), deal)
+        return await self.dealing.reveal(kind, share)
 
     async def check_usable(self) -> None:
         """If a row that counts has a value that its site cannot use, that site fails the job."""
         unusable = await self.sums(Release.ANY_GAP, 1) != 0
-        for link in self.sharing.links:
+        for link in self.dealing.links:
             await link.send("any_gap", unusable)
-        for link in self.sharing.links:
+        for link in self.dealing.links:
             await link.receive_bytes(Release.READY, 0)

@@ -18,7 +18,7 @@ from fedglm.protos.result_pb2 import SiteRows
 
 
 @dataclass(frozen=True)
-class Linked:
+class Matching:
     people: int
     linkages: Mapping[str, Linkage]
     case_lists: Sequence[str]  # sites that list only cases, and so do not narrow the people
@@ -47,7 +47,7 @@ def no_overlap() -> FedglmError:
     )
 
 
-async def link_records(session: Session) -> Linked:
+async def link_records(session: Session) -> Matching:
     """Tells each site which of its tokens all sites hold. Token order becomes row order."""
     sites = session.sites
     lists = case_lists(session.definition, session.plan.columns, sites.names)
@@ -85,7 +85,7 @@ async def link_records(session: Session) -> Linked:
     for name, own in places.items():
         await sites.links[name].send("places", own)
     session.seconds.link += session.lap()
-    return Linked(matched, linkages, lists)
+    return Matching(matched, linkages, lists)
 
 
 def intersect(tokens: Mapping[str, Words]) -> dict[str, Flags]:

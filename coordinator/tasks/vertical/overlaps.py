@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from fedglm.common.releases import Release
 from fedglm.common.tabulation.linked import overlap_tests, seats_of
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.groups import Groups
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.groups import GroupMasks
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.sealed_pb2 import Overlaps
 
 
 async def find_overlaps(
     session: Session,
-    kept: Kept,
+    kept: KeepMask,
     groups: int = 1,
     found: Sequence[Concern] = (),
     may_withhold: Sequence[str] = (),
@@ -27,7 +27,7 @@ async def find_overlaps(
     failed = set[str]()
     for _, overlap in sorted(agreed.earlier.items()):
         count = (groups + 1) * (overlap.groups + 1) - 1
-        shared = await Groups.share(kept.sharing, count, kept.linked)
+        shared = await GroupMasks.share(kept.dealing, count, kept.linked)
         sums = await shared.sums(seats_of((each.seat, each.lines) for each in overlap.columns))
         small = await shared.which_are_small(overlap_tests(overlap, sums), session.rules.min_group)
         names = ["", *(each.name for each in overlap.columns)]

@@ -16,7 +16,7 @@ Deal = Callable[[Dealer, slice], None]
 Outbox = asyncio.Queue[tuple[str, Words] | None]
 
 
-class Sharing:
+class Dealing:
     """`links` are in the order of the sites' seats."""
 
     def __init__(self, links: Sequence[Link]) -> None:

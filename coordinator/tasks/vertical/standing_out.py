@@ -15,14 +15,14 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.limits import MOST_GRAM_CELLS
 from fedglm.common.releases import Release
 from fedglm.coordinator.tasks.sites import Sites
-from fedglm.coordinator.tasks.vertical.keeping import Kept
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.linked_pb2 import JointQuestions, JointSpace, LinkedJobs
 
 _ONCE = [slice(0)]
 
 
-async def find_standing_out(sites: Sites, kept: Kept, enough_rows: bool) -> list[Concern]:
+async def find_standing_out(sites: Sites, kept: KeepMask, enough_rows: bool) -> list[Concern]:
     """It learns only whether anyone does, and the eigenvalues of the rescaled vectors' products.
 
     Those of a few rows would be these people's own, so then nothing is asked.
@@ -38,8 +38,8 @@ async def find_standing_out(sites: Sites, kept: Kept, enough_rows: bool) -> list
     for question in first.questions:
         if all([await _clears(sites, kept, space) for space in question.spaces]):
             break
-        await kept.sharing.run(_ONCE, lambda dealer, _: deal_blinded_differences(dealer, zero))
-        nobody = await kept.sharing.reveal(Release.SEALED_TESTS, zero) % PRIME == 0
+        await kept.dealing.run(_ONCE, lambda dealer, _: deal_blinded_differences(dealer, zero))
+        nobody = await kept.dealing.reveal(Release.SEALED_TESTS, zero) % PRIME == 0
         await sites.broadcast("passes", nobody)
         if nobody.all():
             break
@@ -60,9 +60,9 @@ def _agreed(told: Mapping[str, LinkedJobs], enough_rows: bool) -> LinkedJobs:
     )
 
 
-async def _clears(sites: Sites, kept: Kept, space: JointSpace) -> bool:
+async def _clears(sites: Sites, kept: KeepMask, space: JointSpace) -> bool:
     """Whether a bound clears every row. If not, the sites now have shares of how many stand out."""
-    sharing, steps = kept.sharing, Leverage(space, kept.linked, len(sites.names))
+    dealing, steps = kept.dealing, Leverage(space, kept.linked, len(sites.names))
     gram, masks = np.zeros(packed_size(space.vectors), np.uint64), dict[int, Words]()
 
     def mask(fine: bool, dealer: Dealer, rows: slice) -> None:
@@ -72,8 +72,8 @@ async def _clears(sites: Sites, kept: Kept, space: JointSpace) -> bool:
         steps.deal_products(dealer, masks[rows.start])
 
     async def scrambled() -> Words:
-        await sharing.run(_ONCE, lambda dealer, _: steps.deal_scramble(dealer, gram))
-        return await sharing.reveal(Release.JOINT_PRODUCTS, np.zeros_like(gram))
+        await dealing.run(_ONCE, lambda dealer, _: steps.deal_scramble(dealer, gram))
+        return await dealing.reveal(Release.JOINT_PRODUCTS, np.zeros_like(gram))
 
     for sample in steps.samples():
         if space.vectors * sample.stop > MOST_GRAM_CELLS:
@@ -82,8 +82,8 @@ async def _clears(sites: Sites, kept: Kept, space: JointSpace) -> bool:
                 "The rules cannot check so many linked people against this model and the earlier "
                 "ones. Use fewer terms, and the same cohort and --complete as an earlier model.",
             )
-        await sharing.run(steps.blocks(sample), partial(mask, False))
-        gram += await sharing.run(steps.blocks(sample), multiply)
+        await dealing.run(steps.blocks(sample), partial(mask, False))
+        gram += await dealing.run(steps.blocks(sample), multiply)
         if steps.is_worth_bounding:
             passes = await asyncio.to_thread(steps.is_positive, await scrambled())
             await sites.broadcast("passes", np.array([passes]))
@@ -106,10 +106,10 @@ async def _clears(sites: Sites, kept: Kept, space: JointSpace) -> bool:
     resolved = await asyncio.to_thread(steps.is_resolved, products)
     await sites.broadcast("passes", np.array([resolved]))
     if not resolved:
-        await sharing.run(steps.every_block, partial(mask, True))
-        await sharing.run(_ONCE, partial(whiten, products, "first"))
-        gram[:] = await sharing.run(steps.every_block, refine)
+        await dealing.run(steps.every_block, partial(mask, True))
+        await dealing.run(_ONCE, partial(whiten, products, "first"))
+        gram[:] = await dealing.run(steps.every_block, refine)
         products = await scrambled()
-    await sharing.run(_ONCE, partial(whiten, products, "only" if resolved else "second"))
-    await sharing.run(steps.every_block, count)
+    await dealing.run(_ONCE, partial(whiten, products, "only" if resolved else "second"))
+    await dealing.run(steps.every_block, count)
     return False

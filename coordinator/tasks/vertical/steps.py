@@ -17,9 +17,9 @@ from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.coordinator.tasks.judge import Judge
 from fedglm.coordinator.tasks.session import Session
-from fedglm.coordinator.tasks.vertical.keeping import Kept
-from fedglm.coordinator.tasks.vertical.linking import Linked, link_records, no_overlap
-from fedglm.coordinator.tasks.vertical.sharing import Sharing
+from fedglm.coordinator.tasks.vertical.keeping import KeepMask
+from fedglm.coordinator.tasks.vertical.linking import Matching, link_records, no_overlap
+from fedglm.coordinator.tasks.vertical.sharing import Dealing
 from fedglm.protos.attempt_pb2 import Survey
 from fedglm.protos.model_pb2 import Layout, Model
 from fedglm.protos.result_pb2 import FitResult
@@ -28,11 +28,11 @@ Digests = dict[str, list[int]]  # by column: that of its values, and that of the
 
 
 @dataclass(frozen=True)
-class LinkedDesign:
+class LinkedLayout:
     layout: Layout
     owners: Owners
-    linked: Linked
-    kept: Kept
+    linked: Matching
+    kept: KeepMask
     folds: list[slice]  # of the rows; one, without cross-validation
     # Where each site's own columns stand among the coefficients, which start with any intercept.
     places: dict[str, Integers]
@@ -55,7 +55,7 @@ class LinkedDesign:
 
 async def prepare(
     session: Session, model: Model, judge: Judge | None, most_columns: int
-) -> LinkedDesign:
+) -> LinkedLayout:
     """Returns once every site holds its design matrix. Only `gram` goes without a `judge`."""
     method = "sealed" if judge else "gram"
     sites, held = session.sites, holders(model, session.plan.columns, session.sites.names)
@@ -70,9 +70,9 @@ async def prepare(
     if session.job.fit.HasField("tuning"):
         dealers = [s for s in (owners.outcome, *sites.names) if s not in linked.case_lists]
         folds = await _pass_folds_on(session, dealers[0], rows)
-    sharing = Sharing(list(sites.links.values()))
-    await sharing.send_seeds()
-    kept = await Kept.share(sharing, rows)
+    dealing = Dealing(list(sites.links.values()))
+    await dealing.send_seeds()
+    kept = await KeepMask.share(dealing, rows)
     digests = await gather_digests(kept, held, sites.names)
     rows_digest = (await kept.sums(Release.ROWS_DIGEST, 1)).astype(">u8").tobytes()
     if judge:
@@ -94,7 +94,7 @@ async def prepare(
         name: np.flatnonzero([each == [name] for each in owned]) + model.intercept
         for name in sites.names
     }
-    return LinkedDesign(layout, owners, linked, kept, folds, places, rows_digest)
+    return LinkedLayout(layout, owners, linked, kept, folds, places, rows_digest)
 
 
 async def _open_kept(session: Session, people: int) -> int:
@@ -124,7 +124,7 @@ async def _pass_folds_on(session: Session, dealer: str, rows: int) -> list[slice
 
 
 async def gather_digests(
-    kept: Kept, held: Mapping[str, list[str]], names: list[str]
+    kept: KeepMask, held: Mapping[str, list[str]], names: list[str]
 ) -> dict[str, Digests]:
     copies = [(column, site) for column, sites in held.items() if len(sites) > 1 for site in sites]
     sums = await kept.sums(Release.DIGESTS, 2 * len(copies))

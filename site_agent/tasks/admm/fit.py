@@ -15,10 +15,10 @@ from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.horizontal.local_update import LocalUpdate
 from fedglm.site_agent.tasks.horizontal.steps import answer_until, prepared
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 
-async def run(session: Session, model: Model) -> None:
+async def run(session: SiteSession, model: Model) -> None:
     async with prepared(session, model) as answers:
         if not model.firth:  # which goes by sums alone
             await answer_until(session, answers, "admm_start")
@@ -26,7 +26,7 @@ async def run(session: Session, model: Model) -> None:
         await answer_until(session, answers, "result")
 
 
-async def _iterate(session: Session, answers: Answers, start: AdmmStart) -> None:
+async def _iterate(session: SiteSession, answers: Answers, start: AdmmStart) -> None:
     gate, diagonal = session.gate, start.diagonal
     columns = np.array(start.columns, np.int64)
     z = matched_at = np.array(start.beta)[columns]

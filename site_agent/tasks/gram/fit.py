@@ -11,14 +11,14 @@ import numpy as np
 from fedglm.common.arrays import Floats, mix_in_place
 from fedglm.common.releases import Release
 from fedglm.protos.model_pb2 import Model
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.far_values import extreme_value
 from fedglm.site_agent.tasks.vertical.steps import prepare
 
 _MOST_EXTREME = 1e11  # past it, centring and rotating leave the other values too few digits
 
 
-async def run(session: Session, model: Model) -> None:
+async def run(session: SiteSession, model: Model) -> None:
     session.gate.permit.require_grant(Release.GRAM_FACTOR)  # before any token leaves
     gate = session.gate
     linked = await prepare(session, model, None)

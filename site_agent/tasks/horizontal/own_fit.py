@@ -28,11 +28,11 @@ from fedglm.protos.result_pb2 import FitResult, OwnStanding, SiteFit
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.tasks.clearance import Clearance
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 
 async def own_uses(
-    session: Session, clearance: Clearance, use: Use, rows: Rows
+    session: SiteSession, clearance: Clearance, use: Use, rows: Rows
 ) -> list[tuple[Use, Rows]]:
     """One for each site that will give its own estimates. Every site's ledger records them all."""
 
@@ -52,7 +52,7 @@ async def own_uses(
     return [only_at(site) for site, gives in zip(session.sites, giving, strict=True) if gives]
 
 
-async def release_own_fit(session: Session, shard: Shard, smallest_group: int) -> None:
+async def release_own_fit(session: SiteSession, shard: Shard, smallest_group: int) -> None:
     """The solver's sums stay here. Only rounded estimates and their standard errors leave."""
     layout, sizes = shard.setup.layout, Sizes(0, LARGEST_SIZE, LARGEST_SIZE)
     pool = Pool(_Alone(shard, session.sites), layout, NO_RULES, sizes, masked=False)

@@ -34,7 +34,7 @@ from fedglm.site_agent.rows.survey import check_types, held_levels, survey
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.answers import Answers
 from fedglm.site_agent.tasks.horizontal.own_fit import own_uses, release_own_fit
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 
 
@@ -81,7 +81,7 @@ _SECONDS_FOR_A_WORKER = 20
 
 
 @contextlib.asynccontextmanager
-async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
+async def prepared(session: SiteSession, model: Model) -> AsyncIterator[Answers]:
     context, gate, rules = session.context, session.gate, session.rules
     clearance = clearance_of(session)
     await clearance.begin([model])
@@ -111,7 +111,7 @@ async def prepared(session: Session, model: Model) -> AsyncIterator[Answers]:
 
 
 async def agree_on_layout(
-    session: Session, clearance: Clearance, cases: CompleteCases, model: Model
+    session: SiteSession, clearance: Clearance, cases: CompleteCases, model: Model
 ) -> Layout:
     gate = session.gate
     await clearance.glance([(cases.bare, cases.rows)])
@@ -128,7 +128,7 @@ async def agree_on_layout(
     return await receive_layout(session, model)
 
 
-async def release_spread(session: Session, model: Model, own: Collection[Variable]) -> None:
+async def release_spread(session: SiteSession, model: Model, own: Collection[Variable]) -> None:
     """For any of the `own` variables whose knots are to come from quantiles."""
     knots = OpenKnots(model, session.context.study.definition)
     if knots.splines:
@@ -136,7 +136,7 @@ async def release_spread(session: Session, model: Model, own: Collection[Variabl
         await session.gate.release(Release.SPREAD, counts)
 
 
-async def receive_layout(session: Session, model: Model) -> Layout:
+async def receive_layout(session: SiteSession, model: Model) -> Layout:
     layout = await session.gate.receive("layout", Layout)
     is_signed = OpenKnots(model, session.context.study.definition).allows(layout.model)
     if is_signed and session.job.HasField("evaluate"):
@@ -146,7 +146,7 @@ async def receive_layout(session: Session, model: Model) -> Layout:
     return layout
 
 
-async def answer_until(session: Session, answers: Answers, last: str) -> None:
+async def answer_until(session: SiteSession, answers: Answers, last: str) -> None:
     """Answers queries until the message `last` is next."""
     gate, shard = session.gate, answers.shard
     while (label := await gate.next_label()) != last:
@@ -165,7 +165,7 @@ async def answer_until(session: Session, answers: Answers, last: str) -> None:
                 await gate.release(query.release, await asyncio.to_thread(answers.answer, query))
 
 
-async def _receive_scaling(session: Session, label: str, columns: int) -> Scaling:
+async def _receive_scaling(session: SiteSession, label: str, columns: int) -> Scaling:
     """Any mix comes first."""
     gate, mix = session.gate, None
     if label == "mix":

@@ -2,9 +2,9 @@
 
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.horizontal.steps import answer_until, prepared
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 
-async def run(session: Session, model: Model) -> None:
+async def run(session: SiteSession, model: Model) -> None:
     async with prepared(session, model) as answers:
         await answer_until(session, answers, "result")

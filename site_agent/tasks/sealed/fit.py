@@ -16,9 +16,9 @@ from fedglm.protos.model_pb2 import Model
 from fedglm.protos.sealed_pb2 import SealedPlan, SealedQuery
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.sealed.columns import Columns, Factors
-from fedglm.site_agent.tasks.sealed.rows import SealedRows
+from fedglm.site_agent.tasks.sealed.rows import MaskedRows
 from fedglm.site_agent.tasks.sealed.rules import clear
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.far_values import extreme_value
 from fedglm.site_agent.tasks.vertical.steps import LinkedDesign, prepare
 
@@ -26,7 +26,7 @@ _MOST_EXTREME = 1e3  # past it, a fit that looks separated or aliased may be nei
 _MOST_EXTREME_IF_EXACT = 1e5  # past it, words leave the column's other values too few digits
 
 
-async def run(session: Session, model: Model) -> None:
+async def run(session: SiteSession, model: Model) -> None:
     gate, name = session.gate, session.name
     clearance = Clearance(session)
     linked = await prepare(session, model, clearance)
@@ -42,7 +42,7 @@ async def run(session: Session, model: Model) -> None:
 
     logistic = model.family == "binomial"
     outcome = _spread(linked, linked.rows.y) if logistic and linked.rows.y is not None else None
-    rows = SealedRows(linked.kept, at, linked.folds, columns, outcome, logistic)
+    rows = MaskedRows(linked.kept, at, linked.folds, columns, outcome, logistic)
     factors = await asyncio.to_thread(Factors.of, linked, name, products, at.depth)
     by_fold = await rows.mask(factors)
     weights = _spread(linked, linked.rows.weights)
@@ -88,7 +88,7 @@ def _spread(linked: LinkedDesign, values: Floats | None) -> Floats:
     return spread
 
 
-def _check_memory(session: Session, linked: LinkedDesign, columns: int, products: int) -> None:
+def _check_memory(session: SiteSession, linked: LinkedDesign, columns: int, products: int) -> None:
     words = columns + 3 * len(linked.columns) + 8 * products + 8
     if 8 * len(linked.present) * words > session.context.memory_limit:
         raise FedglmError(

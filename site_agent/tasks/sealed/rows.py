@@ -34,7 +34,7 @@ from fedglm.site_agent.tasks.vertical.keeping import Kept
 _HIDDEN_BOUND = 8  # shared among the sites: parts of eta this small are all reported alike
 
 
-class SealedRows:
+class MaskedRows:
     """`outcome` is given at its site alone, and only if the model is `logistic`."""
 
     def __init__(

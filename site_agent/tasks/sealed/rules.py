@@ -23,14 +23,14 @@ from fedglm.site_agent.disclosure.together import LinkedJudgement
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.sealed.aic import aic_terms
 from fedglm.site_agent.tasks.sealed.columns import Columns
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.overlaps import find_overlaps
 from fedglm.site_agent.tasks.vertical.standing_out import find_standing_out
 from fedglm.site_agent.tasks.vertical.steps import LinkedDesign
 
 
 async def clear(
-    session: Session,
+    session: SiteSession,
     clearance: Clearance,
     linked: LinkedDesign,
     columns: Columns,

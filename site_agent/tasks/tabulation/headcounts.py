@@ -9,19 +9,19 @@ from fedglm.common.crypto.masks import RandomStream
 from fedglm.common.releases import Release
 from fedglm.common.tabulation.headcounts import Headcounts
 from fedglm.site_agent.tasks.group_key import agree_group_key
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 _DOUBLINGS = 64  # a secret factor lies from 1 to 2 to this power, evenly on a logarithmic scale
 
 
 class SitePool(Headcounts):
-    def __init__(self, session: Session, key: bytes) -> None:
+    def __init__(self, session: SiteSession, key: bytes) -> None:
         super().__init__(session.job, session.hellos, session.rules, session.name)
         self._gate, self._stream = session.gate, RandomStream(key)
         self._is_first = session.name == session.sites[0]
 
     @classmethod
-    async def open(cls, session: Session) -> Self:
+    async def open(cls, session: SiteSession) -> Self:
         return cls(session, await agree_group_key(session, "key for comparisons"))
 
     async def exceeds(self, own: Floats, limits: Floats) -> Flags:

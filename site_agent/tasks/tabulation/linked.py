@@ -39,7 +39,7 @@ from fedglm.protos.model_pb2 import Block, Model
 from fedglm.site_agent.disclosure.placement import Placed
 from fedglm.site_agent.disclosure.together import LinkedJudgement
 from fedglm.site_agent.disclosure.vectors import Use
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 from fedglm.site_agent.tasks.tabulation.ranks import release_quartiles
 from fedglm.site_agent.tasks.tabulation.summarised import (
@@ -60,7 +60,7 @@ _BITS_OF_SPREAD = 40  # that the square of a usual gap keeps, however wild the o
 
 
 async def tabulate_linked(
-    session: Session, model: Model, names: Sequence[str], seats: Sequence[int] = ()
+    session: SiteSession, model: Model, names: Sequence[str], seats: Sequence[int] = ()
 ) -> None:
     """`describe` gives the `seats`, since it has each site's copy of a column, and no quartiles."""
     gate, rules, site = session.gate, session.rules, session.name
@@ -133,7 +133,9 @@ class _OwnRows(Headcounts):
         return own
 
 
-async def _own_blocks(session: Session, entry: TableEntry, use: Use, rows: Records) -> list[Block]:
+async def _own_blocks(
+    session: SiteSession, entry: TableEntry, use: Use, rows: Records
+) -> list[Block]:
     """The ledger takes the table that this site's own rows and columns would give."""
     layout = deepcopy(use.layout)
     is_grouped = any(term.variables[0].column in use.columns for term in layout.model.terms)
@@ -155,7 +157,7 @@ async def _check_values(kept: Kept, columns: dict[str, Floats]) -> None:
 
 
 async def _release_moments(
-    session: Session, groups: Groups, seats: Sequence[int], own: dict[int, Floats]
+    session: SiteSession, groups: Groups, seats: Sequence[int], own: dict[int, Floats]
 ) -> None:
     """Of the gaps from a round centre, in a round unit, and of their squares."""
     gate, rules, one = session.gate, session.rules, 2.0 ** limb_bits(groups.rows)

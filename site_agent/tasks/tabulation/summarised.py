@@ -25,13 +25,13 @@ from fedglm.site_agent.rows.naming import column_values, nameable, tally
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.clearance import Clearance
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 _FIRST_ROWS = 1000  # which show of most measurements that they have many values
 
 
 async def agree_on_levels(
-    session: Session, clearance: Clearance, model: Model, names: Sequence[str]
+    session: SiteSession, clearance: Clearance, model: Model, names: Sequence[str]
 ) -> tuple[Layout, Sequence[Values]]:
     """The cohort with its groups, and how each of the columns is to be summarised."""
     gate, rules, table, by = session.gate, session.rules, session.table, group_variable(model)

@@ -15,12 +15,12 @@ from fedglm.protos.model_pb2 import Layout
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.placement import Placed
 from fedglm.site_agent.tasks.horizontal.steps import CompleteCases, agree_on_layout
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 from fedglm.site_agent.tasks.tabulation.headcounts import SitePool
 
 
-async def survival(session: Session) -> None:
+async def survival(session: SiteSession) -> None:
     model = curve_model(session.job.survival.model, session.plan, session.hellos)
     clearance = clearance_of(session)
     await clearance.begin([model])

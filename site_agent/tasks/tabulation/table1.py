@@ -11,14 +11,14 @@ from fedglm.common.tabulation.table1 import entries_of, measure
 from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 from fedglm.site_agent.tasks.tabulation.headcounts import SitePool
 from fedglm.site_agent.tasks.tabulation.linked import tabulate_linked
 from fedglm.site_agent.tasks.tabulation.summarised import agree_on_levels, column_of, use_of
 
 
-async def table1(session: Session) -> None:
+async def table1(session: SiteSession) -> None:
     gate, rules, table = session.gate, session.rules, session.table
     model, names = table_model(session.job.table1, session.plan, session.hellos)
     if session.vertical:

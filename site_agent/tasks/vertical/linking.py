@@ -26,7 +26,7 @@ from fedglm.common.tables.records import Records
 from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.group_key import agree_group_key
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.absent import with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
@@ -47,7 +47,7 @@ class Linked:
         return replace(self, records=records, in_study=self.in_study[index], own=self.own[index])
 
 
-async def link_records(session: Session, columns: Sequence[str], model: Model) -> Linked:
+async def link_records(session: SiteSession, columns: Sequence[str], model: Model) -> Linked:
     """Links on ids alone, so the matches tell no site of another's values, gaps or conditions.
 
     The `model` says which rows are complete, in the cohort and of some weight.
@@ -93,7 +93,9 @@ def sorted_tokens(ids: pl.Series, key: bytes) -> tuple[Words, Integers]:
     return tokens, order
 
 
-def _load(session: Session, columns: Sequence[str], model: Model) -> tuple[Records, int, Linkage]:
+def _load(
+    session: SiteSession, columns: Sequence[str], model: Model
+) -> tuple[Records, int, Linkage]:
     """The first so many rows are in the definition's cohort. Of the rest, only ids are read."""
     table, rows = session.table, session.table.table.rows
     if rows > MOST_LINKED_ROWS or 8 * rows * (len(columns) + 8) > session.context.memory_limit:

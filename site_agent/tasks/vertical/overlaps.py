@@ -28,7 +28,7 @@ from fedglm.site_agent.disclosure.review import Summed
 from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.absent import absent_row, with_absent
 from fedglm.site_agent.tasks.vertical.groups import Groups
 from fedglm.site_agent.tasks.vertical.keeping import Kept
@@ -70,7 +70,7 @@ class _Job:
 
 
 async def find_overlaps(
-    session: Session, judgement: Judgement, kept: Kept, positions: Integers
+    session: SiteSession, judgement: Judgement, kept: Kept, positions: Integers
 ) -> Sequence[Concern]:
     """Returns all that the coordinator's hidden tests have found."""
     gate, table, seat = session.gate, session.table, kept.sharing.seat.index

@@ -12,7 +12,7 @@ from fedglm.common.crypto.shares.parties import SEED_BYTES, Holder, Seat, Steps,
 from fedglm.common.crypto.signing import derive
 from fedglm.common.releases import Release
 from fedglm.site_agent.gate import Gate
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 
 Work = Callable[[Holder, slice], Steps[Words | None]]
 
@@ -24,7 +24,7 @@ class Sharing:
         self._blocks_done = 0
 
     @classmethod
-    async def open(cls, session: Session, group_key: bytes) -> Self:
+    async def open(cls, session: SiteSession, group_key: bytes) -> Self:
         seed = await session.gate.receive_bytes("sealed_seed", SEED_BYTES)
         index, sites = session.sites.index(session.name), len(session.sites)
         return cls(session.gate, Seat(index, sites, seed, derive(group_key, "pads")))

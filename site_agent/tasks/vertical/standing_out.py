@@ -27,7 +27,7 @@ from fedglm.site_agent.disclosure.review import limits
 from fedglm.site_agent.disclosure.summed import Summed
 from fedglm.site_agent.disclosure.together import LinkedJudgement
 from fedglm.site_agent.disclosure.vectors import ROWS
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical.joint import Joint, LinkedSpace, OwnPart, joint_vectors
 from fedglm.site_agent.tasks.vertical.keeping import Kept
 from fedglm.site_agent.tasks.vertical.linked_job import LinkedJob
@@ -38,7 +38,7 @@ Question = list[tuple[int, LinkedSpace]]
 
 
 async def find_standing_out(
-    session: Session, judgement: LinkedJudgement, kept: Kept, positions: Integers
+    session: SiteSession, judgement: LinkedJudgement, kept: Kept, positions: Integers
 ) -> None:
     """The coordinator gets the verdict. `positions` are the linked rows' in this site's table."""
     leverage = JointLeverage(session, judgement, kept, positions)
@@ -48,7 +48,7 @@ async def find_standing_out(
 
 class JointLeverage:
     def __init__(
-        self, session: Session, judgement: LinkedJudgement, kept: Kept, positions: Integers
+        self, session: SiteSession, judgement: LinkedJudgement, kept: Kept, positions: Integers
     ) -> None:
         self._session, self._kept, self._judgement = session, kept, judgement
         self._gate, self._sharing = session.gate, kept.sharing

@@ -28,7 +28,7 @@ from fedglm.site_agent.rows.naming import column_values, tally
 from fedglm.site_agent.rows.survey import check_types, survey
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.horizontal.steps import receive_layout, release_spread
-from fedglm.site_agent.tasks.session import Session
+from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.vertical import digests
 from fedglm.site_agent.tasks.vertical.keeping import Kept
 from fedglm.site_agent.tasks.vertical.linking import ID, Linked, link_records
@@ -55,7 +55,7 @@ class LinkedDesign:
         return self.rows.x[1:]
 
 
-async def prepare(session: Session, model: Model, clearance: Clearance | None) -> LinkedDesign:
+async def prepare(session: SiteSession, model: Model, clearance: Clearance | None) -> LinkedDesign:
     """Only `gram` goes without a `clearance`, under its grant."""
     gate, name, method = session.gate, session.name, "sealed" if clearance else "gram"
     rules = governing(method, session.rules)
@@ -128,7 +128,7 @@ def in_table_order(records: Records) -> Records:
     return replace(records, frame=records.frame.drop(ID)).take(order[records.positions[order] >= 0])
 
 
-async def _sorted_into_folds(session: Session, linked: Linked) -> tuple[Linked, list[slice]]:
+async def _sorted_into_folds(session: SiteSession, linked: Linked) -> tuple[Linked, list[slice]]:
     """All take one site's folds, padded on their way past the coordinator."""
     gate, count, rows = session.gate, session.job.fit.tuning.folds, len(linked.own)
     pad = RandomStream(derive(linked.group_key, "folds")).words(rows).astype(np.uint8)
@@ -142,7 +142,7 @@ async def _sorted_into_folds(session: Session, linked: Linked) -> tuple[Linked, 
 
 
 async def release_digests(
-    session: Session, linked: Linked, kept: Kept, held: Mapping[str, list[str]]
+    session: SiteSession, linked: Linked, kept: Kept, held: Mapping[str, list[str]]
 ) -> None:
     """Of each site's copy of any column that several hold."""
     copies = [(column, site) for column, sites in held.items() if len(sites) > 1 for site in sites]
