@@ -63,5 +63,5 @@ async def _deal(session: Session, kept: KeepMask) -> None:
         keep = None if kept.mask is None else kept.mask[:, rows]
         deal_scores(dealer, products, depth, rows.stop - rows.start, keep)
 
-    await kept.dealing.run([slice(0)], lambda dealer, _: dealer.open(products))
+    await kept.dealing.once(lambda dealer: dealer.open(products))
     await kept.dealing.run(blocks(slice(0, kept.linked), score_words(products, depth)), deal)

@@ -133,7 +133,7 @@ async def _shares(kept: Kept, part: Floats, factors: Floats) -> Words:
     await sharing.gate.release(Release.SCORE_SHAPE, np.array([products, depth]))
     exponents = np.frexp(np.abs(factors).max(axis=2))[1].astype(np.int64)
     own = exponents.sum(axis=0).view(np.uint64)
-    totals = (await sharing.run([slice(0)], lambda holder, _: holder.open(own))).view(np.int64)
+    totals = (await sharing.once(lambda holder: holder.open(own))).view(np.int64)
     if not np.all(np.abs(part) < _LARGEST) or np.any(2.0**totals > _LARGEST):
         raise FedglmError.of(Cause.HUGE_SCORE)
     shifts = totals + SCORE_BITS - FACTOR_BITS

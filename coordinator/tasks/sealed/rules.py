@@ -83,11 +83,11 @@ async def find_concerns(
 ) -> list[Concern]:
     dealing, tests = kept.dealing, hidden_tests(marks, by_fold, rules, parameters)
 
-    def deal(dealer: Dealer, _: slice) -> None:
+    def deal(dealer: Dealer) -> None:
         for test in tests:
             deal_blinded_differences(dealer, test.counts)
 
-    await dealing.run([slice(0)], deal)
+    await dealing.once(deal)
     sizes = [test.counts.size * len(test.forbidden) for test in tests]
     blinded = await dealing.reveal(Release.SEALED_TESTS, np.zeros(sum(sizes), np.uint64))
     failed = [

@@ -89,6 +89,6 @@ async def _take_over(groups: GroupMasks, seats: Sequence[int], into: Words) -> N
 
 async def _pick(groups: GroupMasks, lines: Words, places: Integers) -> Words:
     """`lines` are the dealer's part of those that the sites pick from."""
-    terms = await groups.dealing.run([slice(0)], lambda at, _: deal_pick(at, groups.rows, places))
+    terms = await groups.dealing.once(lambda dealer: deal_pick(dealer, groups.rows, places))
     own = np.take_along_axis(lines, places, axis=1) * (places >= 0)
     return np.asarray(own + terms.reshape(*places.shape, -1).sum(axis=2))

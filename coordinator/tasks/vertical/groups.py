@@ -58,15 +58,13 @@ class GroupMasks:
 
     async def which_are_small(self, counts: Words, min_group: int) -> Flags:
         """Whether each line has a count from 1 to `min_group` - 1. None is opened."""
-        await self.dealing.run(
-            [slice(0)], lambda dealer, _: deal_blinded_differences(dealer, counts)
-        )
+        await self.dealing.once(lambda dealer: deal_blinded_differences(dealer, counts))
         tests = counts.shape[1] * max(min_group - 1, 0)
         return await self._has_zero(Release.SEALED_TESTS, len(counts), tests)
 
     async def open(self, shares: Words, chosen: Flags) -> Integers:
         """Zero where they are not chosen."""
-        own = await self.dealing.run([slice(0)], lambda dealer, _: deal_choose(dealer, chosen))
+        own = await self.dealing.once(lambda dealer: deal_choose(dealer, chosen))
         opened = await self.dealing.reveal(Release.SEALED_SUMS, own + (shares * chosen).ravel())
         return opened.view(np.int64).reshape(shares.shape)
 

@@ -44,6 +44,10 @@ class Dealing:
             raise errors.exceptions[0] from None
         return share
 
+    async def once(self, deal: Callable[[Dealer], None]) -> Words:
+        """`run`, for a step that is not cut into blocks of rows."""
+        return await self.run([slice(0)], lambda dealer, _: deal(dealer))
+
     async def reveal(self, kind: Release, share: Words) -> Words:
         """The dealer's share, plus the masked ones that the sites send next."""
         for link in self.links:

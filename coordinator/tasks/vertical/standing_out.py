@@ -19,8 +19,6 @@ from fedglm.coordinator.tasks.vertical.keeping import KeepMask
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.linked_pb2 import JointQuestions, JointSpace, LinkedJobs
 
-_ONCE = [slice(0)]
-
 
 async def find_standing_out(sites: Sites, kept: KeepMask, enough_rows: bool) -> list[Concern]:
     """It learns only whether anyone does, and the eigenvalues of the rescaled vectors' products.
@@ -38,7 +36,7 @@ async def find_standing_out(sites: Sites, kept: KeepMask, enough_rows: bool) -> 
     for question in first.questions:
         if all([await _clears(sites, kept, space) for space in question.spaces]):
             break
-        await kept.dealing.run(_ONCE, lambda dealer, _: deal_blinded_differences(dealer, zero))
+        await kept.dealing.once(lambda dealer: deal_blinded_differences(dealer, zero))
         nobody = await kept.dealing.reveal(Release.SEALED_TESTS, zero) % PRIME == 0
         await sites.broadcast("passes", nobody)
         if nobody.all():
@@ -72,7 +70,7 @@ async def _clears(sites: Sites, kept: KeepMask, space: JointSpace) -> bool:
         steps.deal_products(dealer, masks[rows.start])
 
     async def scrambled() -> Words:
-        await dealing.run(_ONCE, lambda dealer, _: steps.deal_scramble(dealer, gram))
+        await dealing.once(lambda dealer: steps.deal_scramble(dealer, gram))
         return await dealing.reveal(Release.JOINT_PRODUCTS, np.zeros_like(gram))
 
     for sample in steps.samples():
@@ -92,7 +90,7 @@ async def _clears(sites: Sites, kept: KeepMask, space: JointSpace) -> bool:
 
     whitening = np.empty((space.vectors, space.vectors), np.uint64)
 
-    def whiten(products: Words, stage: Stage, dealer: Dealer, _: slice) -> None:
+    def whiten(products: Words, stage: Stage, dealer: Dealer) -> None:
         whitening[:] = steps.deal_whitening(dealer, products, stage)
 
     def refine(dealer: Dealer, rows: slice) -> None:
@@ -107,9 +105,9 @@ async def _clears(sites: Sites, kept: KeepMask, space: JointSpace) -> bool:
     await sites.broadcast("passes", np.array([resolved]))
     if not resolved:
         await dealing.run(steps.every_block, partial(mask, True))
-        await dealing.run(_ONCE, partial(whiten, products, "first"))
+        await dealing.once(partial(whiten, products, "first"))
         gram[:] = await dealing.run(steps.every_block, refine)
         products = await scrambled()
-    await dealing.run(_ONCE, partial(whiten, products, "only" if resolved else "second"))
+    await dealing.once(partial(whiten, products, "only" if resolved else "second"))
     await dealing.run(steps.every_block, count)
     return False

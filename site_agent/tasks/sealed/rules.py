@@ -44,15 +44,14 @@ async def clear(
     async def find_concerns(judgement: LinkedJudgement) -> Sequence[Concern]:
         tests = hidden_tests(marks, by_fold, rules, len(column_names(linked.layout)))
 
-        def blind(holder: Holder, _: slice) -> Steps[Words]:
+        def blind(holder: Holder) -> Steps[Words]:
             blinded = [np.empty(0, np.uint64)]
-            for each in tests:
-                blinded.append(
-                    (yield from blinded_differences(holder, each.counts, each.forbidden))
-                )
+            for test in tests:
+                share = yield from blinded_differences(holder, test.counts, test.forbidden)
+                blinded.append(share)
             return np.concatenate(blinded, axis=None)
 
-        await gate.release(Release.SEALED_TESTS, await kept.sharing.run([slice(0)], blind))
+        await gate.release(Release.SEALED_TESTS, await kept.sharing.once(blind))
         if linked.layout.model.weights and (await gate.receive_array("weigh", np.uint8, 1))[0]:
             words = to_words(np.array([weights, weights**2]) * 2.0**BITS)
             for fold in linked.folds:

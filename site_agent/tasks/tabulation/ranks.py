@@ -91,5 +91,5 @@ async def _hand_over(groups: Groups, own: Words, seats: Sequence[int]) -> Words:
 
 
 async def _pick(groups: Groups, lines: Words, count: int) -> Words:
-    terms = await groups.sharing.run([slice(0)], lambda holder, _: pick(holder, lines, count))
+    terms = await groups.sharing.once(lambda holder: pick(holder, lines, count))
     return np.asarray(terms.reshape(len(lines), count, -1).sum(axis=2))

@@ -66,14 +66,11 @@ class Groups:
 
     async def release_whether_small(self, counts: Words, min_group: int) -> None:
         """Tells the coordinator which lines have a count from 1 to `min_group` - 1."""
-
-        def blind(holder: Holder, _: slice) -> Steps[Words]:
-            return np.ravel((yield from blinded_differences(holder, counts, range(1, min_group))))
-
-        blinded = await self.sharing.run([slice(0)], blind)
-        await self.sharing.gate.release(Release.SEALED_TESTS, blinded)
+        small = range(1, min_group)
+        blinded = await self.sharing.once(lambda holder: blinded_differences(holder, counts, small))
+        await self.sharing.gate.release(Release.SEALED_TESTS, blinded.ravel())
 
     async def release_chosen(self, shares: Words) -> None:
         """Opens those that the coordinator may give out. To know which would tell of the rows."""
-        chosen = await self.sharing.run([slice(0)], lambda holder, _: choose(holder, shares))
+        chosen = await self.sharing.once(lambda holder: choose(holder, shares))
         await self.sharing.gate.release(Release.SEALED_SUMS, chosen)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedglm.common.arrays import Words
 from fedglm.common.crypto.shares.blocks import schedule
-from fedglm.common.crypto.shares.parties import SEED_BYTES, Holder, Seat, Steps, recipient
+from fedglm.common.crypto.shares.parties import SEED_BYTES, Holder, Seat, Steps, T, recipient
 from fedglm.common.crypto.signing import derive
 from fedglm.common.releases import Release
 from fedglm.site_agent.gate import Gate
@@ -47,6 +47,16 @@ class Sharing:
                 waiting[block] = steps, reply_size
                 await self.gate.release(Release.SEALED_PADDED, words)
         return total
+
+    async def once(self, step: Callable[[Holder], Steps[T]]) -> T:
+        """The result of a step that is not cut into blocks of rows."""
+        results: list[T] = []
+
+        def work(holder: Holder, _: slice) -> Steps[None]:
+            results.append((yield from step(holder)))
+
+        await self.run([slice(0)], work)
+        return results[0]
 
     async def _holder(self, block: int) -> Holder:
         if recipient(block, self.seat.sites) != self.seat.index:

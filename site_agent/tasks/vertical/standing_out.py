@@ -4,7 +4,7 @@ Neither it nor the coordinator learns who does, or how many.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from fedglm.common.causes import Cause
 from fedglm.common.crypto.shares.arithmetic import Masked
 from fedglm.common.crypto.shares.bits import blinded_differences
 from fedglm.common.crypto.shares.columns import cross_products
-from fedglm.common.crypto.shares.parties import Holder, Steps, T
+from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.disclosure.linked_leverage import Leverage
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.transforms import term_of
@@ -187,23 +187,24 @@ class JointLeverage:
         turn = await self._scramble(steps, gram, filler)
         if not await self._passes():
             await sharing.run(steps.every_block, partial(mask, True))
-            whitening = await self._once(lambda holder: steps.whitening(holder, turn))
-            turn = await self._scramble(
-                steps, await sharing.run(steps.every_block, refine), 0 * filler
-            )
-        whitening = await self._once(lambda holder: steps.whitening(holder, turn))
+            whitening = await sharing.once(lambda holder: steps.whitening(holder, turn))
+            gram = await sharing.run(steps.every_block, refine)
+            turn = await self._scramble(steps, gram, 0 * filler)
+        whitening = await sharing.once(lambda holder: steps.whitening(holder, turn))
         return await sharing.run(
             steps.every_block,
             lambda holder, rows: steps.count(holder, masked.pop(rows.start), whitening),
         )
 
     async def _scramble(self, steps: Leverage, gram: Words, diagonal: Floats) -> Words:
-        turn, share = await self._once(lambda holder: steps.scramble(holder, gram, diagonal))
+        turn, share = await self._sharing.once(
+            lambda holder: steps.scramble(holder, gram, diagonal)
+        )
         await self._gate.release(Release.JOINT_PRODUCTS, share)
         return turn
 
     async def _is_zero(self, count: Words) -> bool:
-        blinded = await self._once(
+        blinded = await self._sharing.once(
             lambda holder: blinded_differences(holder, count[None], range(1))
         )
         await self._gate.release(Release.SEALED_TESTS, blinded)
@@ -211,12 +212,3 @@ class JointLeverage:
 
     async def _passes(self) -> bool:
         return bool((await self._gate.receive_array("passes", np.uint8, 1))[0])
-
-    async def _once(self, step: Callable[[Holder], Steps[T]]) -> T:
-        results: list[T] = []
-
-        def work(holder: Holder, _: slice) -> Steps[None]:
-            results.append((yield from step(holder)))
-
-        await self._sharing.run([slice(0)], work)
-        return results[0]
