@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 
 from fedglm.common.arrays import Words
-from fedglm.common.crypto.shares.arithmetic import deal_mask_shared
-from fedglm.common.crypto.shares.bits import deal_all_say
 from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.matrices import dot
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.releases import Release
+from fedglm.coordinator.tasks.vertical.groups import GroupMasks
 from fedglm.coordinator.tasks.vertical.sharing import Dealing
 
 
@@ -28,14 +27,7 @@ class KeepMask:
             await link.send("any_gap", any_gap)
         if not any_gap[0]:
             return cls(dealing, linked, None)
-        mask = np.empty((1, linked), np.uint64)
-
-        def deal(dealer: Dealer, rows: slice) -> None:
-            deal_all_say(dealer, *mask[:, rows].shape)
-            mask[:, rows] = deal_mask_shared(dealer, *mask[:, rows].shape)
-
-        await dealing.run(blocks(slice(0, linked), 8 * len(dealing.links)), deal)
-        return cls(dealing, linked, mask)
+        return cls(dealing, linked, (await GroupMasks.share(dealing, 1, linked)).masks)
 
     async def sums(self, kind: Release, lines: int, rows: slice | None = None) -> Words:
         mask, share = self.mask, np.zeros(lines, np.uint64)

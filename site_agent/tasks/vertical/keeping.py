@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 
 from fedglm.common.arrays import Flags, Words
-from fedglm.common.crypto.shares.arithmetic import Masked, blank, mask_shared
-from fedglm.common.crypto.shares.bits import all_say
+from fedglm.common.crypto.shares.arithmetic import Masked
 from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.matrices import inner_products
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.errors import FedglmError
 from fedglm.common.releases import Release
+from fedglm.site_agent.tasks.vertical.groups import Groups
 from fedglm.site_agent.tasks.vertical.sharing import Sharing
 
 
@@ -32,14 +32,7 @@ class Kept:
         await gate.release(Release.ANY_GAP, noise_where(np.array([not own.all()])))
         if not (await gate.receive_array("any_gap", np.uint8, 1))[0]:
             return cls(sharing, own, None)
-        bit = blank(1, len(own), sharing.seat.index == 0)
-
-        def work(holder: Holder, rows: slice) -> Steps[None]:
-            share = yield from all_say(holder, own[None, rows])
-            bit.rows(rows).store((yield from mask_shared(holder, share)))
-
-        await sharing.run(blocks(slice(0, len(own)), 8 * sharing.seat.sites), work)
-        return cls(sharing, own, bit)
+        return cls(sharing, own, (await Groups.share(sharing, own[None])).members)
 
     async def release_sums(self, kind: Release, values: Words, rows: slice | None = None) -> None:
         """Opens to the coordinator the sum of each line of `values`, over sites and kept rows."""
