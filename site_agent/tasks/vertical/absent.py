@@ -1,5 +1,6 @@
 """The people whom a table of cases does not list."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,13 +22,17 @@ def absent_row(table: StudyTable, like: Records) -> Records:
 
 def with_absent(table: StudyTable, listed: Records, places: Integers, people: int) -> Records:
     """All the linked people, of whom this site has only those `listed`, at these `places`."""
-    absent = absent_row(table, listed)
-    padded = replace(
-        listed,
-        frame=pl.concat([listed.frame, absent.frame]),
-        positions=np.append(listed.positions, absent.positions),
-        lots=np.append(listed.lots, absent.lots),
-    )
     index = np.full(people, len(places))
     index[places] = np.arange(len(places))
-    return padded.take(index)
+    return joined([listed, absent_row(table, listed)]).take(index)
+
+
+def joined(chunks: Sequence[Records]) -> Records:
+    """Their rows, one after another. A chunk has gaps in any column that it lacks."""
+    return Records(
+        pl.concat((chunk.frame for chunk in chunks), how="diagonal"),
+        np.concatenate([chunk.positions for chunk in chunks]),
+        np.concatenate([chunk.lots for chunk in chunks]),
+        codings=chunks[0].codings,
+        kinds=chunks[0].kinds,
+    )

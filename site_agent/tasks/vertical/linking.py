@@ -27,7 +27,7 @@ from fedglm.protos.attempt_pb2 import Linkage
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.tasks.group_key import agree_group_key
 from fedglm.site_agent.tasks.session import SiteSession
-from fedglm.site_agent.tasks.vertical.absent import with_absent
+from fedglm.site_agent.tasks.vertical.absent import joined, with_absent
 
 ID = " id"  # no column of a model is called this, since their names are trimmed
 
@@ -100,7 +100,7 @@ def _load(
     table, rows = session.table, session.table.table.rows
     if rows > MOST_LINKED_ROWS or 8 * rows * (len(columns) + 8) > session.context.memory_limit:
         raise FedglmError.of(Cause.MEMORY)
-    records = _joined(list(table.records(columns, id_as=ID, at_once=True)))
+    records = joined(list(table.records(columns, id_as=ID, at_once=True)))
     linkage, inside = _check_ids(records), len(records.positions)
     # The ledger does not see these counts, which cover people who are not linked too.
     if not (count_step(session.rules) and chooses_gaps(model)):
@@ -109,21 +109,11 @@ def _load(
         if not linkage.complete:
             raise FedglmError.of(Cause.NO_ROWS)
     if outside := table.ids_outside(ID):
-        records = _joined([records, *outside])
+        records = joined([records, *outside])
         ids = records.frame[ID]  # the cohort may pick one of a person's several rows
         records = records.where(ids.is_first_distinct() & ids.is_not_null())
     linkage.uncounted = len(records.positions) - linkage.complete - linkage.incomplete
     return records, inside, linkage
-
-
-def _joined(chunks: Sequence[Records]) -> Records:
-    return Records(
-        pl.concat((chunk.frame for chunk in chunks), how="diagonal"),
-        np.concatenate([chunk.positions for chunk in chunks]),
-        np.concatenate([chunk.lots for chunk in chunks]),
-        codings=chunks[0].codings,
-        kinds=chunks[0].kinds,
-    )
 
 
 def _check_ids(records: Records) -> Linkage:

@@ -6,11 +6,10 @@ few people must not make the difference there either, and no other job may cut a
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from fedglm.common.arrays import Flags, Integers
 from fedglm.common.model.selection import own_bits
@@ -29,7 +28,7 @@ from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.session import SiteSession
-from fedglm.site_agent.tasks.vertical.absent import absent_row, with_absent
+from fedglm.site_agent.tasks.vertical.absent import absent_row, joined, with_absent
 from fedglm.site_agent.tasks.vertical.groups import Groups
 from fedglm.site_agent.tasks.vertical.keeping import Kept
 
@@ -167,10 +166,8 @@ def _members(table: StudyTable, summed: Summed, positions: Integers) -> Flags:
 
 def _linked_lines(table: StudyTable, use: Use, positions: Integers) -> Flags:
     name = use.layout.model.outcome.column
-    chunks = list(table.records([name]))
-    frame, rows = pl.concat(c.frame for c in chunks), np.concatenate([c.positions for c in chunks])
-    listed = replace(chunks[0], frame=frame, positions=rows, lots=np.zeros(len(rows), np.uint16))
-    places = np.flatnonzero(np.isin(positions, rows))
+    listed = joined(list(table.records([name])))
+    places = np.flatnonzero(np.isin(positions, listed.positions))
     records = listed.take(np.searchsorted(listed.positions, positions[places]))
     is_number = table.kind(name) == "number" and name not in use.layout.levels
     return lines_in(use, with_absent(table, records, places, len(positions)), is_number)
