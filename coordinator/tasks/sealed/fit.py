@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from fedglm.common.crypto.shares.arithmetic import to_floats
 from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.disclosure.linked_rules import Marks
@@ -89,16 +87,15 @@ class _Fit:
     async def open(cls, session: Session, judge: Judge, linked: LinkedLayout) -> Self:
         """Masks the columns, applies the rules, and opens the columns' products."""
         sites, model = session.sites, linked.layout.model
-        plan = SealedPlan(
-            sites=(await sites.gather(Release.SEALED_COLUMNS, SealedColumns)).values()
-        )
+        told = await sites.gather(Release.SEALED_COLUMNS, SealedColumns)
+        plan = SealedPlan(sites=told.values())
         products = linked.owners.products(linked.layout)
         _check_plan(plan, 2 * len(products), linked.rows)
         await sites.broadcast("sealed_plan", plan)
         at = Arrangement(plan.sites, [len(each.factors) for each in products])
         marks = Marks.of(plan.sites, at, sites.names.index(linked.owners.outcome), products)
         leaders = [sites.names.index(min(each.factors)) for each in products]
-        rows = SealedRows(linked.kept, at, linked.folds, leaders, model.family == "binomial")
+        rows = SealedRows(linked, at, leaders)
         by_fold = await rows.mask()
         counts = rows.scales.counts(by_fold)
         cleared = await clear(session, judge, linked, marks, counts)
@@ -108,11 +105,9 @@ class _Fit:
         share = await rows.weigh() if model.weights else at.numeric(by_fold)
         sums = to_floats(await linked.kept.dealing.reveal(Release.SEALED_SUMS, share))
         layout, places = without_empty_levels(linked.layout, marks, cleared.sizes.sum(axis=0))
-        if not cleared.sizes[:, 0].all():
+        if not (fold_rows := cleared.sizes[:, 0]).all():
             raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
-        columns = StandardisedWords(
-            words.of_columns(places), sums, cleared.sizes[:, 0], model.intercept
-        )
+        columns = StandardisedWords(words.of_columns(places), sums, fold_rows, model.intercept)
         return cls(session, layout, rows, columns, cleared)
 
     def loss(self, subset: Subset) -> SealedLoss:
@@ -144,9 +139,8 @@ def _check_plan(plan: SealedPlan, shared: int, rows: int) -> None:
             "too_large",
             f"sealed takes {MOST_GRAM_CELLS:,} cells, people times columns. Use fewer terms.",
         )
-    columns = [np.array([mark.column for mark in each.marks]) for each in plan.sites]
-    fits = all(np.all(own < width) for own, width in zip(columns, widths, strict=True))
-    if not fits:
+    sites = zip(plan.sites, widths, strict=True)
+    if any(mark.column >= width for site, width in sites for mark in site.marks):
         raise FedglmError("protocol", "The sites' accounts of their columns do not fit together.")
 
 

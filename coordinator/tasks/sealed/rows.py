@@ -1,7 +1,6 @@
 """Masked rows, which the coordinator cannot see, and the passes over them that it can ask for."""
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from fedglm.common.crypto.shares.sums import can_drop_bits, deal_weighted_produc
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.sealed_queries import blocks_of, pass_for, release_of
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.vertical.keeping import KeepMask
+from fedglm.coordinator.tasks.vertical.steps import LinkedLayout
 from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
 
 
@@ -34,16 +33,11 @@ class OutOfRange(FedglmError):
 class SealedRows:
     """`leaders` are the seats of the sites that are told the coefficient of each product."""
 
-    def __init__(
-        self,
-        kept: KeepMask,
-        arrangement: Arrangement,
-        folds: Sequence[slice],
-        leaders: Sequence[int],
-        logistic: bool,
-    ) -> None:
+    def __init__(self, linked: LinkedLayout, arrangement: Arrangement, leaders: list[int]) -> None:
+        kept = linked.kept
         self._kept, self._dealing, self._arrangement = kept, kept.dealing, arrangement
-        self._folds, self._leaders, self._logistic = folds, np.array(leaders), logistic
+        self._folds, self._leaders = linked.folds, np.array(leaders)
+        self._logistic = linked.layout.model.family == "binomial"
         self.scales = Scales(kept.linked)
         self.weighted, self.design_width = False, arrangement.width - arrangement.first_design
         self.peaks = np.zeros(arrangement.products)  # bounds on the products, as words

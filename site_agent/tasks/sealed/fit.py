@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedglm.common.arrays import Flags, Floats
+from fedglm.common.arrays import Flags
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.crypto.shares.series import power_of_two_above
@@ -40,28 +40,19 @@ async def run(session: SiteSession, model: Model) -> None:
     at = Arrangement(sites, [len(each.factors) for each in products])
     marks = Marks.of(sites, at, session.sites.index(linked.owners.outcome), products)
 
-    logistic = model.family == "binomial"
-    outcome = _spread(linked, linked.rows.y) if logistic and linked.rows.y is not None else None
-    rows = MaskedRows(linked.kept, at, linked.folds, columns, outcome, logistic)
+    rows = MaskedRows(linked, at, columns)
     factors = await asyncio.to_thread(Factors.of, linked, name, products, at.depth)
     by_fold = await rows.mask(factors)
-    weights = _spread(linked, linked.rows.weights)
+    weights = linked.padded(linked.rows.weights)
     weight_scale = power_of_two_above(weights.max())
-    await clear(
-        session,
-        clearance,
-        linked,
-        columns,
-        marks,
-        rows.scales.counts(by_fold),
-        weights / weight_scale,
-    )
+    weights /= weight_scale
+    await clear(session, clearance, linked, columns, marks, rows.scales.counts(by_fold), weights)
 
     await gate.release(Release.SEALED_FACTOR, columns.factor)
     sizes = factors.scales, np.array([weight_scale, *columns.lopsided])
     await gate.release(Release.COLUMN_MOMENTS, np.concatenate(sizes, axis=None))
     del factors
-    moments = await rows.weigh(weights / weight_scale) if model.weights else at.numeric(by_fold)
+    moments = await rows.weigh(weights) if model.weights else at.numeric(by_fold)
     await gate.release(Release.SEALED_SUMS, moments)
     while (label := await gate.next_label()) != "result":
         if label == "look_for_extremes":
@@ -79,13 +70,6 @@ def _refuse_extremes(linked: LinkedDesign, exact: Flags) -> None:
     for rows, limit in (others, _MOST_EXTREME), (linked, _MOST_EXTREME_IF_EXACT):
         if rows.columns.size and (extreme := extreme_value(rows, "sealed", limit)):
             raise extreme
-
-
-def _spread(linked: LinkedDesign, values: Floats | None) -> Floats:
-    """Over all linked rows, with zeros where this site has none."""
-    spread = np.zeros(len(linked.present))
-    spread[linked.present] = 0.0 if values is None else values
-    return spread
 
 
 def _check_memory(session: SiteSession, linked: LinkedDesign, columns: int, products: int) -> None:

@@ -1,7 +1,6 @@
 """A site's part of the masked rows, whose sums the coordinator may ask for."""
 
 import asyncio
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,44 +10,26 @@ from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.columns import Arrangement, Masking, Scales
 from fedglm.common.crypto.shares.owned import OwnedProducts
 from fedglm.common.crypto.shares.parties import Holder, Steps
-from fedglm.common.crypto.shares.series import (
-    DIGITS,
-    LARGEST_BOUND,
-    SIZES,
-    to_angle,
-)
-from fedglm.common.crypto.shares.sums import (
-    BITS,
-    MOST_DROPPED_BITS,
-    Part,
-    weighted_products,
-)
+from fedglm.common.crypto.shares.series import DIGITS, LARGEST_BOUND, SIZES, to_angle
+from fedglm.common.crypto.shares.sums import BITS, MOST_DROPPED_BITS, Part, weighted_products
 from fedglm.common.protocol.sealed_queries import blocks_of, pass_for, release_of
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.sealed_pb2 import SealedQuery, SealedRange
 from fedglm.site_agent.gate import out_of_turn
 from fedglm.site_agent.tasks.sealed.columns import Columns, Factors
-from fedglm.site_agent.tasks.vertical.keeping import Kept
+from fedglm.site_agent.tasks.vertical.steps import LinkedDesign
 
 _HIDDEN_BOUND = 8  # shared among the sites: parts of eta this small are all reported alike
 
 
 class MaskedRows:
-    """`outcome` is given at its site alone, and only if the model is `logistic`."""
-
-    def __init__(
-        self,
-        kept: Kept,
-        arrangement: Arrangement,
-        folds: Sequence[slice],
-        columns: Columns,
-        outcome: Floats | None,
-        logistic: bool,
-    ) -> None:
+    def __init__(self, linked: LinkedDesign, arrangement: Arrangement, columns: Columns) -> None:
+        kept, y = linked.kept, linked.rows.y  # only the outcome's site has y
         self._kept, self._sharing, self._arrangement = kept, kept.sharing, arrangement
-        self._folds, self._columns = folds, columns
-        self._outcome, self._logistic = outcome, logistic
+        self._folds, self._columns = linked.folds, columns
+        self._logistic = linked.layout.model.family == "binomial"
+        self._outcome = linked.padded(y) if self._logistic and y is not None else None
         self.scales = Scales(len(kept.own))
         self._masked = arrangement.blank(kept.sharing.seat.index, len(kept.own))
         self._weight, self._weighted = kept.bit, False

@@ -54,6 +54,12 @@ class LinkedDesign:
         """One row for each of this site's design columns, in original units. There may be none."""
         return self.rows.x[1:]
 
+    def padded(self, values: Floats | None) -> Floats:
+        """From a value for each of `rows` to one for each linked row, with 0 for the others."""
+        padded = np.zeros(len(self.present))
+        padded[self.present] = 0.0 if values is None else values
+        return padded
+
 
 async def prepare(session: SiteSession, model: Model, clearance: Clearance | None) -> LinkedDesign:
     """Only `gram` goes without a `clearance`, under its grant."""
