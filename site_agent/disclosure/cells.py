@@ -11,7 +11,7 @@ from fedglm.common.arrays import Flags, Integers
 from fedglm.common.tables.lots import SAMPLE_LOTS
 from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Concern
-from fedglm.site_agent.disclosure.vectors import ROWS, Use, Values
+from fedglm.site_agent.disclosure.vectors import ROWS, Use, UsedRows, Values
 
 _CELLS_A_PIECE = 1 << 22
 
@@ -52,7 +52,7 @@ class Cells:
         listed = [unit in named for unit in self._units]
         return np.asarray((self.first > 0) | ~np.pad(listed, (0, 2 * self._folds))[self.second])
 
-    def count(self, chunks: Iterable[Records]) -> None:
+    def count(self, chunks: UsedRows) -> None:
         for records, values, members in self._pieces(chunks):
             as_numbers = members.astype(np.float32)  # exact, for counts as low as a piece's
             self._counts += (as_numbers[: self.groups] @ as_numbers.T).astype(np.int64)
@@ -60,7 +60,7 @@ class Cells:
                 if (rows := records.positions[values.unnamed(name)]).size:
                     self.unnamed[name] = np.append(self.unnamed.get(name, rows[:0]), rows)
 
-    def count_clusters(self, chunks: Iterable[Records], column: str) -> None:
+    def count_clusters(self, chunks: UsedRows, column: str) -> None:
         """Where a cluster is one person, a cell of many rows may still be of a few people."""
         pieces = [(r.cells(column).hash().to_numpy(), m) for r, _, m in self._pieces(chunks)]
         if not pieces:
@@ -81,7 +81,7 @@ class Cells:
         terms = dict.fromkeys([*self._units[first], *self._units[second]])
         return Concern(kind=Concern.SMALL_GROUP, terms=terms)
 
-    def people_in(self, cells: Iterable[int], chunks: Iterable[Records]) -> dict[int, list[int]]:
+    def people_in(self, cells: Iterable[int], chunks: UsedRows) -> dict[int, list[int]]:
         """Their positions in the table, for each cell."""
         people: dict[int, list[int]] = {cell: [] for cell in cells}
         for records, _, members in self._pieces(chunks if people else ()):
@@ -90,7 +90,7 @@ class Cells:
                 positions.extend(records.positions[inside].tolist())
         return people
 
-    def _pieces(self, chunks: Iterable[Records]) -> Iterator[tuple[Records, Values, Flags]]:
+    def _pieces(self, chunks: UsedRows) -> Iterator[tuple[Records, Values, Flags]]:
         size = max(_CELLS_A_PIECE // self._counts.shape[1], 256)
         for chunk in chunks:
             for start in range(0, len(chunk.positions), size):

@@ -1,6 +1,6 @@
 """The rules on counts and weights, for one of a job's models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.disclosure.cells import Cells
-from fedglm.site_agent.disclosure.vectors import Use, Values, VectorPart
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Values, VectorPart
 
 _WIDEST_OFFSET = 15  # in log odds. Beyond it, the curvature lies on the few rows near the fit
 _MOST_SLACK = 10
@@ -25,13 +25,7 @@ Breach = tuple[Concern, Integers | None]  # with the rows at stake, or None if a
 
 class Counting:
     def __init__(
-        self,
-        use: Use,
-        chunks: Iterable[Records],
-        rules: Rules,
-        folds: int,
-        pooled: bool,
-        slack: float = 0,
+        self, use: Use, chunks: UsedRows, rules: Rules, folds: int, pooled: bool, slack: float
     ) -> None:
         """`slack`, from 0 to 1, moves the limit on a supplied model's log odds."""
         self.use, self._chunks, self._rules = use, chunks, rules

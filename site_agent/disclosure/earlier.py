@@ -4,7 +4,7 @@ They are kept for as long as the table stays the same, so each entry is worked t
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from fedglm.site_agent.control.policy import Study
 from fedglm.site_agent.disclosure.aiming import Columns
 from fedglm.site_agent.disclosure.summed import Key, Summed
 from fedglm.site_agent.disclosure.table_versions import Overlap, digest
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.reading import StudyTable
 
 
@@ -125,7 +125,7 @@ class _Rebuilt:
     present: Flags | None
     columns: dict[str, None] = field(default_factory=dict)
 
-    def for_also(self, use: Use) -> Iterable[Records]:
+    def for_also(self, use: Use) -> UsedRows:
         if self.table is None:
             return ()
         if self.columns and self.columns.keys() >= {*use.columns}:

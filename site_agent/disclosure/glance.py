@@ -1,21 +1,21 @@
 """Which numbers amount to a yes or no, whatever their two values are."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from fedglm.common.model.transforms import term_of
 from fedglm.common.protocol.rules import Rules
-from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Usual
 from fedglm.protos.model_pb2 import Variable
+from fedglm.site_agent.disclosure.vectors import UsedRows
 
 _FIRST_ROWS = 256  # which show most columns to be varied
 
 
 def usual_values(
-    variables: Mapping[str, Variable], chunks: Iterable[Records], rules: Rules
+    variables: Mapping[str, Variable], chunks: UsedRows, rules: Rules
 ) -> dict[str, Usual]:
     """A variable is varied if `min_group` rows differ from its two commonest values."""
     terms = {name: term_of(each) for name, each in variables.items()}

@@ -1,6 +1,6 @@
 """What one job reads from the ledger, and what it enters there."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf import json_format
 
 from fedglm.common.arrays import Integers, Words
-from fedglm.common.tables.records import Records, positions_hash
+from fedglm.common.tables.records import positions_hash
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.control.context import Context
 from fedglm.site_agent.control.finding import Finding
@@ -17,6 +17,7 @@ from fedglm.site_agent.control.ledger import Entry, Ledger, StoredUse
 from fedglm.site_agent.disclosure.earlier import Earlier, reading_of
 from fedglm.site_agent.disclosure.summed import Summed
 from fedglm.site_agent.disclosure.table_versions import Version, digest, version_of
+from fedglm.site_agent.disclosure.vectors import UsedRows
 from fedglm.site_agent.rows.reading import StudyTable
 
 _kept = WeakKeyDictionary[Version, dict[tuple[Path, str], Earlier]]()  # by site and study
@@ -72,7 +73,7 @@ class History:
             subject = f"unreadable {reading}"
             yield Finding(Concern(kind=Concern.TABLE_CHANGED), [subject], ["", *sorted(columns)])
 
-    def rows_name(self, rows: Iterable[Records]) -> str:
+    def rows_name(self, rows: UsedRows) -> str:
         """Equal for two uses if they have the same rows, read in the same way."""
         hashes = self.version.hashes()
         total = sum(positions_hash(hashes[r.positions].view(np.int64)) for r in rows) % 2**64

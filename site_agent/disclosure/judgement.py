@@ -21,7 +21,6 @@ from fedglm.common.disclosure.hidden import LARGEST_GROUP, coarse_group
 from fedglm.common.protocol.plans import task_of
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.lots import LOTS
-from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Common, Concern, Glance
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Layout, Model
@@ -37,10 +36,8 @@ from fedglm.site_agent.disclosure.review import Keeping, Review, Summed, limits
 from fedglm.site_agent.disclosure.spaces import EVERY_FIT, THIS_JOB, Space, concerns_of, spaces_of
 from fedglm.site_agent.disclosure.static import static_findings
 from fedglm.site_agent.disclosure.table_versions import digest
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Uses
 from fedglm.site_agent.rows.reading import StudyTable
-
-Rows = Iterable[Records]  # a use's rows, in the table's order. They can be gone through again
 
 
 class Judgement:
@@ -81,7 +78,7 @@ class Judgement:
             return self.rules
         return msgspec.structs.replace(self.rules, min_group=min(self.rules.min_group, 1))
 
-    def glance(self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None) -> Glance:
+    def glance(self, uses: Uses, linked: Integers | None = None) -> Glance:
         """The uses need only their models yet. `linked` are the rows that all sites hold."""
         glance = Glance()
         for index, (use, rows) in _numbered(uses if self.rules.min_group > 1 else ()):
@@ -98,13 +95,7 @@ class Judgement:
             return nullcontext()
         return holding(self._history.ledger.try_lock, self._history.ledger.unlock)
 
-    def examine(
-        self,
-        uses: Sequence[tuple[Use, Rows]],
-        common: Common,
-        pooled: bool,
-        insiders: Iterable[str],
-    ) -> None:
+    def examine(self, uses: Uses, common: Common, pooled: bool, insiders: Iterable[str]) -> None:
         """`pooled` says whether counts are judged over all sites."""
         terms = [common.version.hex(), self.rules, sorted(insiders)]
         aims, listing = frozenset(use.aim for use, _ in uses), Listing()
@@ -116,7 +107,7 @@ class Judgement:
             listing = self._history.earlier.beside(aims)
         self.earlier = listing.uses
 
-        def add(use: Use, rows: Rows) -> None:
+        def add(use: Use, rows: UsedRows) -> None:
             rule = digest(msgspec.json.encode([*terms, use.marginal, use.selection]))
             name = self._history.rows_name(rows) if self._history else rule
             self.new.append(Summed(use, rule, name, rows))
@@ -310,7 +301,7 @@ def _of_item(finding: Finding, item: str | None) -> Finding:
     return replace(finding, concern=concern)
 
 
-def _numbered(uses: Sequence[tuple[Use, Rows]]) -> Iterator[tuple[str, tuple[Use, Rows]]]:
+def _numbered(uses: Uses) -> Iterator[tuple[str, tuple[Use, UsedRows]]]:
     """Within its item, so that an item that fails at one site shifts no other's number.
 
     Single columns need none, since their names tell them apart.

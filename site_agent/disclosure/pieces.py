@@ -1,18 +1,18 @@
 """A stretch of a table's rows, on which the vectors of many jobs are worked out as needed."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats, Integers
 from fedglm.common.tables.records import NO_RECORDS, Records
-from fedglm.site_agent.disclosure.vectors import Use, Values, Vector
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Values, Vector
 
 _LONG_BLOCK = 1 << 15  # rows
 
 # A use, its rows, and the vectors that it supplies by their places among all vectors.
-Supplier = tuple[Use, Iterable[Records], Mapping[int, Vector]]
+Supplier = tuple[Use, UsedRows, Mapping[int, Vector]]
 
 
 class Piece:

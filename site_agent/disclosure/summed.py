@@ -1,11 +1,9 @@
 """One model's sums over one set of rows, as a job has them now or the ledger had them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedglm.common.tables.records import Records
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 
 Key = tuple[str, str]  # of a vector: its rows, and its name
 
@@ -17,7 +15,7 @@ class Summed:
     use: Use
     rule: str  # how its rows were chosen: the same at every site
     rows: str  # which rows that gave here. Uses with the same rows share their vectors
-    records: Iterable[Records]  # those rows as today's table has them, in its order
+    records: UsedRows  # those rows as today's table has them, in its order
 
     @cached_property
     def keys(self) -> dict[Key, Key]:

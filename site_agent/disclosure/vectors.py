@@ -266,6 +266,10 @@ class Use:
         return definitions
 
 
+UsedRows = Iterable[Records]  # a use's rows, in the table's order. They can be gone through again
+Uses = Sequence[tuple[Use, UsedRows]]
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def _beside(use: Use, aims: frozenset[Columns]) -> Use:
     own = frozenset(filter(None, (aim & use.about for aim in aims)))

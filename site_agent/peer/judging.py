@@ -13,9 +13,9 @@ from fedglm.protos.disclosure_pb2 import Common, Concern, Concerns, Ruling
 from fedglm.protos.job_pb2 import Job
 from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.control.finding import Finding
-from fedglm.site_agent.disclosure.judgement import Judgement, Rows
+from fedglm.site_agent.disclosure.judgement import Judgement
 from fedglm.site_agent.disclosure.summed import Summed
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.gate import Permit
 from fedglm.site_agent.peer.network import Network
 from fedglm.site_agent.peer.run import Run
@@ -47,11 +47,11 @@ class PeerClearance:
     async def begin(self, model: Model) -> None:
         await self._share(await asyncio.to_thread(self.judgement.first_findings, [model]))
 
-    async def glance(self, use: tuple[Use, Rows]) -> None:
+    async def glance(self, use: tuple[Use, UsedRows]) -> None:
         glance = await asyncio.to_thread(self.judgement.glance, [use])
         self._common = agree(await self._network.gather(Release.GLANCE, glance))
 
-    async def seek(self, use: tuple[Use, Rows], permit: Permit) -> None:
+    async def seek(self, use: tuple[Use, UsedRows], permit: Permit) -> None:
         """Returns only if no site holds the job."""
         async with self.judgement.locked():
             found = await asyncio.to_thread(self._examine, use)
@@ -68,7 +68,7 @@ class PeerClearance:
         heard = await self._network.gather(Release.SIZES, Ruling(smallest_group=own.smallest))
         return own._replace(smallest=min(each.smallest_group for each in heard.values()))
 
-    def _examine(self, use: tuple[Use, Rows]) -> list[Finding]:
+    def _examine(self, use: tuple[Use, UsedRows]) -> list[Finding]:
         judgement = self.judgement
         # Each site's own sums show, which no earlier job vouches for and later ones must meet.
         by_site = replace(use[0], by_site=self._network.graph.sites)

@@ -30,11 +30,13 @@ from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.disclosure.alone import JudgementAlone
 from fedglm.site_agent.disclosure.counting import FIRST_CELL, ROWS, Counting
 from fedglm.site_agent.disclosure.cover import Cover, batches_of
-from fedglm.site_agent.disclosure.judgement import Judgement, Rows
+from fedglm.site_agent.disclosure.judgement import Judgement
 from fedglm.site_agent.disclosure.together import LinkedJudgement
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Uses
 from fedglm.site_agent.tasks.group_key import agree_group_key
 from fedglm.site_agent.tasks.session import SiteSession
+
+HiddenTests = Callable[[LinkedJudgement], Awaitable[Sequence[Concern]]]
 
 
 class Clearance:
@@ -62,9 +64,7 @@ class Clearance:
         items = items or [self._session.item] * len(models)
         await self._report(await asyncio.to_thread(self.judgement.first_findings, models, items))
 
-    async def glance(
-        self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None
-    ) -> None:
+    async def glance(self, uses: Uses, linked: Integers | None = None) -> None:
         glance = await asyncio.to_thread(self.judgement.glance, self._marked(uses), linked)
         await self._gate.release(Release.GLANCE, glance)
 
@@ -74,11 +74,7 @@ class Clearance:
             self._key = await agree_group_key(self._session)
         self._common = await self._gate.receive("common", Common)
 
-    async def seek(
-        self,
-        uses: Sequence[tuple[Use, Rows]],
-        find_hidden: Callable[[LinkedJudgement], Awaitable[Sequence[Concern]]] | None = None,
-    ) -> Ruling:
+    async def seek(self, uses: Uses, find_hidden: HiddenTests | None = None) -> Ruling:
         """Returns only if the job may go on, and then the ledger has it.
 
         `find_hidden` runs any tests that linked sites must make together.
@@ -102,7 +98,7 @@ class Clearance:
         gate.permit.clear()
         return ruling
 
-    def judge_alone(self, use: Use, rows: Rows) -> tuple[Use, bool]:
+    def judge_alone(self, use: Use, rows: UsedRows) -> tuple[Use, bool]:
         """The use with its flags, and whether it passes with no cover. It is not recorded.
 
         If it does not pass, the steward gets a request, and the job goes on.
@@ -130,7 +126,7 @@ class Clearance:
     def _own_countings(self) -> list[Counting]:
         return [each for each in self.judgement.countings if each.use.item == self._session.item]
 
-    def _marked(self, uses: Sequence[tuple[Use, Rows]]) -> Sequence[tuple[Use, Rows]]:
+    def _marked(self, uses: Uses) -> Uses:
         """With what the job adds to its models' sums. A plan's items have marked their own."""
         session, job = self._session, self._session.job
         if job.HasField("plan"):
@@ -142,7 +138,7 @@ class Clearance:
             for use, rows in uses
         ]
 
-    def _examine(self, uses: Sequence[tuple[Use, Rows]]) -> tuple[Standing, Words]:
+    def _examine(self, uses: Uses) -> tuple[Standing, Words]:
         judgement, rules = self.judgement, self._rules
         judgement.examine(uses, self._common, self._pooled, self._insiders)
         countings = judgement.countings

@@ -25,8 +25,7 @@ from fedglm.common.tabulation.row_models import cohort_of
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Layout, Model, Variable
-from fedglm.site_agent.disclosure.judgement import Rows
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.commonest import Tally, differing, tally_columns
 from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
 from fedglm.site_agent.rows.profiling import profiles
@@ -130,7 +129,7 @@ async def describe(session: SiteSession) -> None:
 
 def _use(
     session: SiteSession, name: str, agreed: Values, where: Expression | None, holds: bool
-) -> tuple[Use, Rows]:
+) -> tuple[Use, UsedRows]:
     """For the ledger, a column's figures are the sums of a model with no terms."""
     layout = Layout(model=Model(outcome=Variable(column=name), where=where))
     if agreed.kind != "number":

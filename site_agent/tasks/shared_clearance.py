@@ -7,8 +7,7 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.protocol.plans import Rendezvous
 from fedglm.protos.disclosure_pb2 import Ruling
 from fedglm.protos.model_pb2 import Model
-from fedglm.site_agent.disclosure.judgement import Rows
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Uses
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.session import SiteSession
 
@@ -53,15 +52,13 @@ class _ItemClearance(Clearance):
     async def begin(self, models: Sequence[Model], items: Sequence[str] = ()) -> None:
         self.judgement = await self._meeting.attend(self._item, "begin", models)
 
-    async def glance(
-        self, uses: Sequence[tuple[Use, Rows]], linked: Integers | None = None
-    ) -> None:
+    async def glance(self, uses: Uses, linked: Integers | None = None) -> None:
         await self._meeting.attend(self._item, "glance", self._marked(uses))
 
     async def meet(self) -> None:
         await self._meeting.attend(self._item, "meet")
 
-    async def seek(self, uses: Sequence[tuple[Use, Rows]], find_hidden: object = None) -> Ruling:
+    async def seek(self, uses: Uses, find_hidden: object = None) -> Ruling:
         """Only linked sites have hidden tests, and their items are not cleared together."""
         ruling: Ruling = await self._meeting.attend(self._item, "seek", self._marked(uses))
         self._gate.permit.clear()

@@ -25,18 +25,15 @@ from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Verdict
 from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.protos.result_pb2 import FitResult, OwnStanding, SiteFit
-from fedglm.site_agent.disclosure.judgement import Rows
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Uses
 from fedglm.site_agent.tasks.clearance import Clearance
 from fedglm.site_agent.tasks.session import SiteSession
 
 
-async def own_uses(
-    session: SiteSession, clearance: Clearance, use: Use, rows: Rows
-) -> list[tuple[Use, Rows]]:
+async def own_uses(session: SiteSession, clearance: Clearance, use: Use, rows: UsedRows) -> Uses:
     """One for each site that will give its own estimates. Every site's ledger records them all."""
 
-    def only_at(site: str) -> tuple[Use, Rows]:
+    def only_at(site: str) -> tuple[Use, UsedRows]:
         layout = deepcopy(use.layout)
         layout.only_at = site
         return replace(use, layout=layout), rows if site == session.name else []

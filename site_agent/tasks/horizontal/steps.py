@@ -26,8 +26,7 @@ from fedglm.protos.attempt_pb2 import Survey, Verdict
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.control.context import Context
-from fedglm.site_agent.disclosure.judgement import Rows
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.rows.spread import knot_counts
 from fedglm.site_agent.rows.survey import check_types, held_levels, survey
@@ -69,7 +68,7 @@ class CompleteCases:
     def held_levels(self, asked: Survey) -> Floats:
         return held_levels(self._records, self._model, self.survey, asked)
 
-    def use(self, layout: Layout) -> tuple[Use, Rows]:
+    def use(self, layout: Layout) -> tuple[Use, UsedRows]:
         return replace(self.bare, layout=layout), self.rows
 
     def shard(self, setup: Setup) -> Shard:

@@ -18,9 +18,8 @@ from fedglm.common.tabulation.row_models import group_names, group_variable
 from fedglm.common.tabulation.table1 import MOST_CODES, TableEntry
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.protos.model_pb2 import Layout, Model, Variable
-from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.placement import Placed
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.naming import column_values, nameable, tally
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
@@ -83,7 +82,7 @@ def use_of(cohort: Use, entry: TableEntry) -> Use:
     return replace(cohort, layout=layout, marginal=True, held=held)
 
 
-def column_of(entry: TableEntry, layout: Layout, site: str, rows: Rows) -> ColumnTotals:
+def column_of(entry: TableEntry, layout: Layout, site: str, rows: UsedRows) -> ColumnTotals:
     groups = group_names(layout)
     column = ColumnTotals.blank(entry, len(groups))
     pieces = [[each] for each in column.samples]

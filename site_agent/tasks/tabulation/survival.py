@@ -12,8 +12,8 @@ from fedglm.common.releases import Release
 from fedglm.common.tabulation.intervals import choose_intervals
 from fedglm.common.tabulation.row_models import curve_model, group_names
 from fedglm.protos.model_pb2 import Layout
-from fedglm.site_agent.disclosure.judgement import Rows
 from fedglm.site_agent.disclosure.placement import Placed
+from fedglm.site_agent.disclosure.vectors import UsedRows
 from fedglm.site_agent.tasks.horizontal.steps import CompleteCases, agree_on_layout
 from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
@@ -40,7 +40,7 @@ async def survival(session: SiteSession) -> None:
     await pool.total(Release.TABLE_COUNTS, intervals.counts(times))
 
 
-def _times(layout: Layout, site: str, rows: Rows) -> list[Floats]:
+def _times(layout: Layout, site: str, rows: UsedRows) -> list[Floats]:
     pieces = [[np.zeros(0)] for _ in range(2 * len(group_names(layout)))]
     for records in rows:
         placed = Placed(layout, site, records)

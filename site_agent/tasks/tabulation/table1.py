@@ -8,8 +8,7 @@ from fedglm.common.model.transforms import is_defined
 from fedglm.common.tabulation.pooled import PooledSums, allow_pooled
 from fedglm.common.tabulation.row_models import given_columns, table_model
 from fedglm.common.tabulation.table1 import entries_of, measure
-from fedglm.site_agent.disclosure.judgement import Rows
-from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
@@ -50,6 +49,6 @@ async def table1(session: SiteSession) -> None:
     await measure(sums, allowed[0].sizes, [allowed[i] for i in given], rules, ruling.smallest_group)
 
 
-def _rows(table: StudyTable, use: Use) -> Rows:
+def _rows(table: StudyTable, use: Use) -> UsedRows:
     """A table of no particular column still needs one, to have rows."""
     return table.records(use.columns or table.columns[:1]).map(use.select)
