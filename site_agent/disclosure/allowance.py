@@ -3,6 +3,7 @@
 from fedglm.protos.disclosure_pb2 import Concern, Concerns
 from fedglm.site_agent.control.finding import Finding
 from fedglm.site_agent.disclosure.judgement import Judgement
+from fedglm.site_agent.disclosure.summed import columns_told_of
 
 REASONS = (Concern.MATRICES, Concern.EDGE)
 
@@ -15,7 +16,7 @@ class Extension:
         self._holds = judgement.rules.hold_jobs
         rows = sorted({each.rows for each in judgement.new})
         self._subject = f"allowance {judgement.key} {' '.join(rows)}"
-        self._columns = ["", *sorted(set().union(*(each.use.about for each in judgement.new)))]
+        self._columns = ["", *sorted(columns_told_of(judgement.new))]
 
     @property
     def is_approved(self) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from fedglm.site_agent.disclosure.judgement import Judgement
-from fedglm.site_agent.disclosure.review import Keeping, Summed
+from fedglm.site_agent.disclosure.review import Keeping
+from fedglm.site_agent.disclosure.summed import Summed
 
 
 class JudgementAlone(Judgement):

@@ -32,9 +32,10 @@ from fedglm.site_agent.disclosure.counting import Counting
 from fedglm.site_agent.disclosure.earlier import Listing
 from fedglm.site_agent.disclosure.glance import usual_values
 from fedglm.site_agent.disclosure.history import History
-from fedglm.site_agent.disclosure.review import Keeping, Review, Summed, limits
+from fedglm.site_agent.disclosure.review import Keeping, Review, limits
 from fedglm.site_agent.disclosure.spaces import EVERY_FIT, THIS_JOB, Space, concerns_of, spaces_of
 from fedglm.site_agent.disclosure.static import static_findings
+from fedglm.site_agent.disclosure.summed import Summed, columns_told_of
 from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.vectors import Use, UsedRows, Uses
 from fedglm.site_agent.rows.reading import StudyTable
@@ -57,7 +58,7 @@ class Judgement:
     def first_findings(self, models: Sequence[Model], items: Sequence[str] = ()) -> list[Finding]:
         """In a plan, `items` names the one that each model belongs to."""
         found = [
-            _of_item(finding, item)
+            of_item(finding, item)
             for model, item in itertools.zip_longest(models, items)
             for finding in static_findings(self.job, model, self._table, self.rules)
         ]
@@ -141,7 +142,7 @@ class Judgement:
     def _review(self, every: Sequence[Summed], earlier: Sequence[Summed]) -> None:
         fits = [each for each in every if not each.use.marginal]
         for new in filter(None, [fits, *([each] for each in every if each.use.marginal)]):
-            about = set().union(*(each.use.about for each in new))
+            about = columns_told_of(new)
             # A table's figures are set beside those of its plan's other items too.
             beside = [e for e in every if new[0].use.marginal and e.use.item != new[0].use.item]
             related = [
@@ -185,9 +186,8 @@ class Judgement:
         groups: dict[str, int] = {}
         fits = [each for each in self.new if not each.use.marginal]
         space = next((s for s in self.spaces if s.yes_no and s.column == EVERY_FIT), None)
-        for item, last in {
-            each.use.item: i for i, each in enumerate(fits) if each.use.item
-        }.items():
+        last_of = {each.use.item: index for index, each in enumerate(fits) if each.use.item}
+        for item, last in last_of.items():
             own = [each for each in fits if each.use.item == item]
             if known := self._history and self._history.earlier.smallest_group(own):
                 groups[item] = coarse_group(1 / known)
@@ -210,7 +210,7 @@ class Judgement:
                 found.append(Finding(rare.concern, subjects, rare.columns, rare.people))
         found.extend(self._exposures())
         if self._history:
-            found.extend(self._history.changes(set().union(*(s.use.about for s in self.new))))
+            found.extend(self._history.changes(columns_told_of(self.new)))
         return self._held(found)
 
     def told(self, found: Sequence[Finding]) -> list[Concern]:
@@ -249,15 +249,12 @@ class Judgement:
         for space in (each for each in spaces if each.column != THIS_JOB):
             review = space.review
             by_itself = np.isin(space.exposed, alone) | (not review.earlier)
-            columns = ["", *sorted(set().union(*(each.use.about for each in review.new)))]
+            columns = [space.column] if space.column else ["", *sorted(columns_told_of(review.new))]
             for is_alone in set(by_itself.tolist()):
-                for concern, rows in concerns_of(
-                    space, space.exposed[by_itself == is_alone], is_alone
-                ):
+                exposed = space.exposed[by_itself == is_alone]
+                for concern, rows in concerns_of(space, exposed, is_alone):
                     people = self._people(review.basis.positions[rows])
-                    yield Finding(
-                        concern, people, [space.column] if space.column else columns, len(rows)
-                    )
+                    yield Finding(concern, people, columns, len(rows))
 
     def _finding(self, use: Use, concern: Concern, rows: Integers | None) -> Finding:
         columns = ["", *sorted(use.about)]
@@ -295,7 +292,7 @@ def _is_withheld(space: Space) -> bool:
     return use.marginal and not use.layout.model.HasField("where")
 
 
-def _of_item(finding: Finding, item: str | None) -> Finding:
+def of_item(finding: Finding, item: str | None) -> Finding:
     concern = Concern(items=[item] if item else [])
     concern.MergeFrom(finding.concern)
     return replace(finding, concern=concern)

@@ -13,8 +13,7 @@ from fedglm.site_agent.disclosure.leverage import Basis, Limits
 from fedglm.site_agent.disclosure.pieces import Piece, pieces_of
 from fedglm.site_agent.disclosure.scan import Scan, whole_factor
 from fedglm.site_agent.disclosure.span import BYTES_A_CELL, Span
-from fedglm.site_agent.disclosure.summed import Key
-from fedglm.site_agent.disclosure.summed import Summed as Summed
+from fedglm.site_agent.disclosure.summed import Key, Summed
 from fedglm.site_agent.disclosure.vectors import Vector, is_yes_no
 
 _FEWEST_ROW_SETS = 3

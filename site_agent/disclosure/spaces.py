@@ -14,7 +14,8 @@ from fedglm.common.arrays import Flags, Floats, Integers
 from fedglm.common.names import fold
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.disclosure.leverage import MARGIN, Metric
-from fedglm.site_agent.disclosure.review import Review, Summed
+from fedglm.site_agent.disclosure.review import Review
+from fedglm.site_agent.disclosure.summed import Summed, columns_told_of
 
 EVERY_FIT, THIS_JOB = "", " this job"  # no column is called either, since names are trimmed
 _MOST_OF_IT = 0.95  # of a row's leverage, which the items that are named must account for
@@ -95,8 +96,8 @@ class Space:
 def spaces_of(review: Review, unwaived: Unwaived) -> Iterator[Space]:
     """In an order that all sites share, each with the rows that are in doubt at this one."""
     basis, marginal = review.basis, review.new[0].use.marginal
-    columns = sorted(set().union(*(each.use.about for each in review.new)))
-    described = set().union(*(each.use.about for each in review.earlier if each.use.marginal))
+    columns = sorted(columns_told_of(review.new))
+    described = columns_told_of(each for each in review.earlier if each.use.marginal)
     for yes_no in (False, True):
         # A row that passes among all the review's vectors passes among any of them.
         is_clear = basis.yes_no_leverages + MARGIN < review.limits.of_yes_no
@@ -126,9 +127,8 @@ def concerns_of(space: Space, rows: Integers, alone: bool) -> Iterator[tuple[Con
         if len(items) > 1:
             # The site's own rows decide this, and they say most about sums that show each site.
             by_site = {each.use.item for each in new if each.use.by_site}
-            enough = max(
-                space.limit, _MOST_OF_IT * space.leverages_among([*new, *earlier])[rows[0]]
-            )
+            whole = space.leverages_among([*new, *earlier])[rows[0]]
+            enough = max(space.limit, _MOST_OF_IT * whole)
             for spare in sorted(items, key=lambda item: item not in by_site)[::-1]:
                 rest = [each for each in new if each.use.item in items and each.use.item != spare]
                 if rest and space.leverages_among([*rest, *earlier])[rows[0]] >= enough:

@@ -1,5 +1,6 @@
 """One model's sums over one set of rows, as a job has them now or the ledger had them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,3 +22,7 @@ class Summed:
     def keys(self) -> dict[Key, Key]:
         """For each vector's key at all sites, its key at this one."""
         return {(self.rule, name): (self.rows, name) for name in self.use.vectors}
+
+
+def columns_told_of(sums: Iterable[Summed]) -> set[str]:
+    return {column for each in sums for column in each.use.about}

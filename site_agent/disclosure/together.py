@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.control.finding import Finding
-from fedglm.site_agent.disclosure.judgement import Judgement
+from fedglm.site_agent.disclosure.judgement import Judgement, of_item
 from fedglm.site_agent.disclosure.summed import Summed
 from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.vectors import Use
@@ -29,13 +29,10 @@ class LinkedJudgement(Judgement):
         yield from super()._exposures()
         yield from self.unlinked
         job = self.new[0]
-        for each in self.together:
-            subject = f"{each.kind} {[*each.terms]} {self.key} {job.rule}"
-            concern = Concern(items=filter(None, [job.use.item]))
-            concern.MergeFrom(each)
-            yield Finding(
-                concern, [subject, f"linked {name_of(job)}"], ["", *sorted(job.use.about)]
-            )
+        for concern in self.together:
+            subject = f"{concern.kind} {[*concern.terms]} {self.key} {job.rule}"
+            subjects, columns = [subject, f"linked {name_of(job)}"], ["", *sorted(job.use.about)]
+            yield of_item(Finding(concern, subjects, columns), job.use.item)
 
 
 def name_of(summed: Summed) -> str:

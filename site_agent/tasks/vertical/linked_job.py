@@ -10,7 +10,7 @@ from fedglm.common.model.selection import own_bits
 from fedglm.common.tables.records import Records
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.control.finding import Finding
-from fedglm.site_agent.disclosure.review import Summed
+from fedglm.site_agent.disclosure.summed import Summed
 from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.together import name_of, whole_of
 from fedglm.site_agent.disclosure.vectors import Use, Values, Vector

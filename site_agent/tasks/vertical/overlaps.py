@@ -23,7 +23,7 @@ from fedglm.protos.model_pb2 import Variable
 from fedglm.protos.sealed_pb2 import Overlap, Overlaps
 from fedglm.site_agent.disclosure.judgement import Judgement
 from fedglm.site_agent.disclosure.placement import Placed
-from fedglm.site_agent.disclosure.review import Summed
+from fedglm.site_agent.disclosure.summed import Summed
 from fedglm.site_agent.disclosure.table_versions import digest
 from fedglm.site_agent.disclosure.vectors import Use
 from fedglm.site_agent.rows.reading import StudyTable
