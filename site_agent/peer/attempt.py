@@ -122,7 +122,8 @@ async def _prepare(
     await clearance.seek(cases.use(layout), permit)
     with _own_fault(run):
         shard = await asyncio.to_thread(cases.shard, Setup(layout, rules, sites, masked=False))
-    return Answers(shard, permit, request, clearance.own_sizes(), clearance.judgement), terms
+    judgement = clearance.judgement
+    return Answers(shard, permit, judgement.job, clearance.own_sizes(), judgement), terms
 
 
 class _Sums:

@@ -16,7 +16,7 @@ from fedglm.common.queries.shard import Shard
 from fedglm.common.releases import Release
 from fedglm.protos.attempt_pb2 import Subset, Verdict
 from fedglm.protos.disclosure_pb2 import Concern, Concerns
-from fedglm.protos.job_pb2 import Fit
+from fedglm.protos.job_pb2 import Job
 from fedglm.site_agent.disclosure.allowance import REASONS, Extension
 from fedglm.site_agent.disclosure.judgement import Judgement
 from fedglm.site_agent.gate import Permit, out_of_turn
@@ -24,17 +24,11 @@ from fedglm.site_agent.gate import Permit, out_of_turn
 
 class Answers:
     def __init__(
-        self,
-        shard: Shard,
-        permit: Permit,
-        request: Fit,
-        own: Sizes | None,
-        judgement: Judgement,
-        task: str = "fit",
+        self, shard: Shard, permit: Permit, job: Job, own: Sizes | None, judgement: Judgement
     ) -> None:
         """`own` are this site's group sizes, where the rules apply to its rows alone."""
-        self.shard, self._permit, self._request, self._own = shard, permit, request, own
-        self._extension, self._task = Extension(judgement), task
+        self.shard, self._permit, self._request, self._own = shard, permit, job.fit, own
+        self._extension, self._task = Extension(judgement), job.WhichOneof("task")
         permit.lifted = self._extension.is_approved  # so earlier attempts' matrices do not stop it
         self._parts = {Subset.ALL, Subset.FOLD}
         self._leverages = b""  # what Firth's were last taken from

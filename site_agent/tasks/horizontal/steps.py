@@ -104,9 +104,7 @@ async def prepared(session: SiteSession, model: Model) -> AsyncIterator[Answers]
         shard = await asyncio.to_thread(cases.shard, setup)
         await clearance.report_sizes()
         del cases, uses
-        task = session.job.WhichOneof("task") or ""
-        sizes = clearance.own_sizes()
-        yield Answers(shard, gate.permit, session.job.fit, sizes, clearance.judgement, task)
+        yield Answers(shard, gate.permit, session.job, clearance.own_sizes(), clearance.judgement)
 
 
 async def agree_on_layout(
