@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from fedglm.common.crypto.signing import verify
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.identifiers import is_id
 from fedglm.common.limits import LARGEST_JOB, LONGEST_JOB
 from fedglm.common.service.transport import Context, caller, refusals
@@ -116,10 +116,9 @@ class AnalystsService:
                 )
             case several:
                 groups = "; ".join(", ".join(study.sites) for study in several)
-                raise FedglmError(
-                    "bad_settings",
+                raise bad_settings(
                     f"Separate groups of sites share a study '{job.study}' with you ({groups}). "
-                    "Ask one group to share theirs under another name.",
+                    "Ask one group to share theirs under another name."
                 )
 
 
@@ -127,8 +126,6 @@ def _check(job: Job, analyst: Member) -> None:
     if not is_id(job.id) or job.analyst != analyst.name or job.WhichOneof("task") is None:
         raise FedglmError("protocol", "The job's id, analyst or task is missing or wrong.")
     if not job.deadline > time.time():
-        raise FedglmError(
-            "bad_settings", "The job's deadline has passed. Check the timeout, and your clock."
-        )
+        raise bad_settings("The job's deadline has passed. Check the timeout, and your clock.")
     if job.deadline > time.time() + LONGEST_JOB:
         raise FedglmError("too_large", f"A job's timeout is at most {LONGEST_JOB // 86_400} days.")

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedglm.common.crypto.signing import PrivateKey, new_key
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import read_bytes, write_private
 from fedglm.common.service.credentials import (
     AUTHORITY_FILE,
@@ -54,7 +54,7 @@ class Authority:
         try:
             certificate = x509.load_pem_x509_certificate(read_bytes(path))
         except ValueError:
-            raise FedglmError("bad_settings", f"{path} is damaged. Restore it.") from None
+            raise bad_settings(f"{path} is damaged. Restore it.") from None
         return cls(load_key(directory / AUTHORITY_KEY_FILE), certificate)
 
     @property

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from fedglm.common.crypto.signing import fingerprint, public_bytes
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.identifiers import COORDINATOR, check_name
 from fedglm.common.service.credentials import Identity, Role, identity_in, key_pem
 from fedglm.common.service.membership import Invitation
@@ -72,10 +72,7 @@ class Members:
         """Any earlier invitation for the name stops working."""
         check_name(name, "member")
         if name.casefold() == COORDINATOR or "," in name:
-            raise FedglmError(
-                "bad_settings",
-                "A member's name cannot be 'coordinator' or hold a comma.",
-            )
+            raise bad_settings("A member's name cannot be 'coordinator' or hold a comma.")
         one_time = self._authority.issue("invitation", name, days)
         with transaction(self._database):
             for member in self.everyone():
@@ -165,13 +162,10 @@ class Members:
         if member.name.casefold() != name.casefold():
             return
         if (member.name, member.role) != (name, role):
-            raise FedglmError(
-                "bad_settings", f"The name is taken by the {member.role} '{member.name}'."
-            )
+            raise bad_settings(f"The name is taken by the {member.role} '{member.name}'.")
         if not member.revoked and member.expires > time.time():
-            raise FedglmError(
-                "bad_settings",
-                f"'{name}' is a member already. To replace its key, run `fedglm revoke` first.",
+            raise bad_settings(
+                f"'{name}' is a member already. To replace its key, run `fedglm revoke` first."
             )
 
     def _withdraw_invitations(self, name: str) -> int:

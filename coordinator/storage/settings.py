@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
 from fedglm.common.limits import MOST_RUNNING_JOBS
 from fedglm.common.service.settings import bytes_in, is_loopback, split_address
@@ -45,10 +45,9 @@ def default_listen(address: str) -> str:
 def load_settings(directory: Path) -> CoordinatorSettings:
     path = directory / SETTINGS_FILE
     if not path.exists():
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"{directory} is not a coordinator's directory. "
-            "Give the right one with --dir, or make one with `fedglm init`.",
+            "Give the right one with --dir, or make one with `fedglm init`."
         )
     return parse_toml(read_bytes(path), CoordinatorSettings, path)
 

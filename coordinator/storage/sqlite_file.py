@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import check_version, syncing
 from fedglm.common.service.disk import check_room
 
@@ -88,12 +88,12 @@ def open_database(directory: Path) -> sqlite3.Connection:
     except sqlite3.Error as error:
         if path.exists():
             check_room(directory)  # even reading needs a journal, and SQLite says only "I/O error"
-        raise FedglmError(
-            "bad_settings", f"Cannot open {path}: {error}. Check its owner, or restore a backup."
+        raise bad_settings(
+            f"Cannot open {path}: {error}. Check its owner, or restore a backup."
         ) from None
     check_version(version, _VERSION, path)
     if version < 1:
-        raise FedglmError("bad_settings", f"{path} is empty, or is not fedglm's. Restore a backup.")
+        raise bad_settings(f"{path} is empty, or is not fedglm's. Restore a backup.")
     if version < _VERSION:
         _migrate(database)
     return database
@@ -106,7 +106,7 @@ def check_database(directory: Path) -> str:
         except sqlite3.DatabaseError as error:
             verdict = str(error)
     if verdict != "ok":
-        raise FedglmError("bad_settings", f"It is damaged ({verdict}). Restore a backup.")
+        raise bad_settings(f"It is damaged ({verdict}). Restore a backup.")
     return "It is sound."
 
 
@@ -117,10 +117,9 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         with database:
             yield
     except sqlite3.OperationalError as error:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"The coordinator cannot write to its database ({error}). "
-            "Its operator should check that the disk has room.",
+            "Its operator should check that the disk has room."
         ) from None
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Self
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import read_bytes, write_private
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.service.credentials import AUTHORITY_FILE, Credentials
@@ -36,9 +36,8 @@ class State(AbstractContextManager["State"]):
     def create(cls, directory: Path, settings: CoordinatorSettings) -> Self:
         for name in (SETTINGS_FILE, AUTHORITY_KEY_FILE, AUTHORITY_FILE, DATABASE_FILE):
             if (directory / name).exists():
-                raise FedglmError(
-                    "bad_settings",
-                    f"{directory} holds {name} already. A new consortium needs a new directory.",
+                raise bad_settings(
+                    f"{directory} holds {name} already. A new consortium needs a new directory."
                 )
         Authority.create(directory)
         create_database(directory)
@@ -56,7 +55,7 @@ class State(AbstractContextManager["State"]):
     def back_up(self, target: Path) -> None:
         """A directory from which a coordinator can run, consistent even while this one does."""
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise FedglmError("bad_settings", f"{target} exists. Name a new directory.")
+            raise bad_settings(f"{target} exists. Name a new directory.")
         for name in (AUTHORITY_KEY_FILE, AUTHORITY_FILE):
             write_private(target / name, read_bytes(self.directory / name))
         (target / DATABASE_FILE).touch(0o600)

@@ -5,7 +5,7 @@ import numpy as np
 from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.parties import Dealer
 from fedglm.common.crypto.shares.scores import deal_scores, score_words
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.limits import MOST_COLUMNS
 from fedglm.common.names import listed
 from fedglm.common.protocol.link import Link
@@ -21,9 +21,7 @@ from fedglm.protos.result_pb2 import Scored
 async def score(session: Session) -> Scored:
     sites, recipient = session.sites, session.job.score.recipient
     if not session.vertical:
-        raise FedglmError(
-            "unsupported", "Each site holds all the columns here, so use `fedglm predict` there."
-        )
+        raise unsupported("Each site holds all the columns here, so use `fedglm predict` there.")
     if recipient not in sites.names:
         raise FedglmError("not_found", f"The recipient must be one of {listed(sites.names)}.")
     where = session.job.score.where if session.job.score.HasField("where") else None

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedglm.common.concurrency import all_of
 from fedglm.common.disclosure.publishing import publish_performance
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.horizontal.fit import HorizontalFit
 from fedglm.common.horizontal.performance import left_out, performance
 from fedglm.common.releases import Release
@@ -18,7 +18,7 @@ from fedglm.protos.result_pb2 import Validated
 async def validate(session: Session, model: Model) -> Validated:
     job, pool = session.job, await prepare(session, model)
     if not pool.layout.HasField("event"):
-        raise FedglmError("unsupported", "Validation needs an outcome of yes or no, not shares.")
+        raise unsupported("Validation needs an outcome of yes or no, not shares.")
     if job.HasField("evaluate"):
         found = [await performance(pool, np.array(job.evaluate.coefficients))]
         group = 0  # the analyst can move the scores at will, so the figures get the fewest digits

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import check_version, syncing
 
 AUDIT_FILE = "audit.jsonl"
@@ -51,10 +51,9 @@ class Audit:
                 if durable and syncing.get():
                     os.fsync(file.fileno())
         except OSError as error:
-            raise FedglmError(
-                "bad_settings",
+            raise bad_settings(
                 f"The audit log cannot be written ({error.strerror}), so nothing may leave the "
-                "site. Its operator should check the disk.",
+                "site. Its operator should check the disk."
             ).leaving_as(Cause.NO_AUDIT) from None
 
     def entries(self) -> Iterator[Entry]:

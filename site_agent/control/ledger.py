@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from fedglm.common.arrays import Words
 from fedglm.common.crypto.signing import file_sha256, sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import check_version, write_private
 from fedglm.site_agent.control.audit import Audit
 from fedglm.site_agent.control.policy import Study
@@ -120,10 +120,9 @@ class Ledger:
                 write_private(self._rows_file(entry.snapshot), rows.data)
             write_private(self._folder / f"{prefix}-{_short(sha256(data))}.json", data)
         except OSError as error:
-            raise FedglmError(
-                "bad_settings",
+            raise bad_settings(
                 f"The ledger cannot be written ({error.strerror}), so no sum may leave the site. "
-                "Its operator should check the disk.",
+                "Its operator should check the disk."
             ) from None
 
     def snapshot(self, name: str) -> Words:

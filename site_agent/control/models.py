@@ -6,7 +6,7 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import check_version, read_bytes, write_private
 from fedglm.common.identifiers import is_id
 from fedglm.protos.result_pb2 import FitResult
@@ -45,7 +45,6 @@ def _read(path: Path) -> FitResult:
         check_version(stored["version"], FORMAT_VERSION, path)
         return json_format.ParseDict(stored["fit"], FitResult())
     except (ValueError, KeyError, TypeError, json_format.ParseError):
-        raise FedglmError(
-            "bad_settings",
-            f"The file models/{path.name} is damaged. Restore it from a backup, or remove it.",
+        raise bad_settings(
+            f"The file models/{path.name} is damaged. Restore it from a backup, or remove it."
         ) from None

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import converted, parse_toml, read_bytes, toml_entry, write_private
 from fedglm.common.identifiers import check_file_name, check_name, is_name
 from fedglm.common.limits import MOST_SITES
@@ -164,17 +164,13 @@ def _parse(text: bytes, path: Path) -> Study:
     study = converted(terms, Study, path)
     for key, term in ("where", study.where), ("id_column", study.id_column):
         if term is not None and not term.strip():
-            raise FedglmError(
-                "bad_settings", f"`{key}` is empty in {path}. Give it a value, or delete the line."
-            )
+            raise bad_settings(f"`{key}` is empty in {path}. Give it a value, or delete the line.")
     if study.mapping is not None:
         check_mapping(study.mapping, study.definition)
     if any(k not in study.analysts or v not in study.sites for k, v in study.insiders.items()):
-        raise FedglmError(
-            "bad_settings", f"Each of the `insiders` in {path} must be an analyst, with a site."
-        )
+        raise bad_settings(f"Each of the `insiders` in {path} must be an analyst, with a site.")
     if study.name != path.stem:
-        raise FedglmError("bad_settings", f"The `name` in {path} is not that of the file.")
+        raise bad_settings(f"The `name` in {path} is not that of the file.")
     if len(study.sites) > MOST_SITES:
         raise FedglmError("too_large", f"A study has at most {MOST_SITES} sites.")
     for member in (*study.sites, *study.analysts):
@@ -190,13 +186,12 @@ def _whole(terms: dict[str, Any], path: Path) -> dict[str, Any]:
     else:
         ends, last = terms.pop("end", None) == {}, "[end]"
     if not ends:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"{path} does not end with {last}, so it may have been cut short. Restore the file, "
-            "or share the study again.",
+            "or share the study again."
         )
     if terms["version"] != 1 and "columns" not in terms:
-        raise FedglmError("bad_settings", f"{path} must list the `columns` that jobs may use.")
+        raise bad_settings(f"{path} must list the `columns` that jobs may use.")
     if terms.get("columns") == _UNPINNED:
         del terms["columns"]
     return terms

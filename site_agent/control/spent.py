@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import check_version, read_bytes, write_private
 
 _VERSION = 1
@@ -41,6 +41,6 @@ class Matrices:
         try:
             stored = msgspec.json.decode(read_bytes(self._path), type=_Stored)
         except msgspec.DecodeError:
-            raise FedglmError("bad_settings", f"{self._path} is damaged. Remove it.") from None
+            raise bad_settings(f"{self._path} is damaged. Remove it.") from None
         check_version(stored.version, _VERSION, self._path)
         return stored.digests

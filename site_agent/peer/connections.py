@@ -17,7 +17,7 @@ import grpc
 from fedglm.common.causes import Cause
 from fedglm.common.concurrency import first_of
 from fedglm.common.crypto.signing import decoded, sign, verify
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings, unsupported
 from fedglm.common.horizontal.fit import Progress
 from fedglm.common.names import listed
 from fedglm.common.releases import Release
@@ -87,20 +87,16 @@ async def take_part(
 def _checked_settings(site: Site, study: Study) -> PeerSettings:
     settings, path = site.settings.peer, site.directory / SETTINGS_FILE
     if study.id_column is not None:
-        raise FedglmError(
-            "unsupported",
+        raise unsupported(
             "The method peer is for sites that hold different rows, and this study is linked with "
-            "--id. Fit it through a coordinator.",
+            "--id. Fit it through a coordinator."
         )
     if settings is None:
-        raise FedglmError(
-            "bad_settings", f"Fill in [peer] in {path}: the address to listen on, and neighbours."
-        )
+        raise bad_settings(f"Fill in [peer] in {path}: the address to listen on, and neighbours.")
     if odd := sorted(settings.neighbours.keys() - (study.sites.keys() - {site.name})):
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"A neighbour must be another site of the study '{study.name}', and {path} lists "
-            f"{listed(odd)}. The study's sites are {listed(sorted(study.sites))}.",
+            f"{listed(odd)}. The study's sites are {listed(sorted(study.sites))}."
         )
     return settings
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.names import listed
 
 
@@ -61,8 +61,7 @@ class Graph:
 
 
 def disconnected(some: Sequence[str], others: Sequence[str]) -> FedglmError:
-    return FedglmError(
-        "bad_settings",
+    return bad_settings(
         f"The graph is disconnected: no chain of neighbours leads from {listed(some)} to "
-        f"{listed(others)}. Add a link between the two groups.",
+        f"{listed(others)}. Add a link between the two groups."
     )

@@ -13,7 +13,7 @@ from google.protobuf.json_format import MessageToDict
 
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import decoded, sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import check_version, read_bytes, write_private
 from fedglm.common.model.terms import grouping, side_variables
 from fedglm.common.releases import Release, Setting, Stage
@@ -145,7 +145,7 @@ class Run:
             check_version(fields.get("version"), 2, self._path)
             saved = msgspec.convert(fields | {"version": 2}, _Saved)
         except msgspec.DecodeError:
-            raise FedglmError("bad_settings", f"{self._path} is damaged. Remove it.") from None
+            raise bad_settings(f"{self._path} is damaged. Remove it.") from None
         # Nobody waits longer than the timeout, so after it the command means a new fit.
         over = saved.conclusion and time.time() > saved.concluded_at + self.timeout
         return _Saved() if over else saved

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.service.diagnosis import Diagnosis, finding
 from fedglm.common.service.disk import check_room
 from fedglm.common.service.membership import look_up
@@ -29,7 +29,7 @@ def check_site(site: Site, online: bool) -> Iterator[Diagnosis]:
 def _audit(site: Site) -> str:
     path = site.audit.path
     if not os.access(path if path.exists() else path.parent, os.R_OK | os.W_OK):
-        raise FedglmError("bad_settings", f"This user cannot write {path}, so jobs are refused.")
+        raise bad_settings(f"This user cannot write {path}, so jobs are refused.")
     return f"The chain of {sum(1 for _ in site.audit.entries()):,} lines is intact."
 
 

@@ -5,7 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.service.daemon import as_failure
 from fedglm.site_agent.control import policy
 from fedglm.site_agent.control.policy import Study
@@ -53,8 +53,7 @@ def _save(site: Site, study: Study) -> None:
     try:
         policy.save_study(site.directory, study)
     except OSError as error:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"It cannot write the study's columns into its policy ({error.strerror}). Its "
-            "operator should check the disk, or list `columns` in the file.",
+            "operator should check the disk, or list `columns` in the file."
         ) from None

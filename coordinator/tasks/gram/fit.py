@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.fitting.validation import MOST_BINS, area_under_curve, bin_starts, from_bins
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS, MOST_GRAM_COLUMNS
@@ -27,9 +27,7 @@ from fedglm.protos.result_pb2 import FitResult, Validation
 async def run(session: Session, model: Model) -> FitResult:
     sites, request = session.sites, session.job.fit
     if not penalties_of(request, model).l2:
-        raise FedglmError(
-            "unsupported", "gram needs a ridge penalty. Give --l2, or use --method sealed."
-        )
+        raise unsupported("gram needs a ridge penalty. Give --l2, or use --method sealed.")
     linked = await prepare(session, model, None, MOST_GRAM_COLUMNS)
     session.progress("aggregating the Gram matrix")
     dual, folds = await _aggregate(session, linked)

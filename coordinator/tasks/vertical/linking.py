@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedglm.common.arrays import Flags, Words
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.limits import MOST_LINKED_ROWS
 from fedglm.common.releases import Release
 from fedglm.common.study.cohort import case_lists
@@ -52,10 +52,9 @@ async def link_records(session: Session) -> Matching:
     sites = session.sites
     lists = case_lists(session.definition, session.plan.columns, sites.names)
     if len(lists) == len(sites.names):
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             "Every site has a column that declares `absent`, so none says who is in the study. "
-            "At least one site must list everyone.",
+            "At least one site must list everyone."
         )
     linkages = await sites.gather(Release.ROW_COUNTS, Linkage)
     session.seconds.load += session.lap()

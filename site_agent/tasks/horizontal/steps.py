@@ -11,7 +11,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats, packed_size, unpack
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.declared import at_random
 from fedglm.common.model.selection import select
@@ -191,10 +191,9 @@ def _await_workers(client: Any) -> None:
         try:
             client.submit(int, pure=False).result(_SECONDS_FOR_A_WORKER)
         except TimeoutError:
-            raise FedglmError(
-                "bad_settings",
+            raise bad_settings(
                 "Its Dask cluster has no workers. Its operator should start one, or take "
-                "dask_scheduler out of its settings.",
+                "dask_scheduler out of its settings."
             ).leaving_as(Cause.DASK) from None
 
 
