@@ -40,9 +40,8 @@ async def score(session: Session) -> Scored:
 
     async def add(name: str, link: Link) -> None:
         if name != recipient:  # without whose masks the total is noise
-            np.add(
-                total, await link.receive_array(Release.SCORES, np.uint64, *total.shape), out=total
-            )
+            part = await link.receive_array(Release.SCORES, np.uint64, *total.shape)
+            np.add(total, part, out=total)
 
     await sites.each(add)
     await sites.links[recipient].send("scores", total)
@@ -50,10 +49,8 @@ async def score(session: Session) -> Scored:
 
 
 async def _deal(session: Session, kept: KeepMask) -> None:
-    shapes = await session.sites.each(
-        lambda _, link: link.receive_array(Release.SCORE_SHAPE, np.int64, 2)
-    )
-    (products, depth), *others = {tuple(shape.tolist()) for shape in shapes.values()}
+    shapes = await session.sites.gather_arrays(Release.SCORE_SHAPE, np.int64, 2)
+    (products, depth), *others = {tuple(shape.tolist()) for shape in shapes}
     if others or not (0 <= products <= MOST_COLUMNS and 0 <= depth <= len(shapes)):
         raise FedglmError("protocol", "The sites' shares are not of the same model.")
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedglm.common.arrays import Floats, Words, pack
 from fedglm.common.concurrency import all_of
 from fedglm.common.crypto.masks import STANDARD, WIDE
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.protocol.inbox import M, Payload, as_bytes
+from fedglm.common.protocol.inbox import M, Payload, Scalar, as_bytes
 from fedglm.common.protocol.link import Link
 from fedglm.common.queries.catalogue import Query
 from fedglm.common.queries.packing import encode
@@ -46,14 +47,20 @@ class Sites:
     async def gather(self, label: str, kind: type[M]) -> dict[str, M]:
         return await self.each(lambda _, link: link.receive(label, kind))
 
+    async def gather_arrays(
+        self, label: str, dtype: type[Scalar], *shape: int
+    ) -> list[NDArray[Scalar]]:
+        return await all_of(
+            link.receive_array(label, dtype, *shape) for link in self.links.values()
+        )
+
     async def wait_for(self, label: str) -> None:
         await self.each(lambda _, link: link.receive_bytes(label, 0))
 
     async def total(self, label: str, size: int) -> Floats:
         """The sum of the values that the sites send next, masked if their release says so."""
         if BY_LABEL[label].terms.protection != Protection.MASKED:
-            parts = await self.each(lambda _, link: link.receive_array(label, np.float64, size))
-            return np.asarray(sum(parts.values()))
+            return np.asarray(sum(await self.gather_arrays(label, np.float64, size)))
         ring = WIDE if self._wide or BY_LABEL[label].terms.wide else STANDARD
         limbs = np.zeros((ring.limbs, size), np.int64)
         turns = asyncio.Semaphore(1 + _ARRIVING_BYTES // (4 * limbs.size + 1))
@@ -66,8 +73,7 @@ class Sites:
         return ring.decode(limbs)
 
     async def total_of_words(self, label: str, size: int) -> Words:
-        parts = await self.each(lambda _, link: link.receive_array(label, np.uint64, size))
-        return np.asarray(sum(parts.values()))
+        return np.asarray(sum(await self.gather_arrays(label, np.uint64, size)))
 
     async def pass_group_key_on(self) -> None:
         """The first site has wrapped it for each of the others."""

@@ -64,12 +64,11 @@ async def tabulate_linked(
     await dealing.send_seeds()
     kept = await KeepMask.share(dealing, shape[1])
     held = holders_of(model, [each.name for each in entries], session.plan, sites.names)
-    digests = await gather_digests(
-        kept, copies_of(model, entries if is_table else [], held), sites.names
-    )
-    said = {site: {name: each.get(site) for name, each in reports.items()} for site in sites.names}
+    copies = copies_of(model, entries if is_table else [], held)
+    digests = await gather_digests(kept, copies, sites.names)
     surveys = {
-        site: Survey(shared={n: v for n, v in own.items() if v}) for site, own in said.items()
+        site: Survey(shared={name: each[site] for name, each in reports.items() if site in each})
+        for site in sites.names
     }
     check_agreement(digests, surveys, model)
 
@@ -166,17 +165,14 @@ class _LinkedSums(TableSums):
     async def moments(self, cells: Sequence[Cell], near: Floats) -> Floats:
         if not (count := len(self._numbers)):
             return np.zeros((0, 4))
-        told = await self.session.sites.each(
-            lambda _, link: link.receive_array(Release.COLUMN_MOMENTS, np.float64, count, 3)
-        )
-        scales, found = np.sum([*told.values()], axis=0), []
+        told = await self.session.sites.gather_arrays(Release.COLUMN_MOMENTS, np.float64, count, 3)
+        scales, found = np.sum(told, axis=0), []
         limbs = int(np.nan_to_num(scales[:, 2]).max().clip(2, MOST_LIMBS))
         await self.session.sites.broadcast("limbs", bytes([limbs]))
         shares = await self.groups.sums(np.repeat(self._seats, 2 * limbs).tolist())
         chosen = np.repeat([self.allowed[c].means for c in self._numbers], 2 * limbs, axis=0)
-        opened = (await self.groups.open(with_everyone(shares), chosen)).reshape(
-            count, limbs, 2, -1
-        )
+        opened = await self.groups.open(with_everyone(shares), chosen)
+        opened = opened.reshape(count, limbs, 2, -1)
         worth = 0.5 ** (limb_bits(self.groups.rows) * np.arange(1, limbs + 1))
         for column, group in cells:
             centre, unit, _ = scales[place := self._numbers.index(column)]

@@ -99,10 +99,8 @@ async def prepare(
 
 async def _open_kept(session: Session, people: int) -> int:
     """Tells every site which rows count. Returns their number."""
-    own = await session.sites.each(
-        lambda _, link: link.receive_array(Release.KEPT, np.uint8, (people + 7) // 8)
-    )
-    kept = np.bitwise_and.reduce(list(own.values()))
+    own = await session.sites.gather_arrays(Release.KEPT, np.uint8, (people + 7) // 8)
+    kept = np.bitwise_and.reduce(own)
     if not kept.any():
         raise no_overlap()
     await session.sites.broadcast("kept", kept)
