@@ -51,13 +51,11 @@ class EnrolmentService(EnrolmentServicer):
         async with refusals(context):
             self._members.admit(caller(context), "site")
             names = set(request.names)
-            return wire.Members(
-                members=[
-                    wire.Member(name=member.name, role=member.role, fingerprint=member.fingerprint)
-                    for member in self._members.everyone()
-                    if member.name in names and not member.revoked
-                ]
-            )
+            found = wire.Members()
+            for each in self._members.everyone():
+                if each.name in names and not each.revoked:
+                    found.members.add(name=each.name, role=each.role, fingerprint=each.fingerprint)
+            return found
 
 
 def _public_key(der: bytes) -> ec.EllipticCurvePublicKey:

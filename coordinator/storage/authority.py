@@ -40,10 +40,8 @@ class Authority:
     @classmethod
     def create(cls, directory: Path) -> Self:
         key, subject = new_key(), _subject(f"fedglm authority {secrets.token_hex(8)}")
-        certificate = (
-            _draft(subject, subject, key.public_key(), _AUTHORITY_DAYS, is_authority=True)
-        ).sign(key, hashes.SHA256())
-        authority = cls(key, certificate)
+        draft = _draft(subject, subject, key.public_key(), _AUTHORITY_DAYS, is_authority=True)
+        authority = cls(key, draft.sign(key, hashes.SHA256()))
         write_private(directory / AUTHORITY_KEY_FILE, key_pem(key))
         write_private(directory / AUTHORITY_FILE, authority.pem)
         return authority

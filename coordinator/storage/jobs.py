@@ -18,18 +18,10 @@ class JobStore:
         self._database = database
 
     def add(self, status: JobStatus, signed: Signed) -> None:
-        job = status.job
+        job, messages = status.job, [status.SerializeToString(), signed.SerializeToString()]
+        row = [job.id, job.analyst, status.state, *messages]
         with transaction(self._database):
-            self._database.execute(
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?)",
-                [
-                    job.id,
-                    job.analyst,
-                    status.state,
-                    status.SerializeToString(),
-                    signed.SerializeToString(),
-                ],
-            )
+            self._database.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", row)
 
     def update(self, status: JobStatus) -> None:
         with transaction(self._database):

@@ -36,13 +36,7 @@ class Studies:
 
     def offered(self) -> list[tuple[StudyStatus, list[str]]]:
         """Every study that a site offers, with the analysts whom all who offer it admit."""
-        return [
-            (
-                _status(group),
-                sorted(set.intersection(*(set(offer.analysts) for offer in group.values()))),
-            )
-            for group in _grouped(self._offers())
-        ]
+        return [(_status(group), _admitted(group)) for group in _grouped(self._offers())]
 
     def named(self, name: str, analyst: str) -> list[StudyStatus]:
         """Every agreed study of that name, or failing that the one that most sites support."""
@@ -79,6 +73,10 @@ def _status(offers: dict[str, StudyOffer]) -> StudyStatus:
         ),
         differing=sorted(site for site, each in offers.items() if each.digest != digest),
     )
+
+
+def _admitted(offers: dict[str, StudyOffer]) -> list[str]:
+    return sorted(set.intersection(*(set(offer.analysts) for offer in offers.values())))
 
 
 def _is_sound(study: StudyOffer, site: str) -> bool:

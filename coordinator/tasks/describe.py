@@ -7,9 +7,7 @@ import numpy as np
 from fedglm.common.arrays import Floats
 from fedglm.common.disclosure.rounding import round_figures
 from fedglm.common.errors import FedglmError
-from fedglm.common.model.clashes import (
-    CATEGORIES,
-)
+from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import ordered_levels, sorted_levels
 from fedglm.common.names import fold
@@ -122,9 +120,8 @@ async def _describe_linked(
         for index, level in enumerate(summary.levels):
             if index in figures.counts:
                 level.count = figures.counts[index]
-        summary.more_levels = (
-            summary.kind in CATEGORIES and figures.counts.get(named, bool(by_group)) > 0
-        )
+        has_others = figures.counts.get(named, bool(by_group)) > 0
+        summary.more_levels = summary.kind in CATEGORIES and has_others
         if (missing := figures.counts.get(named + 1)) is not None:
             summary.present, summary.missing = result.rows - missing, missing
         if figures.HasField("mean"):
@@ -145,11 +142,8 @@ def _release(
     # Where a count is withheld, so is another from which it could be worked out.
     if not small(missing):
         summary.present, summary.missing = present, missing
-    hidden = (
-        int(named.argmin())
-        if named.size and (small(missing) or small(present - named.sum()))
-        else -1
-    )
+    hides_one = named.size and (small(missing) or small(present - named.sum()))
+    hidden = int(named.argmin()) if hides_one else -1
     for index, (level, count) in enumerate(zip(summary.levels, named, strict=True)):
         if index != hidden:
             level.count = count

@@ -82,9 +82,8 @@ def _check_item(session: Session) -> None:
 
 async def _fit(session: Session) -> FitResult:
     job, (model, method) = session.job, await asyncio.to_thread(_checked, session)
-    result: FitResult = await method_module(__package__, method, session.vertical).run(
-        session, model
-    )
+    module = method_module(__package__, method, session.vertical)
+    result: FitResult = await module.run(session, model)
 
     result.job_id, result.study, result.method = job.id, job.study, method
     result.terms.CopyFrom(session.terms)

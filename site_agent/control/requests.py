@@ -87,17 +87,9 @@ class Requests:
                 database.execute(update, [verdicts, key])
                 return
             self._record("held", key, job, findings)
-            database.execute(
-                "INSERT OR REPLACE INTO requests VALUES (?, ?, 'held', ?, ?, ?, ?)",
-                [
-                    key,
-                    job.analyst,
-                    verdicts,
-                    time.time(),
-                    job.SerializeToString(),
-                    _encoded(findings),
-                ],
-            )
+            insert = "INSERT OR REPLACE INTO requests VALUES (?, ?, 'held', ?, ?, ?, ?)"
+            stored = job.SerializeToString(), _encoded(findings)
+            database.execute(insert, [key, job.analyst, verdicts, time.time(), *stored])
 
     def count_failure(self, job: Job) -> None:
         """Towards the analyst's pause. There is nothing for the steward to decide."""

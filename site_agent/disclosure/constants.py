@@ -150,9 +150,8 @@ class _Finder:
                     choose = _CHOICES.get(Expression.FromString(factor).operator)
                     if choose:
                         rest = _added(total, {product: times}, -1)
-                        return [
-                            _added(rest, each, times) for each in choose(self._operands[factor])
-                        ]
+                        results = choose(self._operands[factor])
+                        return [_added(rest, each, times) for each in results]
         return []
 
     def _solve_factor(self, factor: str | bytes, value: float, equals: bool) -> None:

@@ -46,10 +46,9 @@ class Cover:
         for batch in batches:
             index, is_own = batch.space, batch.site == self._site
             rows, waiting[index] = np.split(waiting[index], [hidden.BATCH * is_own])
-            arguments = self._spaces[index], totals[index], rows, stream
-            await gate.release(
-                Release.SCRAMBLED, await asyncio.to_thread(self._scrambled, *arguments)
-            )
+            space, total = self._spaces[index], totals[index]
+            scrambled = await asyncio.to_thread(self._scrambled, space, total, rows, stream)
+            await gate.release(Release.SCRAMBLED, scrambled)
         own = np.array([batch.space for batch in batches if batch.site == self._site])
         groups = await gate.receive_array("groups", np.uint8, len(own), hidden.BATCH)
         smallest = hidden.LARGEST_GROUP

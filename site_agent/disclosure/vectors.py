@@ -249,10 +249,10 @@ class Use:
             return f"{part.label} {sha256(whole + repr([*self.supplied]).encode()).hex()}"
         if part.label in self.layout.levels:
             side = repr(self.layout.levels[part.label].names[part.place])
+        elif part.yes_no:
+            side = f"{part.place} is {self.flagged[part.label]!r}"
         else:
-            side = (
-                f"{part.place} is {self.flagged[part.label]!r}" if part.yes_no else str(part.place)
-            )
+            side = str(part.place)
         return f"{self.definitions[part.label]} {side}"
 
     @cached_property

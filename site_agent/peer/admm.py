@@ -125,9 +125,8 @@ class Admm:
                 tie.match(await self._branch_curvature(self._consensus), self._consensus)
             await self._follow()
 
-        if matrices := await network.to_parents(
-            self._matched_by, [matching], pack(tie.coefficient)
-        ):
+        packed = pack(tie.coefficient)
+        if matrices := await network.to_parents(self._matched_by, [matching], packed):
             self._coefficients = list(map(unpack, matrices))
         self._updates = await network.to_parents(Release.UPDATE, depths, tie.v) or self._updates
         own = np.append(self._local.estimate, self._steps.get(number - self._depth, 0.0))

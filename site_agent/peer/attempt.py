@@ -62,9 +62,8 @@ async def attempt(
     permit.introduce(masks=None)
     run.take_route(meeting.route)
     network = Network(run.name, meeting.graph, links, run.request.max_bytes)
-    for site, tally in (
-        await network.gather(Release.TRAFFIC, Tally(sent=run.sent.traffic))
-    ).items():
+    tallies = await network.gather(Release.TRAFFIC, Tally(sent=run.sent.traffic))
+    for site, tally in tallies.items():
         for sent in tally.sent:
             network.sent.add(site, sent.kind, sent.bytes, sent.messages)
 
@@ -77,8 +76,7 @@ async def attempt(
         answers, terms = await _prepare(run, permit, network, table, hellos, cluster, clearance)
         loaded = time.perf_counter()
         sums = _Sums(run, network, table, answers)
-        given = meeting.hessians_spent
-        result = await _fit(sums, clearance, given, progress)
+        result = await _fit(sums, clearance, meeting.hessians_spent, progress)
     result.held.extend(clearance.held)
     publish(result, rules, clearance.smallest_group)
     result.study, result.method, result.partition = run.study.name, "peer", "horizontal"

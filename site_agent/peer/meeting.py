@@ -76,11 +76,8 @@ class Meeting:
         }
         usual = Counter(digests.values()).most_common(1)[0][0]
         if odd := [site for site, digest in digests.items() if digest != usual]:
-            raise FedglmError.of(
-                Cause.OTHER_MODEL,
-                *(site for site in digests if digests[site] == usual),
-                site=odd[0],
-            )
+            agreeing = [site for site, digest in digests.items() if digest == usual]
+            raise FedglmError.of(Cause.OTHER_MODEL, *agreeing, site=odd[0])
         return check_hellos(signed, hello(run.context, run.digest), pins)
 
 

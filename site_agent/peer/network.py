@@ -62,9 +62,8 @@ class Network:
     ) -> Floats | None:
         """The sites at these depths send. Returns what this site's parent sent, if it did."""
         graph, depth = self.graph, self.graph.depths[self.name]
-        self._spend(
-            kind, len(own), [s for s in graph.parents.values() if graph.depths[s] in depths]
-        )
+        senders = [s for s in graph.parents.values() if graph.depths[s] in depths]
+        self._spend(kind, len(own), senders)
         for child in self._children if depth in depths else []:
             await self._links[child].release(kind, own)
         if self._parent is None or depth - 1 not in depths:

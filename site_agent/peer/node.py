@@ -88,8 +88,7 @@ class Node:
     def fail(self, error: FedglmError) -> None:
         if self._conclusion is None:
             self._own_error = error
-            self._conclusion = Conclusion(failure=leaving(error, self.run.known))
-            self._news.set()
+            self._settle(Conclusion(failure=leaving(error, self.run.known)))
 
     async def fit(self) -> FitResult | FedglmError:
         """Follow this with `hand_over`, whichever it returns."""

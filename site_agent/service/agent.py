@@ -141,9 +141,8 @@ class Agent:
             credentials = self._site.credentials
             if (wait := credentials.identity.renewal_time - time.time()) <= 0:
                 # After a failure, soon enough to try again before the certificate expires.
-                wait = min(
-                    _LONGEST_PAUSE, max((credentials.identity.expires - time.time()) / 4, 0.5)
-                )
+                left = credentials.identity.expires - time.time()
+                wait = min(_LONGEST_PAUSE, max(left / 4, 0.5))
                 try:
                     reply = await EnrolmentStub(channel).Renew(RenewRequest(), timeout=CALL_SECONDS)
                     renewed = credentials.renewed(self._site.directory, reply.pem)

@@ -112,19 +112,18 @@ async def describe(session: SiteSession) -> None:
     pairs = zip(entries, columns, strict=True)
     columns = [_Summary() if fold(entry.name) in withheld else column for entry, column in pairs]
     counts = _counts(columns, agreed, rules)
-    await session.gate.release(Release.COUNTS, flatten(counts))
+    await gate.release(Release.COUNTS, flatten(counts))
 
     cleared: Flags = await gate.receive_array("verdict", np.bool_, len(columns))
     alone = [len(entry.holders) < 3 for entry in entries]
     if np.any(cleared & alone & (counts.has_small_group > 0)):
         raise FedglmError("policy", "It was asked for the mean of too small a group.")
     chosen = [column for column, allowed in zip(columns, cleared, strict=True) if allowed]
-    sizes, means, squares = (
-        np.array([[each.present, each.mean, each.squares] for each in chosen]).reshape(-1, 3).T
-    )
-    await session.gate.release(Release.MOMENTS, sizes * means)
+    moments = np.array([[each.present, each.mean, each.squares] for each in chosen])
+    sizes, means, squares = moments.reshape(-1, 3).T
+    await gate.release(Release.MOMENTS, sizes * means)
     pooled: Floats = await gate.receive_array("means", np.float64, len(chosen))
-    await session.gate.release(Release.MOMENTS, squares + sizes * (means - pooled) ** 2)
+    await gate.release(Release.MOMENTS, squares + sizes * (means - pooled) ** 2)
 
 
 def _use(
@@ -141,9 +140,8 @@ def _use(
 def _summarise(
     table: StudyTable, names: list[str], where: Expression | None, rules: Rules
 ) -> dict[str, _Summary]:
-    faulty = {name for name in names if table.own_name(name) in table.table.faults}
+    readable = [name for name in names if table.own_name(name) not in table.table.faults]
     columns = {name: _Summary(Values(kind="unreadable")) for name in names}
-    readable = [name for name in names if name not in faulty]
     records = table.records(readable + ([] if where is None else columns_of(where)))
     if where is not None:
         records = records.map(partial(_cohort, where, readable))

@@ -59,9 +59,8 @@ async def score(session: SiteSession) -> None:
     # By another site's columns, a cohort would tell the recipient of each person's values there.
     where, read = None, scorer.columns
     if request.HasField("where") and session.name == request.recipient:
-        where = cohort_model(
-            request.where, session.plan.columns, session.sites, [session.name]
-        ).where
+        cohort = cohort_model(request.where, session.plan.columns, session.sites, [session.name])
+        where = cohort.where
         read = list(dict.fromkeys([*read, *columns_of(where)]))
     linked = await link_records(session, read, needed)
     kept = await Kept.share(await Sharing.open(session, linked.group_key), linked.own)
@@ -72,9 +71,8 @@ async def score(session: SiteSession) -> None:
     part, columns = np.zeros(len(present)), np.zeros((len(rows.x) - scorer.width, len(present)))
     part[present], columns[:, present] = scorer.predictor(rows), rows.x[scorer.width :]
     words = await _shares(kept, part, _factors(products, session.name, columns, estimates))
-    await kept.release_sums(
-        Release.SCORED, np.full((1, len(part)), kept.sharing.seat.index == 0, "u8")
-    )
+    ones_at_first_site = np.full((1, len(part)), kept.sharing.seat.index == 0, "u8")
+    await kept.release_sums(Release.SCORED, ones_at_first_site)
     if session.name != request.recipient:
         await gate.release(Release.SCORES, words)
         return
@@ -105,9 +103,8 @@ def _owners(share: FitResult, session: SiteSession) -> Owners:
         if found is None and column in term_of(model.offset).sources:
             message = f"No site offers the model's offset {column!r}."
             raise FedglmError("bad_data", message).leaving_as(Cause.NO_COLUMN, column)
-        held[column] = (
-            [session.sites[i] for i in offered[found].holders] if found else session.sites
-        )
+        seats = offered[found].holders if found else range(len(session.sites))
+        held[column] = [session.sites[seat] for seat in seats]
     return Owners.of(model, held)
 
 
@@ -142,9 +139,8 @@ async def _shares(kept: Kept, part: Floats, factors: Floats) -> Words:
     share, left = to_words(part * 2.0**SCORE_BITS), np.maximum(shifts, 0).view(np.uint64)
 
     def work(holder: Holder, at: slice) -> Steps[None]:
-        share[at] = yield from scores(
-            holder, share[at], words[..., at], left, keep and keep.rows(at)
-        )
+        own_keep = keep and keep.rows(at)
+        share[at] = yield from scores(holder, share[at], words[..., at], left, own_keep)
 
     await sharing.run(blocks(slice(0, rows), score_words(products, depth)), work)
     return share[None] if keep is None else np.stack([share, keep.share[0]])

@@ -81,9 +81,8 @@ async def _aggregate(session: Session, linked: LinkedLayout) -> tuple[Dual, Floa
 
     async def receive(name: str, link: Link) -> Floats:
         if name == owners.outcome:
-            vectors["outcome"] = (
-                await link.receive_array(Release.OUTCOME, np.uint8, people)
-            ).astype(float)
+            outcome = await link.receive_array(Release.OUTCOME, np.uint8, people)
+            vectors["outcome"] = outcome.astype(float)
         if name == owners.offset:
             vectors["offset"] = await link.receive_array(Release.OFFSET, np.float64, people)
         return await link.receive_array(Release.GRAM_FACTOR, np.float64, ranks[name], people)

@@ -56,7 +56,7 @@ async def clear(
             await sites.broadcast("weigh", bytes([enough]))
             concerns += await _of_weights(session, linked) if enough else []
         concerns += await find_standing_out(sites, kept, enough)
-        await find_overlaps(session, kept, found=concerns)
+        await find_overlaps(session, kept, groups=1, found=concerns, may_withhold=[])
         await judge.rule()
     allowances = (await sites.gather(Release.VERDICT, Allowance)).values()
 

@@ -63,9 +63,8 @@ async def table1(session: Session) -> Table1Result:
         raise FedglmError("bad_data", " ".join(["No column can be summarised.", *result.left_out]))
     await sites.broadcast("levels", ColumnSurvey(columns=agreed))
     if session.vertical:
-        found = await tabulate_linked(
-            session, judge, model, entries, (len(groups), people), reports
-        )
+        shape = len(groups), people
+        found = await tabulate_linked(session, judge, model, entries, shape, reports)
     else:
         found = await _tabulate_pooled(session, judge, model, entries, len(groups))
 

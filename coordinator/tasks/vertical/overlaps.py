@@ -1,7 +1,5 @@
 """The coordinator's side of setting a table beside other jobs. It learns only which tests fail."""
 
-from collections.abc import Sequence
-
 from fedglm.common.releases import Release
 from fedglm.common.tabulation.linked import overlap_tests, seats_of
 from fedglm.coordinator.tasks.session import Session
@@ -12,11 +10,7 @@ from fedglm.protos.sealed_pb2 import Overlaps
 
 
 async def find_overlaps(
-    session: Session,
-    kept: KeepMask,
-    groups: int = 1,
-    found: Sequence[Concern] = (),
-    may_withhold: Sequence[str] = (),
+    session: Session, kept: KeepMask, groups: int, found: list[Concern], may_withhold: list[str]
 ) -> list[str]:
     """Tells the sites of any concerns, with those `found` before. Returns columns to withhold."""
     agreed = Overlaps()

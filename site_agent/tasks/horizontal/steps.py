@@ -201,7 +201,6 @@ def _connect(scheduler: str) -> Any:
     try:
         from distributed import Client
 
-        client = Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+        return Client(scheduler, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
     except (ImportError, OSError) as error:
         raise FedglmError.of(Cause.DASK, private=str(error)) from None
-    return client

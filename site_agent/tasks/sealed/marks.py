@@ -63,9 +63,8 @@ def marks_of(
     for name, values in numbers.items():
         distinct, counts = np.unique(values, return_counts=True)
         if min_group > 1 and counts.max(initial=0) > max(_USUAL_SHARE * len(values), 1):
-            flagged.append(
-                (Mark(kind=Mark.UNUSUAL, term=name), values != distinct[counts.argmax()])
-            )
+            unusual = values != distinct[counts.argmax()]
+            flagged.append((Mark(kind=Mark.UNUSUAL, term=name), unusual))
 
     for mark in marked:
         mark.column += len(flagged)

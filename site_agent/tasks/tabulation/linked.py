@@ -88,9 +88,8 @@ async def tabulate_linked(
         lines.append(await asyncio.to_thread(lines_in, use, records, entries[index].is_number))
     owners = seats_of((each.seat, lines_of(each)) for each in entries)
     counts = with_everyone(await groups.sums(np.concatenate(lines), owners))
-    await groups.release_signs(
-        Release.SEALED_TESTS, above_marks(counts, rules, groups.rows, seat == 0)
-    )
+    surpluses = above_marks(counts, rules, groups.rows, seat == 0)
+    await groups.release_signs(Release.SEALED_TESTS, surpluses)
 
     listed = await asyncio.to_thread(in_table_order, records.where(pl.Series(linked.own)))
     judged = uses if rules.hold_jobs else {}
@@ -103,9 +102,8 @@ async def tabulate_linked(
         return await find_overlaps(session, judgement, kept, positions)
 
     await gate.receive_bytes("turn", 0)
-    ruling = await clearance.seek(
-        [*((use, [listed]) for use in (cohort, *judged.values())), *wider], find_hidden
-    )
+    own_uses = [(use, [listed]) for use in (cohort, *judged.values())]
+    ruling = await clearance.seek([*own_uses, *wider], find_hidden)
 
     given = given_columns(model, [each.name for each in entries], ruling.withheld)
     numbers = [index for index in given if entries[index].is_number]

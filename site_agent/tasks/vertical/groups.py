@@ -44,9 +44,8 @@ class Groups:
 
         def work(holder: Holder, at: slice) -> Steps[Words]:
             members, values = self.members.rows(at), own[:, at].astype(np.uint64)
-            share = -dot(
-                members.mask, (yield from holder.hand_over_own(values, places, len(seats)))
-            )
+            pad = yield from holder.hand_over_own(values, places, len(seats))
+            share = -dot(members.mask, pad)
             share[:, places] += dot(members.opened, values)
             return share.T.ravel()
 

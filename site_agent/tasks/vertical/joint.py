@@ -179,6 +179,5 @@ def _whitened(columns: Floats, kept: Flags) -> Floats:
         return mix_in_place((axes / np.sqrt(values)).T / 1.01, columns)
     # Products would lose the digits of a column that nearly repeats the others.
     _, strengths, rows = np.linalg.svd(columns, full_matrices=False)
-    return np.asarray(
-        rows[strengths > _WEAKEST * len(kept) ** 0.5] * kept * len(kept) ** 0.5 / 1.01
-    )
+    strong = rows[strengths > _WEAKEST * len(kept) ** 0.5]
+    return np.asarray(strong * kept * len(kept) ** 0.5 / 1.01)

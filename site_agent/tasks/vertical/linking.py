@@ -56,9 +56,8 @@ async def link_records(session: SiteSession, columns: Sequence[str], model: Mode
     records, inside, linkage = await asyncio.to_thread(_load, session, columns, model)
     await gate.release(Release.ROW_COUNTS, linkage)
     group_key = await agree_group_key(session)
-    tokens, order = await asyncio.to_thread(
-        sorted_tokens, records.frame[ID], derive(group_key, "tokens")
-    )
+    token_key = derive(group_key, "tokens")
+    tokens, order = await asyncio.to_thread(sorted_tokens, records.frame[ID], token_key)
     await gate.release(Release.TOKENS, tokens)
     packed = await gate.receive_array("matches", np.uint8, (len(order) + 7) // 8)
     matched = order[np.unpackbits(packed, count=len(order)).view(bool)]

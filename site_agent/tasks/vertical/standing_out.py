@@ -124,17 +124,11 @@ class JointLeverage:
 
     def _spaces(self, jobs: Sequence[Listed], sign: int) -> Question:
         everyone = self._agreed.rules[self._new[0].rule] if self._kept.bit is None else None
-        spaces = [
-            LinkedSpace.of(
-                self._vectors(jobs, bool(yes_no)).values(),
-                bool(yes_no),
-                limit,
-                self._sharing.seat.sites,
-                everyone,
-            )
-            for yes_no, limit in enumerate(limits(self._session.rules))
-            if np.isfinite(limit)
-        ]
+        spaces, sites = [], self._sharing.seat.sites
+        for yes_no, limit in zip((False, True), limits(self._session.rules), strict=True):
+            if np.isfinite(limit):
+                vectors = self._vectors(jobs, yes_no).values()
+                spaces.append(LinkedSpace.of(vectors, yes_no, limit, sites, everyone))
         return [(sign, each) for each in spaces if len(each.vectors) > 1]
 
     def _vectors(
@@ -174,6 +168,9 @@ class JointLeverage:
             masked[rows.start] = yield from steps.whiten(holder, masked[rows.start], whitening)
             return (yield from cross_products(holder, masked[rows.start], None, 0))
 
+        def count(holder: Holder, rows: slice) -> Steps[Words]:
+            return steps.count(holder, masked.pop(rows.start), whitening)
+
         for sample in steps.samples():
             if 24 * len(space.vectors) * sample.stop > self._session.context.memory_limit:
                 raise FedglmError.of(Cause.MEMORY)
@@ -191,10 +188,7 @@ class JointLeverage:
             gram = await sharing.run(steps.every_block, refine)
             turn = await self._scramble(steps, gram, 0 * filler)
         whitening = await sharing.once(lambda holder: steps.whitening(holder, turn))
-        return await sharing.run(
-            steps.every_block,
-            lambda holder, rows: steps.count(holder, masked.pop(rows.start), whitening),
-        )
+        return await sharing.run(steps.every_block, count)
 
     async def _scramble(self, steps: Leverage, gram: Words, diagonal: Floats) -> Words:
         turn, share = await self._sharing.once(
