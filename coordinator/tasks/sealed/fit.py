@@ -100,7 +100,7 @@ class _Fit:
         counts = rows.scales.counts(by_fold)
         cleared = await clear(session, judge, linked, marks, counts)
 
-        words = await WordScales.receive(session, linked, at, marks, products)
+        words = await WordScales.receive(linked, at, marks, products)
         rows.peaks = words.peaks
         share = await rows.weigh() if model.weights else at.numeric(by_fold)
         sums = to_floats(await linked.kept.dealing.reveal(Release.SEALED_SUMS, share))

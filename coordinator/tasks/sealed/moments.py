@@ -15,7 +15,6 @@ from fedglm.common.model.coding import column_names
 from fedglm.common.model.ownership import Product
 from fedglm.common.protocol.sealed_queries import folds_in
 from fedglm.common.releases import Release
-from fedglm.coordinator.tasks.session import Session
 from fedglm.coordinator.tasks.vertical.steps import LinkedLayout
 from fedglm.protos.attempt_pb2 import Subset
 from fedglm.protos.model_pb2 import Layout
@@ -37,12 +36,7 @@ class WordScales:
 
     @classmethod
     async def receive(
-        cls,
-        session: Session,
-        linked: LinkedLayout,
-        at: Arrangement,
-        marks: Marks,
-        products: list[Product],
+        cls, linked: LinkedLayout, at: Arrangement, marks: Marks, products: list[Product]
     ) -> Self:
         model, owners, scales = linked.layout.model, linked.owners, Scales(linked.rows)
         size = len(column_names(linked.layout))
@@ -50,14 +44,14 @@ class WordScales:
         centre[0], lopsided = model.intercept, np.zeros(size + _SIDES, bool)
         saturated = owners.outcome if model.weights and model.family == "binomial" else None
         of_factors, weight_scale, count = dict[str, Floats](), 1.0, 3 * len(products)
-        for (name, link), own in zip(session.sites.links.items(), at.owned, strict=True):
+        links = linked.kept.dealing.links
+        for (name, columns), link, own in zip(linked.places.items(), links, at.owned, strict=True):
             sides = np.flatnonzero([name == s for s in (owners.outcome, owners.offset, saturated)])
-            places, words = np.append(size + sides, linked.places[name]), own[own >= at.first_side]
+            places, words = np.append(size + sides, columns), own[own >= at.first_side]
             told = await link.receive_array(
                 Release.SEALED_FACTOR, np.float64, len(places), 1 + len(words)
             )
             centre[places], factor[np.ix_(places, words)] = told[:, 0], told[:, 1:] / scales.unit
-            columns = linked.places[name]
             size_told = count + 1 + len(columns)
             told = await link.receive_array(Release.COLUMN_MOMENTS, np.float64, size_told)
             of_factors[name], lopsided[columns] = told[:count].reshape(3, -1), told[count + 1 :]
