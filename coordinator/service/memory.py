@@ -22,7 +22,7 @@ class Memory:
                 f"{self._limit / 1e6:,.0f} MB. Use fewer terms, or ask its operator to raise "
                 "memory_limit.",
             )
-        self.release(attempt)  # what an earlier item of a plan has held
+        self.release(attempt)  # an earlier item of the same plan may still hold memory
         self._waiting[attempt] = size
         try:
             if not self._has_room(attempt):

@@ -29,7 +29,7 @@ class JobStore:
                 "UPDATE jobs SET state = ?, status = ? WHERE id = ?",
                 [status.state, status.SerializeToString(), status.job.id],
             )
-            if status.state != "done":  # of an outcome whose storing was interrupted
+            if status.state != "done":  # drop any outcome that was only partly stored
                 self._database.execute("DELETE FROM outcome_pieces WHERE id = ?", [status.job.id])
 
     async def add_outcome(self, job_id: str, outcome: bytes) -> None:
@@ -54,7 +54,7 @@ class JobStore:
         return [job_id for (job_id,) in rows]
 
     def newest(self, skip: int, most: int | None) -> list[JobStatus]:
-        """Of every analyst."""
+        """The jobs of every analyst, the newest first."""
         rows = self._database.execute(
             "SELECT status FROM jobs ORDER BY rowid DESC LIMIT ? OFFSET ?",
             [-1 if most is None else most, skip],

@@ -36,7 +36,7 @@ async def prepare(session: Session, model: Model) -> Pool:
             session.own_fits = await _choose_givers(sites)
         await judge.rule()
     if session.job.HasField("fit"):
-        await sites.ask_ahead(ColumnSums())  # with which every fit begins
+        await sites.ask_ahead(ColumnSums())  # the first query of every fit
     await _hear_own_fits(sites, session.own_fits)
     sizes = (await judge.sizes())[0]
     session.seconds.load += session.lap()

@@ -34,7 +34,7 @@ class Judge:
         self._pooled = not session.vertical and has_pool(session.sites.names)
         self._glances: Mapping[str, Glance] = {}
         self._sizes: list[int] = []
-        self._items: list[str] = []  # of a plan, that each of those belongs to
+        self._items: list[str] = []  # in a plan, the item that each of `_sizes` belongs to
 
     async def begin(self) -> None:
         await self._hear_concerns()
@@ -91,14 +91,14 @@ class Judge:
         return ruling
 
     async def hold_if_few_rows(self) -> None:
-        """Before an error about levels is given, which would tell no rows from a few."""
+        """Comes before any error about levels, which would show whether there are a few rows."""
         if self._session.rules.hold_jobs:
             async with self.turn():
                 await self._sites.broadcast("rows_only")
                 await self._hear_standings()
 
     async def sizes(self) -> list[Sizes]:
-        """Of each model's groups, once the job is clear."""
+        """The sizes of each model's groups. Sites send them once the job is clear."""
         totals = [await self._sites.total(Release.SIZES, size) for size in self._sizes]
         pooled = self._pooled and gives_cover(self._session.job, self._sites.names)
         return [Sizes.of(total, pooled) for total in totals]

@@ -17,7 +17,7 @@ from fedglm.protos.job_pb2 import Failure
 from fedglm.protos.result_pb2 import Outcome, PlanResult, Seconds
 
 Perform = Callable[[Session], Awaitable[Outcome]]
-_SITES_A_RESERVATION = 8  # whose unread sums take as much memory as the fit itself
+_SITES_A_RESERVATION = 8  # so many sites' unread sums take as much memory as the fit
 
 
 async def run_plan(

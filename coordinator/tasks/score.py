@@ -39,7 +39,7 @@ async def score(session: Session) -> Scored:
     total = np.zeros((1 if kept.mask is None else 2, people), np.uint64)
 
     async def add(name: str, link: Link) -> None:
-        if name != recipient:  # without whose masks the total is noise
+        if name != recipient:  # the total is noise until the recipient adds its own masks
             part = await link.receive_array(Release.SCORES, np.uint64, *total.shape)
             np.add(total, part, out=total)
 

@@ -49,7 +49,7 @@ class Session:
     reserve: Reserve
     _mark: float
     seconds: Seconds = field(default_factory=Seconds)  # of loading and linking
-    smallest_group: int = LARGEST_GROUP  # that its sums could select, which decides its digits
+    smallest_group: int = LARGEST_GROUP  # that the sums could select; sets the rounding
     own_fits: list[SiteFit] = field(default_factory=list)  # if the job asks for them
     held: list[Concern] = field(default_factory=list)  # where the rules hold no job
     item: str = ""  # its name, if the job is an item of a plan

@@ -93,7 +93,7 @@ class Ledger:
         self._drop_draft()
 
     def keep_draft(self, entry: Entry, snapshot: Words) -> None:
-        """Of the job that is being judged, in case it is cut off once other sites have it."""
+        """Kept while a job is judged, in case it is cut off after other sites have entered it."""
         self._drop_draft()
         self._write("draft", entry, snapshot)
 

@@ -41,7 +41,7 @@ class Cells:
 
     @property
     def sizes(self) -> Integers:
-        """Of each group: in all, in the subsample, and outside it."""
+        """The size of each group: in all, in the subsample, and outside it."""
         whole, sample = self._counts[0, : self.groups], self._counts[:, -1]
         return np.array([whole, sample, whole - sample])
 

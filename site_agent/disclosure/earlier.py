@@ -154,7 +154,7 @@ def reading_of(study: Study) -> str:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _uses(entry: Entry, site: str) -> list[Use]:
-    """They outlast a reading of the table, which for a database is one job."""
+    """Cached apart from the table, since a database is read afresh for every job."""
     layouts = (json_format.ParseDict(each.layout, Layout()) for each in entry.uses)
     return [
         Use(layout, site, each.flags, each.marginal, each.held, each.by_site, each.supplied)

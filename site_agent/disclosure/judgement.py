@@ -133,8 +133,8 @@ class Judgement:
             self._history.keep_draft(self.job.id, [e for e in self.new if not e.use.rows_only])
 
     def _slack(self, use: Use) -> float:
-        """Secret, and new for each model. A known limit would show the most extreme person's
-        score to an analyst who crept up on it with models that pass.
+        """Moves the limit on log odds by a secret amount, new for each model. A known limit would
+        show the most extreme person's score to an analyst who crept up on it with models that pass.
         """
         model = digest(repr(use.supplied).encode())
         return self._context.rows_digest(int(model, 16)) / 2**40
@@ -171,7 +171,7 @@ class Judgement:
         return bool(changed or any(each.has_own_breach for each in self.countings))
 
     def smallest_group(self) -> int:
-        """That a combination of the sums could select, but for the rows that are in doubt."""
+        """The smallest group that the sums together could select, leaving aside rows in doubt."""
         largest = 1 / (self._known_group or LARGEST_GROUP)
         for space in self.spaces:
             if space.yes_no and space.column == EVERY_FIT:
@@ -299,7 +299,7 @@ def of_item(finding: Finding, item: str | None) -> Finding:
 
 
 def _numbered(uses: Uses) -> Iterator[tuple[str, tuple[Use, UsedRows]]]:
-    """Within its item, so that an item that fails at one site shifts no other's number.
+    """Numbers each use within its item, so an item that fails at one site renumbers no other.
 
     Single columns need none, since their names tell them apart.
     """

@@ -62,14 +62,18 @@ class Space:
         return Metric(self.review.basis.factor[:, np.unique(self.places)])
 
     def leverages(self, rows: Integers) -> Floats:
-        """Of some of the basis's kept rows, among this site's rows alone."""
+        """The leverages of some of the basis's kept rows, among this site's rows alone."""
         if not rows.size:
             return np.zeros(0)
         values = self.review.basis.rows(np.unique(self.places), rows)
         return self.metric.leverages(values) if values.size else np.zeros(values.shape[1])
 
     def highest_unasked(self, least: float) -> float:
-        """Among every fit's yes/no vectors. Those of the whole review give a bound, or just it."""
+        """The highest leverage among all fits' yes/no vectors, of the rows that are not in doubt.
+
+        The whole review's leverages are exact, unless described columns add yes/no vectors. They
+        are then upper bounds.
+        """
         review, bounds = self.review, self.review.basis.yes_no_leverages.copy()
         bounds[self.asked] = 0
         if not any(review.basis.yes_no[review.places[key]] for key in review.only_described):
@@ -80,7 +84,7 @@ class Space:
         return float(least)
 
     def leverages_among(self, uses: Sequence[Summed]) -> Floats:
-        """The same, by the vectors of only some of its uses."""
+        """The leverage of each kept row, by the vectors of only some of this space's uses."""
         review, basis = self.review, self.review.basis
         places = np.unique([review.places[own] for each in uses for own in each.keys.values()])
         places = places[basis.yes_no[places]] if self.yes_no else places

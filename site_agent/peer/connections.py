@@ -109,7 +109,7 @@ class _Connections:
         self._to_call: list[str] = []  # neighbours that run, but with which no link can be made
 
     async def await_calls(self) -> None:
-        """Such a neighbour finds the cause only by a call of its own, so this site stays for it."""
+        """Waits for the neighbours in `_to_call`, which learn the cause only by calling here."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_GREETING_SECONDS):
                 for name in self._to_call:
@@ -172,7 +172,7 @@ class _Connections:
             except FedglmError as error:
                 if error.reason != "site_unavailable":
                     error.site = error.site or name
-                    if error.cause != Cause.ONE_SIDED:  # and so will never call
+                    if error.cause != Cause.ONE_SIDED:  # such a neighbour will never call
                         self._to_call.append(name)
                     node.fail(error)
                     await asyncio.Future()

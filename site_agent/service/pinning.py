@@ -26,7 +26,7 @@ def pin_columns(site: Site, study: Study) -> Study:
         now = policy.load_study(site.directory, study.name)
         if not replace(now, columns=None, identifiers=study.identifiers).has_terms_of(study):
             raise FedglmError.of(Cause.WITHDRAWN)
-        if now.columns is None:  # or another job was first
+        if now.columns is None:  # unless another job has pinned them meanwhile
             now = replace(
                 now, version=policy.VERSION, columns=found.columns, identifiers=found.identifiers
             )

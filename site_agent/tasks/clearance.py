@@ -112,7 +112,7 @@ class Clearance:
         return counting.use, not (found and rules.hold_jobs)
 
     async def report_sizes(self) -> None:
-        """Of each model's groups. They decide how many matrices may leave."""
+        """Sends the sizes of each model's groups. They decide how many matrices may leave."""
         for counting in self._own_countings():
             pooled = self._pools_counts and not counting.use.layout.only_at
             sizes = size_parts(counting.cells.sizes, pooled)
@@ -191,7 +191,7 @@ class Clearance:
     def _blinded_weights(self, failed: Sequence[list[int]]) -> Floats:
         """Times a secret factor, so that only the effective number of rows shows."""
         sums = np.array([each.weights for each in self.judgement.countings]) * self._covers
-        sums[[ROWS in each for each in failed]] = 0  # that of a few rows would be their count
+        sums[[ROWS in each for each in failed]] = 0  # a few rows' effective number is their count
         factors = 2.0 ** (self._stream("weights").words(*sums.shape[:2], 1) / 2.0**60 - 16)
         return np.ravel(sums * factors ** np.array([1, 2]))
 

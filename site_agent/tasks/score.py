@@ -125,7 +125,7 @@ def _factors(
 
 
 async def _shares(kept: Kept, part: Floats, factors: Floats) -> Words:
-    """Of each row's score, and then of its keep-bit if not all rows count."""
+    """Shares of each row's score, and then of its keep-bit if not all rows count."""
     sharing, (depth, products, rows), keep = kept.sharing, factors.shape, kept.bit
     await sharing.gate.release(Release.SCORE_SHAPE, np.array([products, depth]))
     exponents = np.frexp(np.abs(factors).max(axis=2))[1].astype(np.int64)

@@ -61,11 +61,11 @@ class SealedLoss(ABC):
         return await self._rows.ask(query, of_words, math.inf if self._rows.weighted else length)
 
     def _predictor(self, beta: Floats) -> Floats:
-        """As a combination of the words."""
+        """The linear predictor, as a combination of the words."""
         return np.asarray(beta @ self._columns.factor + self._columns.offset)
 
     def _square(self, triangle: Floats) -> Floats:
-        """From the products of the design's words."""
+        """From the packed products of the design's words to those of the model's columns."""
         square = unpack(triangle)
         factor = self._columns.factor[:, -len(square) :]
         return factor @ square @ factor.T * self._columns.words.weight_scale

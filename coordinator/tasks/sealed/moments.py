@@ -28,7 +28,7 @@ class WordScales:
 
     centre: Floats
     factor: Floats
-    ones: Floats  # so is 1
+    ones: Floats  # the combination of the words that is 1 in every row
     rounded: Floats  # each word's greatest error, in halves
     peaks: Floats  # bounds on the words of the products
     lopsided: Flags  # of the columns and sides: whether one row has nearly all the variance
@@ -155,7 +155,7 @@ class StandardisedWords:
     @property
     def alias_tolerance(self) -> float:
         """Well above the share of its variance that rounding to words leaves to an exact alias."""
-        if self.scaling.mix is not None:  # whose columns are free of aliases
+        if self.scaling.mix is not None:  # mixed columns have no aliases left
             return 1e-13
         return max(1e-13, 4 * float((self.factor**2 @ self.words.rounded**2).max()))
 

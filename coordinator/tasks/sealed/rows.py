@@ -84,7 +84,7 @@ class SealedRows:
 
     @property
     def rough_error(self) -> float:
-        """Of each sum of a rough Hessian, as a word."""
+        """The error of each sum of a rough Hessian, in the units of a word."""
         return rough_error(self.scales.rows, len(self._dealing.links) + 1)
 
     async def ask(

@@ -52,7 +52,7 @@ async def clear(
         parameters = len(column_names(linked.layout))
         concerns = await find_concerns(kept, marks, by_fold, rules, parameters)
         enough = all(each.kind != Concern.FEW_ROWS for each in concerns)
-        if model.weights:  # those of a few rows would be these people's own
+        if model.weights:  # sums of a few rows' weights would give those weights away
             await sites.broadcast("weigh", bytes([enough]))
             concerns += await _of_weights(session, linked) if enough else []
         concerns += await find_standing_out(sites, kept, enough)

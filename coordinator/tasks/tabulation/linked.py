@@ -135,7 +135,7 @@ class _LinkedSums(TableSums):
         chosen[0], parts = sizes, by_column(chosen, self.entries)
         for index, flags, allowed in zip(self.given, shown, self.allowed, strict=True):
             parts[index][: len(flags)] = flags
-            parts[index][0] |= allowed.means  # their divisors
+            parts[index][0] |= allowed.means  # a mean is divided by the count of values
         opened = await self.groups.open(self.shares, chosen)
         self._opened = [by_column(opened, self.entries)[index] for index in self.given]
         own = (each[: len(flags)][flags] for each, flags in zip(self._opened, shown, strict=True))

@@ -41,7 +41,7 @@ class Ranks:
         return cls(groups, seats, places.reshape(*allowed.shape, -1))
 
     async def values(self, of_groups: slice) -> Integers:
-        """At these groups' quartiles, of the sorted lines that the sites send next."""
+        """The values at these groups' quartiles, in the sorted lines that the sites send next."""
         places = self.places[:, of_groups]
         padded = np.zeros((len(self.seats), self.groups.rows), np.uint64)
         await _take_over(self.groups, self.seats, padded)

@@ -35,7 +35,7 @@ class GroupMasks:
         return cls(dealing, masks, rows)
 
     def owned(self, seats: Sequence[int]) -> list[Integers]:
-        """Each site's lines, from each line's site."""
+        """For each site, the numbers of its lines. `seats` has each line's owner."""
         return [np.flatnonzero(np.equal(seats, seat)) for seat in range(len(self.dealing.links))]
 
     async def sums(self, seats: Sequence[int]) -> Words:
@@ -63,7 +63,7 @@ class GroupMasks:
         return await self._has_zero(Release.SEALED_TESTS, len(counts), tests)
 
     async def open(self, shares: Words, chosen: Flags) -> Integers:
-        """Zero where they are not chosen."""
+        """The values that are `chosen`, and zero in place of the others."""
         own = await self.dealing.once(lambda dealer: deal_choose(dealer, chosen))
         opened = await self.dealing.reveal(Release.SEALED_SUMS, own + (shares * chosen).ravel())
         return opened.view(np.int64).reshape(shares.shape)

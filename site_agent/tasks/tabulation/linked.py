@@ -145,7 +145,7 @@ async def _own_blocks(
 
 
 async def _check_values(kept: Kept, columns: dict[str, Floats]) -> None:
-    """One that cannot be summed is an error only in a row that counts. Elsewhere it is dropped."""
+    """A value too large to sum is an error only in a row that counts. Elsewhere it is dropped."""
     fault, usable = None, np.ones(len(kept.own), bool)
     for name, values in columns.items():
         if (undefined := np.abs(values) >= LARGEST_VALUE).any():
@@ -157,7 +157,7 @@ async def _check_values(kept: Kept, columns: dict[str, Floats]) -> None:
 async def _release_moments(
     session: SiteSession, groups: Groups, seats: Sequence[int], own: dict[int, Floats]
 ) -> None:
-    """Of the gaps from a round centre, in a round unit, and of their squares."""
+    """Sums of the distances from a round centre, in a round unit, and of their squares."""
     gate, rules, one = session.gate, session.rules, 2.0 ** limb_bits(groups.rows)
     scales, rest = np.zeros((len(seats), 3)), np.zeros((len(own), 2, groups.rows))
     for into, (place, values) in zip(rest, own.items(), strict=True):

@@ -64,7 +64,7 @@ class JointLeverage:
         self._agreed = LinkedJobs()
 
     async def agree(self) -> bool:
-        """On the earlier jobs. Returns whether there are enough rows to go on."""
+        """Agrees on the earlier jobs. Returns whether there are enough rows to go on."""
         await self._gate.release(Release.ROW_SETS, await asyncio.to_thread(self._row_sets))
         agreed = self._agreed = await self._gate.receive("linked_jobs", LinkedJobs)
         if not ({*agreed.jobs} <= self._earlier.keys() and self._by_rule.keys() <= {*agreed.rules}):

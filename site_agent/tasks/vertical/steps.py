@@ -122,7 +122,10 @@ async def prepare(session: SiteSession, model: Model, clearance: Clearance | Non
 
 
 def chosen_from(linked: Linked, use: Use) -> list[tuple[Use, list[Records]]]:
-    """Their number is no secret, so a cohort that leaves out one of them would tell of that one."""
+    """The rows from which the job's cohort was chosen, if it has one.
+
+    Their number is no secret, so a cohort that leaves out one of them would tell of that one.
+    """
     if (wider := before_choosing(use.layout.model)) is None:
         return []
     records = linked.records.where(pl.Series(own_bits(linked.records, wider) & linked.in_study))
@@ -150,7 +153,7 @@ async def _sorted_into_folds(session: SiteSession, linked: Linked) -> tuple[Link
 async def release_digests(
     session: SiteSession, linked: Linked, kept: Kept, held: Mapping[str, list[str]]
 ) -> None:
-    """Of each site's copy of any column that several hold."""
+    """Sends digests by which the sites' copies of a column can be compared."""
     copies = [(column, site) for column, sites in held.items() if len(sites) > 1 for site in sites]
     words = np.zeros((len(copies), 2, len(linked.own)), np.uint64)
     for index, (column, site) in enumerate(copies):
