@@ -33,13 +33,13 @@ _OTHERWISE = {  # how to say what R's users reach for
 
 def read_expression(tokens: Tokens) -> Expression:
     start = tokens.peek()
-    return _checked(_Reader(tokens).above(OR), start)
+    return _checked(_ExpressionParser(tokens).above(OR), start)
 
 
 def read_operand(tokens: Tokens) -> Expression:
     """One call or one pair of brackets, without the operators of the formula that follow it."""
     start = tokens.peek()
-    return _checked(_Reader(tokens).atom(), start)
+    return _checked(_ExpressionParser(tokens).atom(), start)
 
 
 def read_column(tokens: Tokens) -> str:
@@ -51,7 +51,7 @@ def read_column(tokens: Tokens) -> str:
     return token.text.strip()
 
 
-class _Reader:
+class _ExpressionParser:
     def __init__(self, tokens: Tokens) -> None:
         self.tokens, self.depth = tokens, 0
 

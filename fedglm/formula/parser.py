@@ -38,8 +38,8 @@ Product = tuple[int, ...]
 
 
 @dataclass
-class _Terms:
-    """Part of a formula. `excepted` variables are taken out of a dot among `products`."""
+class _Expansion:
+    """Part of a formula, multiplied out. A dot in it does not stand for `excepted` variables."""
 
     products: list[Product]
     excepted: frozenset[int] = frozenset()
@@ -215,7 +215,7 @@ class _Parser:
             raise start.error(f"{role} must be a column, or a function of one.")
         return variable
 
-    def group(self) -> _Terms:
+    def group(self) -> _Expansion:
         """A sum in brackets. As in R, a '-' there acts only within the brackets."""
         first = self.product()
         products, excepted = dict.fromkeys(first.products), set(first.excepted)
@@ -233,12 +233,12 @@ class _Parser:
                     del products[product]
                 else:
                     raise sign.error("This '-' removes a term that is not within its brackets.")
-        terms = _Terms(list(products), frozenset(excepted))
+        terms = _Expansion(list(products), frozenset(excepted))
         if excepted and (max(map(len, products)) > 1 or excepted & terms.variables()):
             raise _beyond_the_dot(self.tokens.peek())
         return terms
 
-    def product(self) -> _Terms:
+    def product(self) -> _Expansion:
         left = self.together()
         while operator := self.tokens.take("*", "/"):
             right = self.together()
@@ -249,18 +249,18 @@ class _Parser:
                 raise operator.error("Write the columns out on the left of '/'.")
             else:
                 self.spend(len(left.products), operator)
-                both = self.cross(_Terms([tuple(sorted(left.variables()))]), right, operator)
+                both = self.cross(_Expansion([tuple(sorted(left.variables()))]), right, operator)
                 added = both.products
-            left = _Terms(list(dict.fromkeys(left.products + added)), both.excepted)
+            left = _Expansion(list(dict.fromkeys(left.products + added)), both.excepted)
         return left
 
-    def together(self) -> _Terms:
+    def together(self) -> _Expansion:
         left = self.power()
         while operator := self.tokens.take(":"):
             left = self.cross(left, self.power(), operator)
         return left
 
-    def power(self) -> _Terms:
+    def power(self) -> _Expansion:
         base = self.atom()
         operator = self.tokens.take("^")
         if operator is None:
@@ -274,9 +274,9 @@ class _Parser:
             if grown == products:
                 break
             products = grown
-        return _Terms(products, base.excepted)
+        return _Expansion(products, base.excepted)
 
-    def atom(self) -> _Terms:
+    def atom(self) -> _Expansion:
         tokens, start = self.tokens, self.tokens.peek()
         if not tokens.bracket_holds(*CONDITIONS) and tokens.take("("):
             self.depth += 1
@@ -292,7 +292,7 @@ class _Parser:
             return terms
         if tokens.take("."):
             self.variables[_DOT].position = self.variables[_DOT].position or start.position
-            return _Terms([(_DOT,)])
+            return _Expansion([(_DOT,)])
         if start.kind == "number":
             raise start.error(
                 "The only numbers that are terms are 0 and 1, outside any brackets. "
@@ -304,15 +304,15 @@ class _Parser:
         if index == len(self.variables):
             variable.position = start.position
             self.variables.append(variable)
-        return _Terms([(index,)])
+        return _Expansion([(index,)])
 
-    def cross(self, left: _Terms, right: _Terms, operator: Token) -> _Terms:
+    def cross(self, left: _Expansion, right: _Expansion, operator: Token) -> _Expansion:
         for one, other in (left, right), (right, left):
             if one.excepted and other.variables() & {_DOT, *one.excepted}:
                 raise _beyond_the_dot(operator)
         self.spend(len(left.excepted) + len(right.excepted), operator)
         products = self.multiply(left.products, right.products, operator)
-        return _Terms(products, left.excepted | right.excepted)
+        return _Expansion(products, left.excepted | right.excepted)
 
     def spend(self, products: int, operator: Token) -> None:
         self.formed += products

@@ -33,7 +33,7 @@ class _Header(msgspec.Struct):
     version: int
 
 
-class _File(_Header):
+class _SavedModel(_Header):
     fit: dict[str, Any]
     # Apart from the rest, since protobuf's JSON mapping is slow for millions of numbers.
     covariance: list[float | None]
@@ -43,7 +43,7 @@ def write_model(fit: FitResult, path: Path) -> None:
     rest = deepcopy(fit)
     rest.ClearField("covariance")
     fields = json_format.MessageToDict(rest, preserving_proto_field_name=True)
-    content = msgspec.json.encode(_File(FORMAT, VERSION, fields, list(fit.covariance)))
+    content = msgspec.json.encode(_SavedModel(FORMAT, VERSION, fields, list(fit.covariance)))
     write_whole(path, msgspec.json.format(content, indent=1) + b"\n")
 
 
@@ -55,7 +55,7 @@ def read_model(path: Path) -> FitResult:
         if header.format != FORMAT:
             raise damaged
         check_version(header.version, VERSION, path)
-        file = msgspec.json.decode(content, type=_File)
+        file = msgspec.json.decode(content, type=_SavedModel)
         fit = json_format.ParseDict(file.fit, FitResult())
     except (ValueError, RecursionError, msgspec.DecodeError, json_format.ParseError):
         raise damaged from None
