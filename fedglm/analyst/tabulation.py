@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.display.notes import pointing_into
 from fedglm.formula.parser import parse_cohort, parse_model
 from fedglm.protos.job_pb2 import Describe, Job, Survival, Table1
@@ -29,8 +29,7 @@ def build_table1(
             complete=[complete] if isinstance(complete, str) else complete,
         )
     except UnicodeError:
-        message = "An option is not valid Unicode. Use a UTF-8 terminal."
-        raise FedglmError("bad_settings", message) from None
+        raise bad_settings("An option is not valid Unicode. Use a UTF-8 terminal.") from None
     if where is not None:
         request.where.CopyFrom(parse_cohort(where))
     return Job(table1=request)

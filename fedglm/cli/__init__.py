@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 
 from fedglm.cli.commands import build_parser
 from fedglm.cli.output import show_error
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 
 INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
@@ -54,7 +54,7 @@ def _run(argv: Sequence[str] | None) -> int:
     except BrokenPipeError:
         raise
     except OSError as error:  # a full disk, or a folder without permission
-        failure = FedglmError("bad_settings", str(error))
+        failure = bad_settings(str(error))
     show_error(failure, as_json=getattr(args, "json", False))
     return 1
 

@@ -5,7 +5,7 @@ import signal
 from importlib.util import find_spec
 
 from fedglm.cli.output import say
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.service.daemon import log_to_standard_error
 
 
@@ -15,7 +15,7 @@ def console(args: argparse.Namespace) -> None:
     if args.all_interfaces and not args.port:
         args.usage_error("--all-interfaces needs the --port that the container publishes")
     if not (find_spec("flask") and find_spec("waitress")):
-        raise FedglmError("unsupported", "The console needs `pip install 'fedglm[console]'`.")
+        raise unsupported("The console needs `pip install 'fedglm[console]'`.")
     from fedglm.console.app import serve
 
     def show(link: str) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from fedglm.cli.output import show
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import write_private
 from fedglm.common.service import membership
 from fedglm.coordinator.storage.members import MemberRole
@@ -24,7 +24,7 @@ def init(args: argparse.Namespace) -> None:
 
 def invite(args: argparse.Namespace) -> None:
     if args.out.exists() and not args.out.read_bytes().startswith(coordinating.INVITATION_HEADING):
-        raise FedglmError("bad_settings", f"{args.out} is not an invitation. Choose another name.")
+        raise bad_settings(f"{args.out} is not an invitation. Choose another name.")
     role: MemberRole = "analyst" if args.analyst else "site"
     write_private(args.out, coordinating.invite(args.dir, args.name, role, args.days))
     print(f"Wrote {args.out} for the {role} '{args.name}'.")

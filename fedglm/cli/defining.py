@@ -5,7 +5,7 @@ import argparse
 from msgspec.structs import replace
 
 from fedglm.cli import running
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.study import drafting
 from fedglm.common.tables.readers import read_table
 from fedglm.display.text import printable
@@ -13,7 +13,7 @@ from fedglm.display.text import printable
 
 def draft(args: argparse.Namespace) -> None:
     if args.out.exists():
-        raise FedglmError("bad_settings", f"{args.out} exists already. Choose another name.")
+        raise bad_settings(f"{args.out} exists already. Choose another name.")
     sources = [replace(running.source(each, args), query=args.query) for each in args.data]
     text = drafting.draft(args.name or args.out.stem, [read_table(each) for each in sources])
     args.out.write_text(text, "utf-8")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from fedglm.cli.output import progress_line
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.study.definition import Definition
 from fedglm.display.text import Grid, figure
 from fedglm.local import example
@@ -74,7 +74,7 @@ def demo(args: argparse.Namespace) -> int:
 def _write(contents: dict[Path, str]) -> None:
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content.encode():
-            raise FedglmError("bad_settings", f"{path} exists already. Choose another folder.")
+            raise bad_settings(f"{path} exists already. Choose another folder.")
     for path, content in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode())

@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.display.text import printable, printable_lines, shorten
 
 if TYPE_CHECKING:
@@ -90,9 +90,7 @@ def refuse_overwriting(inputs: Iterable[str | Path], *outputs: Path | None) -> N
     taken = [Path(name).resolve() for name in inputs]
     for output in filter(None, outputs):
         if output.resolve() in taken:
-            raise FedglmError(
-                "bad_settings", f"{output} is already used by this command. Choose another name."
-            )
+            raise bad_settings(f"{output} is already used by this command. Choose another name.")
         taken.append(output.resolve())
 
 
@@ -125,7 +123,7 @@ def _write_files(result: Result, model: Path | None, report: Path | None) -> Fed
             faults.append(error.message)
     if not faults:
         return None
-    return FedglmError("bad_settings", " ".join([*faults, *([] if saved else _rescue(result))]))
+    return bad_settings(" ".join([*faults, *([] if saved else _rescue(result))]))
 
 
 def _rescue(result: Result) -> list[str]:

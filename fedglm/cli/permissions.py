@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from fedglm.cli import consent
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.expressions.sql import parse
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.protocol.rules import Rules
@@ -24,7 +24,7 @@ def share(args: argparse.Namespace) -> None:
     for option in ("analysts", "id", "columns", "where", "definition", "mapping"):
         # An empty shell variable must not share more than was meant.
         if (value := getattr(args, option)) is not None and not "".join(value).strip():
-            raise FedglmError("bad_settings", f"--{option} is empty.")
+            raise bad_settings(f"--{option} is empty.")
     study, table = permissions.propose_study(
         site,
         args.study,

@@ -10,7 +10,7 @@ import msgspec
 from fedglm.cli import running
 from fedglm.cli.effects import requested
 from fedglm.cli.output import refuse_overwriting, say, show, show_json
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.display.text import Grid, count, counted, decimals, figure, p_value, printable, shorten
 from fedglm.inference.estimates import estimates, rank
 from fedglm.report.manuscript import contrasts_table
@@ -116,5 +116,5 @@ def _find(name: str, args: argparse.Namespace) -> Result:
     with running.connect(args) as connection:
         found = connection.result(name)
     if not isinstance(found, Result):
-        raise FedglmError("unsupported", f"Job {name} is not a fit.")
+        raise unsupported(f"Job {name} is not a fit.")
     return found

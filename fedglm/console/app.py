@@ -11,7 +11,7 @@ from jinja2 import StrictUndefined
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.limits import LARGEST_JOB
 from fedglm.common.service.credentials import Credentials
@@ -34,8 +34,8 @@ def serve(directory: Path, port: int, all_interfaces: bool, ready: Callable[[str
     try:
         listener = socket.create_server(("" if all_interfaces else LOOPBACK_NAMES[0], port))
     except OSError as error:
-        raise FedglmError(
-            "bad_settings", f"Port {port} cannot be used: {error.strerror}. Give another --port."
+        raise bad_settings(
+            f"Port {port} cannot be used: {error.strerror}. Give another --port."
         ) from None
     with listener:
         guard = Guard(listener.getsockname()[1])
@@ -95,9 +95,9 @@ def _failure(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         status = error.code or 500
         said = {404: "There is no such page.", 413: "The form holds more than 2 MiB."}
-        failure = FedglmError("bad_settings", said.get(status, "The request is not valid."))
+        failure = bad_settings(said.get(status, "The request is not valid."))
     elif isinstance(error, OSError):  # a full disk, or a folder without permission
-        status, failure = 500, FedglmError("bad_settings", str(error))
+        status, failure = 500, bad_settings(str(error))
     else:
         failure = as_failure(error, "console")
         status = pages.status_of(failure)

@@ -8,7 +8,7 @@ import msgspec
 from flask import request
 
 from fedglm.analyst.request import FitOptions
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 
 _LISTS = ("complete", "penalties")
 
@@ -24,15 +24,14 @@ def fit_options() -> FitOptions:
     try:
         return msgspec.convert(given, FitOptions, strict=False)
     except msgspec.ValidationError as error:
-        raise FedglmError("bad_settings", f"An option is not valid: {error}.") from None
+        raise bad_settings(f"An option is not valid: {error}.") from None
 
 
 def _penalty(name: str, typed: str) -> float:
     try:
         return float(typed)
     except ValueError:
-        message = f"The penalty {name} must be a number, such as 0.5."
-        raise FedglmError("bad_settings", message) from None
+        raise bad_settings(f"The penalty {name} must be a number, such as 0.5.") from None
 
 
 def plan(folder: Path) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def plan(folder: Path) -> dict[str, Any]:
         content = tomllib.loads(request.form["plan"])
         evaluations = msgspec.convert(content.get("evaluate", []), list[dict[str, Any]])
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise FedglmError("bad_settings", f"The plan is not valid: {error}.") from None
+        raise bad_settings(f"The plan is not valid: {error}.") from None
     attached = {}
     for number, file in enumerate(request.files.getlist("models")):
         attached[file.filename] = folder / f"{number}.json"
@@ -53,6 +52,6 @@ def plan(folder: Path) -> dict[str, Any]:
         if not name or name not in attached:
             raise FedglmError("not_found", f"The plan evaluates {path!r}. Attach that model file.")
         if paths.setdefault(name, path) != path:
-            raise FedglmError("bad_settings", f"Two model files are named {name!r}. Rename one.")
+            raise bad_settings(f"Two model files are named {name!r}. Rename one.")
         entry["model"] = str(attached[name])
     return content | {"evaluate": evaluations}

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.expressions.tree import columns_of, invalid
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.transforms import term_of
@@ -74,12 +74,12 @@ def parse_model(formula: str, **options: Unpack[ModelOptions]) -> Model:
     l2, l1 = options.get("l2") or 0, options.get("l1") or 0
     for name, penalty in ("l2", l2), ("l1", l1):
         if not (math.isfinite(penalty) and penalty >= 0):
-            raise FedglmError("bad_settings", f"The penalty {name} must be a number of 0 or more.")
+            raise bad_settings(f"The penalty {name} must be a number of 0 or more.")
     family, complete = options.get("family") or "binomial", options.get("complete") or ()
     complete = [complete] if isinstance(complete, str) else list(complete)
     texts = (options.get(name) for name in ("link", "cluster", "offset", "weights", "event"))
     if any(SURROGATE.search(str(text)) for text in (family, *texts, *complete)):
-        raise FedglmError("bad_settings", "An option is not valid Unicode. Use a UTF-8 terminal.")
+        raise bad_settings("An option is not valid Unicode. Use a UTF-8 terminal.")
     model = _Parser(formula).parse()
     model.family, model.l2, model.l1 = family, l2, l1
     if model.HasField("time"):

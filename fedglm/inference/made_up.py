@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.expressions.tree import moment
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, merged, term_columns
 from fedglm.common.model.terms import label
@@ -75,7 +75,7 @@ def design_columns(
         except FedglmError as error:
             # The design's own remedy is to ask a site, and no site has a part in this.
             cause = error.message.partition(". ")[0]
-            raise FedglmError("bad_settings", f"{cause} of these values. Choose others.") from None
+            raise bad_settings(f"{cause} of these values. Choose others.") from None
     return dict(zip(names, matrix, strict=True))
 
 
@@ -97,7 +97,7 @@ def _typed(
     read = _reader(column, variables, known) if computes else as_number
     cells = {text: read(text) for text in known}
     if wrong := [text for text, cell in cells.items() if cell is None]:
-        raise FedglmError("bad_settings", f"{column!r} takes a number, not {wrong[0]!r}.")
+        raise bad_settings(f"{column!r} takes a number, not {wrong[0]!r}.")
     return pl.Series(column, [cells.get(text) for text in texts], None if cells else pl.Float64)
 
 
@@ -118,7 +118,5 @@ def _level(value: Value, levels: list[str], column: str) -> str:
     number = as_number(text)
     level = names.find(text) or (None if number is None else names.find(level_text(number)))
     if level is None:
-        raise FedglmError(
-            "bad_settings", f"{column!r} has no level {text!r}. Use one of {listed(levels)}."
-        )
+        raise bad_settings(f"{column!r} has no level {text!r}. Use one of {listed(levels)}.")
     return level

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import syncing
 from fedglm.common.identifiers import COORDINATOR
 from fedglm.common.limits import MOST_SITES
@@ -70,7 +70,7 @@ class Harness(ABC):
     def __post_init__(self) -> None:
         self._tables = by_site(self.tables)
         if not self._tables:
-            raise FedglmError("bad_settings", "Give at least one table.")
+            raise bad_settings("Give at least one table.")
         if len(self._tables) > MOST_SITES:
             raise FedglmError("too_large", f"A study has at most {MOST_SITES} sites.")
         self.sites = list(self._tables)
@@ -195,9 +195,8 @@ class Harness(ABC):
         """`terms` are further entries of the policy."""
         for site in mapping or ():
             if site not in tables:
-                raise FedglmError(
-                    "bad_settings",
-                    f"A mapping is for {site!r}, but the sites are {listed(tables)}.",
+                raise bad_settings(
+                    f"A mapping is for {site!r}, but the sites are {listed(tables)}."
                 )
         studies = {}
         for site, table in tables.items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack, cast
 
 from fedglm.analyst.request import FitOptions, build_fit
 from fedglm.analyst.tabulation import build_describe, build_survival, build_table1
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings, unsupported
 from fedglm.common.protocol.rules import NO_RULES, Rules
 from fedglm.display.notes import pointing_into, showing_private
 from fedglm.local.consortium import Consortium
@@ -62,10 +62,9 @@ def simulate(
     fit = build_fit(formula, **options)  # a typing slip is reported before any process starts
     if fit.method == "peer":
         if id is not None:
-            raise FedglmError(
-                "unsupported",
+            raise unsupported(
                 "The method peer is for sites that hold different rows. With an id, leave the "
-                "method at auto.",
+                "method at auto."
             )
         topology = "ring" if topology is None else topology
         peers = Peers(
@@ -74,7 +73,7 @@ def simulate(
         with showing_private(), peers:
             return peers.fit(formula, progress=progress, **options)
     if topology is not None:
-        raise FedglmError("bad_settings", "A topology applies only to the method 'peer'.")
+        raise bad_settings("A topology applies only to the method 'peer'.")
     study = LocalStudy(
         id=id, rules=rules, definition=definition, mapping=mapping, progress=progress
     )

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.identifiers import COORDINATOR, LONGEST_NAME, check_name
 from fedglm.common.tables.frames import TableLike
 
@@ -20,10 +20,10 @@ def by_site(tables: Tables) -> dict[str, TableLike]:
     """A file's site is named after its stem, and a frame's after its place: site1, site2."""
     if isinstance(tables, Mapping):
         if COORDINATOR in tables:
-            raise FedglmError("bad_settings", "A site cannot be named 'coordinator'.")
+            raise bad_settings("A site cannot be named 'coordinator'.")
         return {check_name(str(name), "site"): table for name, table in tables.items()}
     if isinstance(tables, str) or not isinstance(tables, Sequence):
-        raise FedglmError("bad_settings", "Give a list of tables, or a dict of them by site.")
+        raise bad_settings("Give a list of tables, or a dict of them by site.")
     named: dict[str, TableLike] = {}
     for number, table in enumerate(tables, 1):
         stem = _usable(_stem(table))

@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from pathlib import Path
 from typing import TypeAlias
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.names import listed
 
 Topology: TypeAlias = str | os.PathLike[str] | Iterable[Sequence[str]]
@@ -16,10 +16,9 @@ def neighbours_in(topology: Topology, sites: Sequence[str]) -> dict[str, set[str
     neighbours: dict[str, set[str]] = {site: set() for site in sites}
     for link in _links(topology, sites):
         if len(link) != 2 or len(set(link) & neighbours.keys()) != 2:
-            raise FedglmError(
-                "bad_settings",
+            raise bad_settings(
                 f"A link joins two of the sites {listed(sites)}, and the topology has "
-                f"{', '.join(map(str, link))[:80]!r}. Write each link as two of those names.",
+                f"{', '.join(map(str, link))[:80]!r}. Write each link as two of those names."
             )
         one, other = link
         neighbours[one].add(other)
@@ -42,9 +41,8 @@ def _read(path: Path) -> list[list[str]]:
     try:
         lines = [line.strip() for line in path.expanduser().read_text("utf-8-sig").splitlines()]
     except (OSError, UnicodeDecodeError):
-        raise FedglmError(
-            "bad_settings",
-            f"The topology {str(path)!r} is not ring, star, complete or a readable UTF-8 file.",
+        raise bad_settings(
+            f"The topology {str(path)!r} is not ring, star, complete or a readable UTF-8 file."
         ) from None
     return [
         [name.strip() for name in line.split("," if "," in line else None)]

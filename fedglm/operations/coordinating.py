@@ -8,7 +8,7 @@ import msgspec
 import tomli_w
 
 from fedglm.analyst.connection import JobInfo, StudyInfo, job_info, study_info
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.limits import LONGEST_INVITATION
 from fedglm.common.service.credentials import format_time
 from fedglm.common.service.daemon import is_running
@@ -52,7 +52,7 @@ def members(directory: Path) -> list[MemberInfo]:
 def invite(directory: Path, name: str, role: MemberRole, days: float) -> bytes:
     """The content of the invitation's file."""
     if not 0 < days <= LONGEST_INVITATION:
-        raise FedglmError("bad_settings", f"An invitation lasts up to {LONGEST_INVITATION} days.")
+        raise bad_settings(f"An invitation lasts up to {LONGEST_INVITATION} days.")
     with State(directory) as state:
         invitation = state.members.invite(name, role, days)
     text = tomli_w.dumps(msgspec.to_builtins(invitation), multiline_strings=True)

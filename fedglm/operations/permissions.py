@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.identifiers import check_name
 from fedglm.common.limits import MOST_STUDIES
 from fedglm.common.protocol.rules import Rules, strictest
@@ -51,7 +51,7 @@ def propose_study(
 ) -> tuple[Study, Table]:
     """The study as it would be shared, and all that its jobs could read. Nothing changes yet."""
     if site.name not in sites:
-        raise FedglmError("bad_settings", f"--sites must include this site, '{site.name}'.")
+        raise bad_settings(f"--sites must include this site, '{site.name}'.")
     _check_release(release, id_column)
     _check_room(site, name)
     definition = None if definition_file is None else load_definition(definition_file)
@@ -78,7 +78,7 @@ def propose_grant(
 ) -> Addition:
     study = shared(site.directory, name)
     if not analysts and not release:
-        raise FedglmError("bad_settings", "Say what to grant, with --analysts or --release.")
+        raise bad_settings("Say what to grant, with --analysts or --release.")
     _check_release(release, study.id_column)
     names, insiders = _analysts(analysts, study.sites)
     return Addition(_pins(site, names, "analyst"), insiders, release)
@@ -161,7 +161,7 @@ def shared(directory: Path, name: str) -> Study:
 def _check_room(site: Site, name: str) -> None:
     others = set(policy.study_names(site.directory)) - {check_name(name, "study")}
     if name.casefold() in map(str.casefold, others):
-        raise FedglmError("bad_settings", "Another study's name differs from this only in case.")
+        raise bad_settings("Another study's name differs from this only in case.")
     if len(others) >= MOST_STUDIES:
         raise FedglmError("too_large", f"A site may share at most {MOST_STUDIES} studies.")
 
@@ -194,7 +194,7 @@ def _without(study: Study, analysts: Collection[str], release: Collection[str]) 
 
 def _check_release(release: Collection[str], id_column: str | None) -> None:
     if release and id_column is None:
-        raise FedglmError("bad_settings", "--release is only for a study shared with --id.")
+        raise bad_settings("--release is only for a study shared with --id.")
 
 
 def _rules(given: Mapping[str, object], definition: Definition | None) -> Rules:
@@ -203,13 +203,12 @@ def _rules(given: Mapping[str, object], definition: Definition | None) -> Rules:
     try:
         rules = msgspec.convert(agreed | {k: v for k, v in given.items() if v is not None}, Rules)
     except msgspec.ValidationError as error:
-        raise FedglmError("bad_settings", f"A disclosure rule is not valid: {error}.") from None
+        raise bad_settings(f"A disclosure rule is not valid: {error}.") from None
     both = strictest([rules, msgspec.convert(agreed, Rules)])
     if looser := [rule for rule in agreed if getattr(rules, rule) != getattr(both, rule)]:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"The definition sets {joined(looser)} more strictly. Leave out the option, or have "
-            "the consortium change the definition.",
+            "the consortium change the definition."
         )
     return rules
 

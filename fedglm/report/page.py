@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import level_text
 from fedglm.common.study.pinned import definition_in
@@ -38,12 +38,11 @@ class Report:
     ) -> None:
         for each in crude:
             if len(each.layout.model.terms) != 1 or not each.converged:
-                raise FedglmError("unsupported", "A crude fit must have one term, and converge.")
+                raise unsupported("A crude fit must have one term, and converge.")
             if likelihood(each.layout) != likelihood(fit.layout):
-                raise FedglmError(
-                    "unsupported",
+                raise unsupported(
                     "A crude fit must have the adjusted one's family, link, outcome, offset and "
-                    "weights.",
+                    "weights."
                 )
         self._fit, self._crude = fit, crude
         self._contrasts = [each for each in effects if isinstance(each, Contrast)]

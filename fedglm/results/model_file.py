@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from google.protobuf import json_format
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import check_version
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
@@ -132,4 +132,4 @@ def write_whole(path: Path, content: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise FedglmError("bad_settings", f"Cannot write {path}: {error.strerror}.") from None
+        raise bad_settings(f"Cannot write {path}: {error.strerror}.") from None

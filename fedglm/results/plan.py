@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from fedglm.common.disclosure.concerns import as_fields, as_notes
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.protocol.plans import task_name
 from fedglm.display.markup import Markup
 from fedglm.display.text import Text, printable
@@ -38,7 +38,7 @@ def item_result(outcome: result_pb2.Outcome) -> Any:
             return Survival(outcome.survival)
         case "validated":
             return Validated(outcome.validated)
-    raise FedglmError("unsupported", "This kind of result is unknown. Upgrade fedglm.")
+    raise unsupported("This kind of result is unknown. Upgrade fedglm.")
 
 
 class PlanResult(Exhibited, Mapping[str, Any]):

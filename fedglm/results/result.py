@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from fedglm.common.disclosure.concerns import as_fields
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.model.families import FAMILIES, family_of
 from fedglm.common.model.terms import label
 from fedglm.common.study.pinned import definition_in
@@ -41,7 +41,7 @@ class Result:
 
     def __init__(self, fit: FitResult) -> None:
         if fit.layout.model.family not in FAMILIES:
-            raise FedglmError("unsupported", "This model's family is unknown. Upgrade fedglm.")
+            raise unsupported("This model's family is unknown. Upgrade fedglm.")
         self.fit = fit
         self.job_id = fit.job_id
         self.study = fit.study
@@ -149,9 +149,8 @@ class Result:
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds, risk, rate, hazard or mean ratios, as the link has it, with their intervals."""
         if not inference.ratio_name(self.fit):
-            raise FedglmError(
-                "unsupported",
-                f"A {self.family} model has no ratios under the {self.link} link. Use params.",
+            raise unsupported(
+                f"A {self.family} model has no ratios under the {self.link} link. Use params."
             )
         logs = self.to_frame(alpha)[["estimate", "ci_low", "ci_high"]]
         with np.errstate(over="ignore"):
