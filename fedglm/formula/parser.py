@@ -22,7 +22,7 @@ from fedglm.common.model.transforms import term_of
 from fedglm.common.names import level_text
 from fedglm.formula.side_terms import read_special, read_survival, written_outcome, written_specials
 from fedglm.formula.tokens import CONDITIONS, SURROGATE, Token, Tokens
-from fedglm.formula.variables import read_power, read_side, read_variable, written
+from fedglm.formula.variables import HIGHEST_POWER, read_side, read_variable, written
 from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model, Variable
 
@@ -269,7 +269,7 @@ class _Parser:
             # R silently reads x^2 as x, which is never what was meant.
             raise operator.error("'^' forms the interactions of a sum. For a square, use I(x**2).")
         products = base.products
-        for _ in range(read_power(self.tokens) - 1):
+        for _ in range(self.tokens.whole_number(HIGHEST_POWER, "A power must be") - 1):
             grown = self.multiply(base.products, products, operator)  # a:a is a, so a stays
             if grown == products:
                 break

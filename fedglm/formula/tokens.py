@@ -36,13 +36,13 @@ class Tokens:
     def __init__(self, text: str) -> None:
         self._tokens = [*_split(text), Token("end", "", len(text) + 1)]
         self._index = 0
-        # For each '(', the first token of each kind directly within it, and the one after its ')'.
-        self._within: dict[int, dict[str, Token]] = {}
+        # For each '(', the kinds of token directly within it, and the token after its ')'.
+        self._within: dict[int, set[str]] = {}
         self._after: dict[int, Token] = {}
         opened: list[int] = []
         for index, token in enumerate(self._tokens):
             if opened:
-                self._within.setdefault(opened[-1], {}).setdefault(token.kind, token)
+                self._within.setdefault(opened[-1], set()).add(token.kind)
             if token.kind == "(":
                 opened.append(index)
             elif token.kind == ")" and opened:
@@ -79,10 +79,9 @@ class Tokens:
         self._index += 2
         return self._tokens[self._index - 2]
 
-    def bracket_holds(self, *kinds: str) -> Token | None:
-        """Such a token, if a '(' comes next and holds one outside any further brackets."""
-        within = self._within.get(self._index, {})
-        return next((within[kind] for kind in kinds if kind in within), None)
+    def bracket_holds(self, *kinds: str) -> bool:
+        """Whether a '(' comes next, and holds such a token outside any further brackets."""
+        return any(kind in self._within.get(self._index, ()) for kind in kinds)
 
     def after_call(self) -> Token:
         """The token that follows the call that comes next."""
@@ -113,6 +112,13 @@ class Tokens:
         # Long codes keep the digits that a float would round.
         digits = (token.text.lstrip("0") or "0") if token.text.isdigit() else level_text(value)
         return f"-{digits}" if sign and sign.kind == "-" and value else digits
+
+    def whole_number(self, most: int, subject: str) -> int:
+        """A number from 1 to `most`. `subject` begins the error's sentence."""
+        start, value = self.peek(), float(self.number())
+        if not (value.is_integer() and 1 <= value <= most):
+            raise start.error(f"{subject} a whole number from 1 to {most}.")
+        return int(value)
 
 
 def _split(text: str) -> Iterator[Token]:

@@ -64,14 +64,6 @@ def read_side(tokens: Tokens) -> Variable:
     return _computed(read_expression(tokens), start, as_is=False)
 
 
-def read_power(tokens: Tokens) -> int:
-    token = tokens.peek()
-    power = float(tokens.number())
-    if not (power.is_integer() and 1 <= power <= HIGHEST_POWER):
-        raise token.error(f"A power must be a whole number from 1 to {HIGHEST_POWER}.")
-    return int(power)
-
-
 def written(variable: Variable) -> str:
     """The inverse of `read_variable`."""
     if variable.transform == Variable.EVERY_COLUMN:
@@ -174,11 +166,7 @@ def _knots(tokens: Tokens, variable: Variable, start: Token) -> None:
 
 
 def _degrees_of_freedom(tokens: Tokens) -> int:
-    token = tokens.peek()
-    count = float(tokens.number())
-    if not (count.is_integer() and 1 <= count <= MOST_KNOTS + 1):
-        raise token.error(f"Degrees of freedom are a whole number from 1 to {MOST_KNOTS + 1}.")
-    return int(count)
+    return tokens.whole_number(MOST_KNOTS + 1, "Degrees of freedom are")
 
 
 def _options(tokens: Tokens, variable: Variable, *allowed: str) -> None:
