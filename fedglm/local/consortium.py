@@ -42,13 +42,10 @@ class Consortium(Harness):
         return self.directory(self.analyst)
 
     def client(self) -> Client:
-        """The analyst's. Its errors have the `private` text of the party that failed."""
+        """The analyst's client. Its errors have the `private` text of the party that failed."""
         from fedglm.local.owners_client import OwnersClient
 
-        def directory_of(site: str | None) -> Path:
-            return self.directory(site if site in self.sites and site else COORDINATOR)
-
-        return OwnersClient(self.analyst_dir, not self.fail_fast, directory_of)
+        return OwnersClient(self, patient=not self.fail_fast)
 
     def share(
         self,
@@ -98,6 +95,3 @@ class Consortium(Harness):
         self._write_study(*terms, id_column=self.id_column, release=self.release)
         self.start(COORDINATOR)
         self.start(*self.sites)
-
-    def _role(self, name: str) -> str:
-        return "coordinator" if name == COORDINATOR else "site"

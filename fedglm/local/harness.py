@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
 
@@ -66,6 +66,7 @@ class Harness(ABC):
     latency: float = 0
     bandwidth: float | None = None
     preload: Scripts = ()
+    _SITE_ROLE: ClassVar[str] = "site"  # the program that a site runs: a key of `processes.ROLES`
 
     def __post_init__(self) -> None:
         self._tables = by_site(self.tables)
@@ -100,10 +101,6 @@ class Harness(ABC):
     @abstractmethod
     def _set_up(self) -> None: ...
 
-    @abstractmethod
-    def _role(self, name: str) -> str:
-        """Which program the party runs: a key of `processes.ROLES`."""
-
     def directory(self, name: str) -> Path:
         # By number: two names may be one to a file system that ignores case.
         return self._root / f"party{[COORDINATOR, self.analyst, *self.sites].index(name)}"
@@ -118,7 +115,8 @@ class Harness(ABC):
         """Returns when a coordinator or a peer listens, or when a site has tried to connect."""
         for name in self._pids.keys() & names:
             self.kill(name)
-        parties = [(self._role(name), str(self.directory(name))) for name in names]
+        roles = {COORDINATOR: "coordinator"}
+        parties = [(roles.get(name, self._SITE_ROLE), str(self.directory(name))) for name in names]
         for name, pid in zip(names, self._processes.ask("start", parties), strict=True):
             if pid is None:
                 raise FedglmError("internal", f"'{name}' did not start.", private=self.log(name))

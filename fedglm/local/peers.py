@@ -44,6 +44,7 @@ class Peers(Harness):
 
     topology: Topology = "ring"
     rules: Rules | Mapping[str, Rules] = DEFAULT_RULES
+    _SITE_ROLE = "peer"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -138,9 +139,6 @@ class Peers(Harness):
         nobody = loopback(self._reserve_port())  # the coordinator only issues certificates
         self._enrol({"address": nobody, "listen": nobody}, settings)
         self._write_study(self.study, self._tables, self.rules, self.definition, self.mapping)
-
-    def _role(self, name: str) -> str:
-        return "peer"
 
     def _await_hand_over(self, name: str) -> None:
         """A peer that is killed after its fit would give the same result when started again."""
