@@ -1,7 +1,7 @@
 """Numbers and tables as text. Names come from other people's data, so they are made inert."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fedglm.common.identifiers import printable as printable
@@ -53,6 +53,12 @@ def width(text: str) -> int:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """The first of name, name-2, name-3 and so on that is not taken."""
+    candidates = [name, *(f"{name}-{number}" for number in range(2, len(taken) + 3))]
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def figure(value: float | None, digits: int = 4) -> str:

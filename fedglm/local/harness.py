@@ -32,8 +32,9 @@ from fedglm.common.study.definition_file import (
     load_mapping,
 )
 from fedglm.common.tables.frames import as_source
+from fedglm.display.text import unused
 from fedglm.local.processes import LOG_FILE, Processes
-from fedglm.local.site_names import Tables, by_site, unused
+from fedglm.local.site_names import Tables, by_site
 
 # Slow imports wait inside the methods until the launcher has started, so the two overlap.
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ import msgspec
 from fedglm.common.errors import bad_settings
 from fedglm.common.identifiers import COORDINATOR, LONGEST_NAME, check_name
 from fedglm.common.tables.frames import TableLike
+from fedglm.display.text import unused
 
 Tables: TypeAlias = "Mapping[str, TableLike] | Sequence[TableLike]"
 
@@ -29,11 +30,6 @@ def by_site(tables: Tables) -> dict[str, TableLike]:
         stem = _usable(_stem(table))
         named[unused(stem or f"site{number}", [COORDINATOR, *named])] = table
     return named
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    candidates = [name, *(f"{name}-{number}" for number in range(2, len(taken) + 3))]
-    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def _stem(table: TableLike) -> str:

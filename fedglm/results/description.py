@@ -63,10 +63,8 @@ class Description:
         notes = "\n".join(map(text.printable, self._notes()))
         return Text(f"{text.printable(self._heading())}\n\n{self._grid()}\n\n{notes}")
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.summary()
-
-    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return paragraphs([self._heading()]) + table(self._grid()) + paragraphs(self._notes())

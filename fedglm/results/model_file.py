@@ -18,6 +18,7 @@ from fedglm.common.model.families import FAMILIES
 from fedglm.common.model.terms import expand, label, predictors, used_columns
 from fedglm.common.model.transforms import has_open_knots, term_of
 from fedglm.common.study.pinned import definition_in
+from fedglm.display.text import unused
 from fedglm.inference.estimates import has_covariance, rank
 from fedglm.protos.result_pb2 import FitResult
 from fedglm.report.document import Exhibit, file_stem
@@ -101,10 +102,7 @@ def paths_in(folder: str | os.PathLike[str], names: Iterable[str], ending: str) 
     Path(folder).mkdir(parents=True, exist_ok=True)
     stems: list[str] = []
     for name in names:
-        stem, number = file_stem(name) or "item", 1
-        while (own := f"{stem}-{number}" if number > 1 else stem) in stems:
-            number += 1
-        stems.append(own)
+        stems.append(unused(file_stem(name) or "item", stems))
     return [Path(folder) / f"{stem}{ending}" for stem in stems]
 
 

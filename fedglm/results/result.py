@@ -335,10 +335,8 @@ class Result:
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.summary()
-
-    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return summary.as_html(self.fit)

@@ -11,6 +11,7 @@ from fedglm.inference.estimates import plain
 from fedglm.inference.kaplan_meier import Step, SurvivalCurve, curves, log_rank
 from fedglm.protos.result_pb2 import SurvivalResult
 from fedglm.report.document import Exhibit
+from fedglm.report.page import exact_grid
 from fedglm.report.survival_chart import survival_chart
 from fedglm.results.exhibited import Tabulated
 
@@ -61,11 +62,11 @@ class Survival(Tabulated):
         steps = [(name, step) for name, curve in self.curves.items() for step in curve.steps]
         header = ["Group", "Up to", "At risk", "Events", "Censored", "Survival", "95% CI"]
         shown = Grid(header, [[name, *_words(step)] for name, step in steps])
-        exact = [[name, *("" if v is None else repr(v) for v in step)] for name, step in steps]
+        exact = exact_grid(["group", *Step._fields], [(name, *step) for name, step in steps])
         medians = Grid(["Group", "People", "Events", "Median (95% CI)"], totals)
         return [
             Exhibit(f"Survival by {by}" if self.by else "Survival", medians, notes),
-            Exhibit("Kaplan-Meier estimates", shown, (), Grid(["group", *Step._fields], exact)),
+            Exhibit("Kaplan-Meier estimates", shown, exact=exact),
         ]
 
 
