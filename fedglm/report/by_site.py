@@ -5,7 +5,7 @@ from typing import Any
 
 from fedglm.display.markup import Markup, join, tag
 from fedglm.display.text import Grid, joined
-from fedglm.inference.estimates import Estimate, estimates, plain, ratio_name, wald_estimate
+from fedglm.inference.estimates import Effect, plain, ratio_name, wald_estimate
 from fedglm.inference.heterogeneity import Agreement, agreements
 from fedglm.protos.result_pb2 import FitResult, SiteFit
 from fedglm.report.document import Exhibit
@@ -27,12 +27,11 @@ def as_fields(fit: FitResult) -> dict[str, Any] | None:
 
 
 def exhibits(fit: FitResult) -> list[Exhibit]:
-    rows = []
+    rows, as_ratio = [], bool(ratio_name(fit))
     for term, found, effects in _effects(fit):
-        for site, effect in effects[:-1]:
-            rows.append([term, site, words(effect, bool(ratio_name(fit))), "", ""])
-        pooled = words(effects[-1][1], bool(ratio_name(fit)))
-        rows.append([term, effects[-1][0], pooled, _percent(found), p_value(found.p_value)])
+        rows += [[term, site, words(effect, as_ratio), "", ""] for site, effect in effects]
+        i_squared = "" if found.i_squared is None else f"{found.i_squared:.0%}"
+        rows[-1][-2:] = i_squared, p_value(found.p_value)  # beside the pooled estimate
     notes = ["I\N{SUPERSCRIPT TWO} is the share of the sites' variation that is beyond chance."]
     for state, why in _WHY_NONE.items():
         if sites := [each.site for each in fit.by_site if each.state == state]:
@@ -48,21 +47,15 @@ def plots(fit: FitResult) -> Markup:
     )
 
 
-def _effects(fit: FitResult) -> Iterator[tuple[str, Agreement, list[tuple[str, Estimate]]]]:
+def _effects(fit: FitResult) -> Iterator[tuple[str, Agreement, list[tuple[str, Effect | None]]]]:
     """Each coefficient under its label. The pooled estimate comes last."""
-    pooled = {row.term: row for row in estimates(fit)} if fit.by_site else {}
-    names = {
-        row.effect.term: f"{row.variable}, {row.level}"
-        for row in (effect_rows(fit) if fit.by_site else ())
-        if row.effect
-    }
+    if not fit.by_site:
+        return
+    pooled = {row.effect.term: row for row in effect_rows(fit) if row.effect}
     for term, found in agreements(fit).items():
         own = [
             (site, wald_estimate(term, each.estimate, each.std_error**2, None))
             for site, each in found.sites.items()
         ]
-        yield names[term], found, [*own, ("All sites", pooled[term])]
-
-
-def _percent(found: Agreement) -> str:
-    return "" if found.i_squared is None else f"{found.i_squared:.0%}"
+        row = pooled[term]
+        yield f"{row.variable}, {row.level}", found, [*own, ("All sites", row.effect)]

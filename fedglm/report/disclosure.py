@@ -27,14 +27,7 @@ def sent(fit: FitResult) -> Grid | None:
         if traffic.bytes or not traffic.messages:
             groups[traffic.party == COORDINATOR, *_in_words(traffic, fit)].append(traffic)
     order = sorted(groups, key=lambda key: (key[0], key[2] != Protection.PER_PERSON.value))
-    rows = [
-        [
-            _senders({traffic.party for traffic in groups[key]}, fit),
-            *key[1:],
-            *_amounts(groups[key]),
-        ]
-        for key in order
-    ]
+    rows = [[_senders(groups[key], fit), *key[1:], *_amounts(groups[key])] for key in order]
     header = ["Sent by", "What", "The recipient can read", "Messages", "Size"]
     return Grid(header, rows, names=3) if rows else None
 
@@ -76,6 +69,7 @@ def notes(fit: FitResult) -> list[str]:
     return said
 
 
-def _senders(parties: set[str], fit: FitResult) -> str:
+def _senders(sent: list[Traffic], fit: FitResult) -> str:
+    parties = {traffic.party for traffic in sent}
     everyone = parties == {site.site for site in fit.sites}
     return "every site" if everyone else text.joined(sorted(parties))

@@ -120,23 +120,18 @@ class Report:
     def _details(self) -> list[Exhibit]:
         fit = self._fit
         exact = exact_grid(Estimate._fields, estimates(fit))
-        grids = {
-            "Proportional hazards": dependence.proportionality(fit),
-            "Linking": summary.linkage(fit),
-            "Penalties tried": summary.tuning(fit),
-        }
-        if definition := definition_in(fit.terms):
-            grids["Columns, as the study defines them"] = column_grid(
-                definition, used_columns(fit.layout.model)
-            )
-        sent = disclosure.sent(fit)
-        flow = cohort.flow_grid(fit)
-        return [
-            Exhibit("Coefficients", summary.coefficients(fit), summary.notes(fit), exact),
-            *([Exhibit("Flow of people", flow, cohort.flow_notes(fit))] if flow else []),
-            *(Exhibit(title, grid) for title, grid in grids.items() if grid),
-            *([Exhibit("What each party disclosed", sent, disclosure.notes(fit))] if sent else []),
+        coefficients = Exhibit("Coefficients", summary.coefficients(fit), summary.notes(fit), exact)
+        definition = definition_in(fit.terms)
+        columns = column_grid(definition, used_columns(fit.layout.model)) if definition else None
+        others = [
+            ("Flow of people", cohort.flow_grid(fit), cohort.flow_notes(fit)),
+            ("Proportional hazards", dependence.proportionality(fit), []),
+            ("Linking", summary.linkage(fit), []),
+            ("Penalties tried", summary.tuning(fit), []),
+            ("Columns, as the study defines them", columns, []),
+            ("What each party disclosed", disclosure.sent(fit), disclosure.notes(fit)),
         ]
+        return [coefficients, *(Exhibit(name, grid, notes) for name, grid, notes in others if grid)]
 
     def _curve_figure(self, curve: Curve, table: Exhibit) -> Markup:
         name = labels.column_label(self._fit, curve.column)
