@@ -17,9 +17,5 @@ def draft(args: argparse.Namespace) -> None:
     sources = [replace(running.source(each, args), query=args.query) for each in args.data]
     text = drafting.draft(args.name or args.out.stem, [read_table(each) for each in sources])
     args.out.write_text(text, "utf-8")
-    print(
-        printable(
-            f"Wrote {args.out}. Read it before it leaves this site, and add the units, "
-            "ranges and codes for missing."
-        )
-    )
+    advice = "Read it before it leaves this site, and add the units, ranges and codes for missing."
+    print(printable(f"Wrote {args.out}. {advice}"))

@@ -19,22 +19,20 @@ def peer(args: argparse.Namespace) -> int:
     output.refuse_overwriting([], args.save, args.report)
     request = running.fit(args)
     request.method = "peer"
-    ends: list[FitResult | FedglmError] = []
-    statuses: list[int] = []
+    ending: int | FedglmError  # an exit status, once a result has been shown
+    ending = FedglmError("cancelled", "Stopped. Run the same command again to rejoin the fit.")
     log_to_standard_error()
     with output.progress_line() as line:
         progress = line or (lambda text: None)
 
         def on_end(end: FitResult | FedglmError) -> None:
             """A result is shown at once, though a neighbour may keep this site a while longer."""
+            nonlocal ending
             progress("")
-            ends.append(end)
-            if isinstance(end, FitResult):
-                statuses.append(output.show_result(Result(end), args))
+            ending = output.show_result(Result(end), args) if isinstance(end, FitResult) else end
 
         run_until_stopped(take_part(args.dir, args.study, request, args.timeout, on_end, progress))
-    if statuses:
-        return statuses[0]
-    stopped = FedglmError("cancelled", "Stopped. Run the same command again to rejoin the fit.")
+    if isinstance(ending, int):
+        return ending
     with pointing_into(args.formula):
-        raise next((end for end in ends if isinstance(end, FedglmError)), stopped)
+        raise ending

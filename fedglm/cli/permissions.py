@@ -95,9 +95,7 @@ def repin(args: argparse.Namespace) -> None:
 
 
 def _filter_as_read(where: str | None) -> str:
-    if where is None:
-        return ""
-    return f" where {to_sql(parse(where))}"
+    return "" if where is None else f" where {to_sql(parse(where))}"
 
 
 def _source(args: argparse.Namespace) -> Source:
