@@ -45,7 +45,7 @@ def show_releases(grants: Iterable[str]) -> None:
 
 
 def _show_messages(setting: Setting, grant: str = "") -> None:
-    """The words of all that leaves in a setting, under what the recipient can read of it."""
+    """Lists every kind of message that leaves, grouped by how much the recipient can read."""
     found: dict[str, dict[str, None]] = {}
     for release in Release:
         if setting in release.terms.settings and release.terms.grant == grant:

@@ -28,7 +28,7 @@ _PATIENCE = 5  # seconds for which a call tries an unreachable coordinator again
 
 
 class Client(AbstractContextManager["Client"]):
-    """If `patient`, calls ride out a coordinator's restart, and `wait` does until the deadline."""
+    """If `patient`, a call retries a coordinator that is away: `wait` until the job's deadline."""
 
     def __init__(self, directory: str | os.PathLike[str], patient: bool = True) -> None:
         self._directory = Path(directory)
@@ -36,7 +36,8 @@ class Client(AbstractContextManager["Client"]):
         self._credentials = Credentials.load(self._directory, "analyst")
         self._patient = patient
         self._deadlines: dict[str, float] = {}  # of jobs that are not known to have ended
-        self._channels: list[grpc.Channel] = []  # one a certificate; a call may outlast its own
+        # Renewing the certificate adds a channel. Older ones stay open for calls that still run.
+        self._channels: list[grpc.Channel] = []
         self._greeted = False
         self._lock = threading.Lock()
 

@@ -133,7 +133,7 @@ def _connect() -> Connection:
 
 
 def _start(name: str, submit: Callable[[Connection], str]) -> AnyResponse | tuple[str, int]:
-    """A refusal comes back with the form as it was filled in."""
+    """Submits a job and opens its page. If it is refused, shows the form as it was filled in."""
     try:
         with _connect() as connection:
             job_id = submit(connection)
@@ -147,7 +147,7 @@ def _start(name: str, submit: Callable[[Connection], str]) -> AnyResponse | tupl
 
 
 def _sent_forms() -> dict[str, Mapping[str, str]]:
-    """By job, since one may fail long after it was accepted. They are kept only in memory."""
+    """Each recent job's form, to show again if the job fails later. Kept only in memory."""
     forms: dict[str, Mapping[str, str]] = current_app.extensions.setdefault("sent_forms", {})
     return forms
 

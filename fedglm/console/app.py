@@ -30,7 +30,7 @@ _PAGES = {"site": "steward", "analyst": "analyst", "coordinator": "operator"}
 
 
 def serve(directory: Path, port: int, all_interfaces: bool, ready: Callable[[str], None]) -> None:
-    """Until Ctrl-C. `ready` gets the link. Port 0 is any that is free."""
+    """Serves until Ctrl-C. `ready` is called with the link. Port 0 means any free port."""
     try:
         listener = socket.create_server(("" if all_interfaces else LOOPBACK_NAMES[0], port))
     except OSError as error:
@@ -44,7 +44,7 @@ def serve(directory: Path, port: int, all_interfaces: bool, ready: Callable[[str
             sockets=[listener],
             threads=8,
             ident="fedglm",
-            max_request_body_size=2 * LARGEST_FORM,  # up to here, the console says what is wrong
+            max_request_body_size=2 * LARGEST_FORM,  # up to this size, our own page refuses it
         )
         logging.getLogger("waitress").setLevel(logging.ERROR)  # its other lines quote addresses
         ready(guard.link)

@@ -42,7 +42,7 @@ class Guard:
         app.jinja_env.globals["token"] = self._token
 
     def _check(self) -> Response | None:
-        # A name that an outsider points at this machine must not make their page same-origin.
+        # Against DNS rebinding: an outsider's host name that resolves to this machine is refused.
         if (host := request.headers.get("Host")) not in self._hosts:
             return _refusal("The console answers only at the address in its link.")
         if request.path == "/" and request.method == "GET":
@@ -59,7 +59,10 @@ class Guard:
         return None
 
     def _enter(self) -> Response:
-        """A page moves on, since a redirect from a link elsewhere would lose a Strict cookie."""
+        """Sets the cookie, with a page that then opens the console.
+
+        An HTTP redirect would not do: after a link on another site, it omits a Strict cookie.
+        """
         response = make_response(render_template("enter.html", root=self.root))
         response.set_cookie(_COOKIE, self._cookie, path=self.root, httponly=True, samesite="Strict")
         return response

@@ -16,7 +16,7 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 _LAST_PAGE = 1_000_000
 _STATUS = {"not_found": 404, "coordinator_unavailable": 503, "internal": 500}
-# An address names one of these, so that no link can put its own words on a page.
+# A URL holds only the key of a notice, so that no link can put its own words on a page.
 _NOTICES = {
     "approved": "Approved. The job runs once no site holds it.",
     "denied": "Denied. The job fails, and the analyst is not told which site denied it.",
@@ -42,7 +42,7 @@ def skipped() -> int:
 
 
 def page_from(rest: Sequence[T]) -> Page[T]:
-    """Of a list from which the `skipped` items are gone."""
+    """The page that is asked for, from a list that already lacks its `skipped` items."""
     return Page(rest[:PAGE_SIZE], skipped() // PAGE_SIZE + 1, len(rest) > PAGE_SIZE)
 
 
@@ -73,7 +73,7 @@ def report_style() -> Response:
 
 
 def document(content: bytes, name: str) -> Response:
-    """Shown, or saved if the address asks. It has its own styles, and no origin to act as."""
+    """A file to show, or with ?download to save. It is sandboxed, and has its own styles."""
     response = send_file(
         io.BytesIO(content), as_attachment="download" in request.args, download_name=name
     )

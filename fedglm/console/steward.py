@@ -65,7 +65,7 @@ def study(name: str) -> str:
 
 @views.route("/studies/<name>/withdraw", methods=["GET", "POST"])
 def withdraw(name: str) -> str | AnyResponse:
-    """The whole study, or the analysts and releases that the address names."""
+    """The whole study, or the analysts and releases that the URL names."""
     analysts, release = request.args.getlist("analyst"), request.args.getlist("release")
     if request.method == "POST":
         permissions.withdraw(Site.load(directory()), name, analysts or None, release)
@@ -164,7 +164,7 @@ def fit(job_id: str) -> str:
 
 
 def _digest(held: Request) -> str:
-    """Of all that an approval would waive, which can grow while the steward reads the page."""
+    """A hash of all that an approval would waive, to notice if it grows while the page is open."""
     return hashlib.sha256(msgspec.json.encode(held, enc_hook=as_bytes)).hexdigest()
 
 

@@ -35,7 +35,10 @@ def _penalty(name: str, typed: str) -> float:
 
 
 def plan(folder: Path) -> dict[str, Any]:
-    """Its models are the attached files, saved in `folder`. It can name no file of this machine."""
+    """The submitted plan, with its models' paths replaced by uploads, which are saved in `folder`.
+
+    So a plan cannot name any other file of this machine.
+    """
     try:
         content = tomllib.loads(request.form["plan"])
         evaluations = msgspec.convert(content.get("evaluate", []), list[dict[str, Any]])

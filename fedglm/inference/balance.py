@@ -21,7 +21,7 @@ def of_categories(counts: Sequence[Sequence[int]]) -> float | None:
 
 
 def _mean_distance(groups: Sequence[tuple[Floats, Floats]]) -> float | None:
-    """None where two groups differ in a way in which neither varies."""
+    """Takes each group's mean and covariance. None if two differ where neither has any variance."""
     distances = []
     for (first, spread), (second, other) in itertools.combinations(groups, 2):
         gap, pooled = first - second, (spread + other) / 2

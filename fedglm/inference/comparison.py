@@ -63,7 +63,7 @@ def _has_random(fit: FitResult) -> bool:
 
 
 def _boundary_test(without: FitResult, with_it: FitResult) -> JointTest:
-    """Of a random intercept. A variance of 0 is on the boundary, which halves the p-value."""
+    """Tests a random intercept. A variance of 0 is on the boundary, which halves the p-value."""
     if rank(without) != rank(with_it):
         raise unsupported(
             "Only one fit has a random intercept. Change that or the terms, not both."

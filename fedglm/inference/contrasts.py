@@ -117,7 +117,7 @@ def curve(
 
 
 def default_curves(fit: FitResult) -> list[Curve]:
-    """Those that need nothing from the user: the model gives the range, and nothing interacts."""
+    """The curves that need no options: the model gives the range, and nothing interacts."""
     curves = []
     variables = predictors(fit.layout.model).values()
     for column in dict.fromkeys(term_of(v).subject for v in variables if v.cuts or v.boundary):
@@ -151,7 +151,7 @@ def _in_reference_band(layout: Layout, variables: list[Variable], low: float) ->
 def _differences(
     layout: Layout, varied: Mapping[str, Sequence[Value]], at: Profile
 ) -> dict[str, Floats]:
-    """Each design column, for each person less the last. Terms that do not vary cancel."""
+    """By design column, each person's value minus the last person's. Constant ones are dropped."""
     if both := varied.keys() & at.keys():
         raise bad_settings(f"{listed(sorted(both))} cannot both vary and be held at one value.")
     terms = [t for t in coded_terms(layout) if varied.keys() & made_up.term_inputs(t)]

@@ -1,4 +1,7 @@
-"""What made-up people need for a model's expressions: their constants, or the expression whole."""
+"""Helps to make up rows for a model that has expressions, such as I(age >= 65).
+
+The rows either fall on each side of an expression's constants, or give it values as a column.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -32,7 +35,7 @@ def constants_of(variable: Variable) -> dict[str, list[Expression]]:
 
 
 def bent_parts(variable: Variable) -> list[Expression]:
-    """The calculations whose results the variable divides, or needs within some range."""
+    """The subexpressions that feed a threshold, a spline or a function such as log or abs."""
     found = [variable.expression] if term_of(variable).reads == "numbers" else []
     for node in nodes_of(variable.expression):
         found += node.operands if node.operator in _BENDING else []
@@ -40,7 +43,7 @@ def bent_parts(variable: Variable) -> list[Expression]:
 
 
 def key(text: str) -> str:
-    """An expression, without regard to case or spaces."""
+    """An expression's text without its case or spaces, for matching."""
     return "".join(text.split()).casefold()
 
 

@@ -10,7 +10,7 @@ from fedglm.common.model.families import family_of
 from fedglm.inference.estimates import finite, ratio, ratio_name
 from fedglm.protos.result_pb2 import FitResult
 
-# Of the latent variable whose sign is a binary outcome.
+# By link, the variance of the latent variable whose sign is a binary outcome.
 _LATENT_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
 
 
@@ -45,7 +45,7 @@ class Agreement(NamedTuple):
 
 
 def agreements(fit: FitResult) -> dict[str, Agreement]:
-    """For each coefficient that some site has estimated."""
+    """How well the sites agree on each coefficient that any of them has estimated."""
     found: dict[str, dict[str, SiteEstimate]] = {each.term: {} for each in fit.coefficients}
     for own in fit.by_site:
         for each in own.estimates:

@@ -98,9 +98,9 @@ def _regress(
 
 
 def _with_shared_inputs(one: FitResult, other: FitResult) -> tuple[FitResult, FitResult]:
-    """An expression is drawn as a column of its own if both models have it, or if it is divided.
+    """Both fits, with each expression that they share, and any `bent_parts`, made into a column.
 
-    Drawn through its columns, it might never reach the values at which the models differ.
+    Computed from random columns, it might never reach the values at which the models differ.
     """
     ours, theirs = ([*predictors(fit.layout.model).values()] for fit in (one, other))
     mine, yours = ({key(term_of(each).subject) for each in own} for own in (ours, theirs))
@@ -109,7 +109,10 @@ def _with_shared_inputs(one: FitResult, other: FitResult) -> tuple[FitResult, Fi
 
 
 def _people(layouts: list[Layout]) -> tuple[dict[str, list[Value]], int]:
-    """Every term's every combination of levels and bands, twice or more. The rest is random."""
+    """Made-up columns, and their number of rows.
+
+    Each combination of a term's levels and bands occurs twice or more. Other values are random.
+    """
     choices = _choices(layouts)
     cells: list[dict[str, Choice]] = [{}]
     for term in itertools.chain(*map(coded_terms, layouts)):

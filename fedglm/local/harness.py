@@ -124,7 +124,7 @@ class Harness(ABC):
             self._pids[name] = pid
 
     def stop(self, name: str) -> int:
-        """With SIGTERM. Returns the exit status."""
+        """Sends SIGTERM, and returns the exit status."""
         return int(self._processes.ask("end", self._pids.pop(name), True))
 
     def kill(self, name: str) -> None:

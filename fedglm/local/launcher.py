@@ -41,7 +41,7 @@ class Launcher:
         self._children: dict[int, BaseProcess] = {}
 
     def share(self, studies: dict[str, Any]) -> None:
-        """Here, so that the caller need not import the table readers."""
+        """Saves each site's policy. Done here, the caller need not import the table readers."""
         for directory, study in studies.items():
             save_study(Path(directory), msgspec.convert(study, Study))
 
@@ -87,7 +87,7 @@ def _is_ready(party: Connection) -> bool:
 
 
 def _import_everything() -> None:
-    """Also what the first job would import, or each party would do that again."""
+    """Includes what a first job would import, which each party would otherwise import itself."""
     for name in (ROLES["coordinator"], ROLES["site"], "numpy.random", "numpy.ma", "ftfy"):
         import_module(name)
     for side, method in itertools.product(("coordinator", "site_agent"), METHODS):

@@ -49,7 +49,7 @@ def _end_with_launcher() -> None:
 
 
 class _KeepPrivate(logging.Handler):
-    """Files the whole of a job's error at this party, for the caller, who owns every party."""
+    """Writes a job's full error to a file in this party's directory, for `OwnersClient`."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__()

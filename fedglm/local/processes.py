@@ -62,7 +62,7 @@ class Processes:
         return reply["result"]
 
     def close(self) -> None:
-        """An empty line, since a fork of the caller may be holding the pipe open."""
+        """An empty line ends the launcher. Closing the pipe would not, if a fork holds it open."""
         self._errors.close()
         try:
             self._launcher.communicate(b"\n", timeout=10)

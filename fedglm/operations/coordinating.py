@@ -29,7 +29,7 @@ class MemberInfo(NamedTuple):
 
 
 def members(directory: Path) -> list[MemberInfo]:
-    """With those who are invited."""
+    """Every member, and then every open invitation."""
     found = []
     with State(directory) as state:
         running = is_running(directory)

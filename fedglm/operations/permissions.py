@@ -98,7 +98,7 @@ def grant(site: Site, name: str, addition: Addition) -> None:
 def withdraw(
     site: Site, name: str, analysts: Sequence[str] | None = None, release: Sequence[str] = ()
 ) -> None:
-    """The whole study, unless analysts or a release are named.
+    """Withdraws the whole study, unless analysts or a release are named.
 
     It takes effect first, so that neither a full disk nor the coordinator can delay it.
     """
@@ -145,7 +145,7 @@ def repin(directory: Path, name: str, fingerprint: str) -> list[str]:
 
 
 def put_in_force(site: Site, study: Study) -> None:
-    """Recorded before it takes effect."""
+    """Saves the policy. The audit log records it first."""
     study = replace(study, version=policy.VERSION)
     with policy.changing(site.directory):
         site.record_policy(study.name, study, operator())
@@ -214,7 +214,7 @@ def _rules(given: Mapping[str, object], definition: Definition | None) -> Rules:
 
 
 def _pins(site: Site, names: Iterable[str], role: str) -> dict[str, str]:
-    """A key that differs from an earlier pin is never taken in passing."""
+    """Each member's fingerprint. One that differs from an earlier pin is an error."""
     pins = _look_up(site, sorted({check_name(name, role) for name in names}), role)
     for study in policy.load_studies(site.directory)[0].values():
         for name, pinned in (study.sites | study.analysts).items():
@@ -241,7 +241,7 @@ def _look_up(site: Site, names: list[str], role: str) -> dict[str, str]:
 
 
 def _announce(site: Site) -> None:
-    """Only so that analysts need not wait for the agent, which offers the same."""
+    """Tells the coordinator of a change at once. If that fails, the agent tells it later."""
     offer = policy.offer_of(site.name, policy.load_studies(site.directory)[0])
     with suppress(FedglmError), dial(site.settings, site.credentials) as channel:
         ControlGate(site.audit).announce(offer, partial(SitesStub(channel).Announce, timeout=3))

@@ -11,7 +11,7 @@ _FEW_CLUSTERS = 10
 
 
 def figures(fit: FitResult) -> list[tuple[str, str]]:
-    """In place of the deviances. Empty for any other model."""
+    """What a Cox or random-intercept fit shows in place of deviances. Empty for other models."""
     aic = "AIC", decimals(optional(fit, "aic"))
     if fit.layout.model.HasField("time") and fit.HasField("deviance"):
         return [

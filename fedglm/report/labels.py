@@ -34,7 +34,7 @@ def term_label(fit: FitResult, term: CodedTerm) -> str:
 
 
 def variable_label(fit: FitResult, name: str) -> str:
-    """Of the predictor with this label."""
+    """What a report calls the predictor that the formula calls `name`."""
     every = (coded for term in coded_terms(fit.layout) for coded in term)
     return next((_variable_label(fit, c) for c in every if label(c.variable) == name), name)
 

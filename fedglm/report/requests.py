@@ -25,7 +25,7 @@ LASTING = (
 
 
 def account(request: Request) -> dict[str, Any]:
-    """What `fedglm requests --json` prints of it."""
+    """The request as `fedglm requests --json` prints it."""
     job, findings = request.job, request.findings
     return {
         "request": request.key,
@@ -47,7 +47,7 @@ def account(request: Request) -> dict[str, Any]:
 
 
 def sentences(told: dict[str, Any]) -> list[str]:
-    """Of an `account`: who asks for what, each item of a plan, and then what it could show."""
+    """An `account` in words: who asks for what, each item of a plan, and what it could show."""
     people, columns = told["people"], joined(told["columns"], _MOST_NAMES)
     exposed = (
         f"It could expose {people:,} {'person' if people == 1 else 'people'} at this site."
@@ -72,7 +72,7 @@ def sentences(told: dict[str, Any]) -> list[str]:
 
 
 def asked(job: Job) -> str:
-    """Continues "asks to"."""
+    """What the job does, in words that can follow "The analyst asks to"."""
     if job.HasField("score"):
         return f"score people with fit {job.score.fit_id}, for {job.score.recipient}"
     if where := cohort_text(job.describe):
@@ -134,5 +134,5 @@ def _task(job: Job) -> str:
 
 
 def columns_named(names: Iterable[str]) -> list[str]:
-    """A pair of columns is stored with a space in front, and being counted at all with no name."""
+    """Findings mark a pair of columns by a leading space, and mere membership by an empty name."""
     return sorted({name.strip() for name in names if name})

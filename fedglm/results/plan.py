@@ -26,7 +26,7 @@ from fedglm.results.validated import Validated
 
 
 def item_result(outcome: result_pb2.Outcome) -> Any:
-    """Of any task that can be an item of a plan."""
+    """The result of any task that can be an item of a plan."""
     match outcome.WhichOneof("kind"):
         case "fit":
             return Result(outcome.fit)

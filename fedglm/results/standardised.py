@@ -20,7 +20,7 @@ from fedglm.results.result import Result
 
 
 class Standardised(Exhibited):
-    """Each is by level. Differences and ratios are against the first, which is the reference.
+    """`risks`, `differences` and `ratios` by level. The last two are against the first level.
 
     A ratio's interval and test are those of its logarithm.
     """

@@ -14,7 +14,7 @@ from fedglm.results.exhibited import Exhibited
 
 
 class Figure(NamedTuple):
-    """With its 95% interval."""
+    """An estimate with its 95% interval."""
 
     estimate: float
     std_error: float
@@ -40,7 +40,7 @@ class Performance(NamedTuple):
 
 
 class Validated(Exhibited):
-    """`overall` is of a saved model, and `sites` of a model that was fitted without each."""
+    """`overall` is a saved model's performance. `sites` has each site's, under a fit without it."""
 
     def __init__(self, found: result_pb2.Validated) -> None:
         self.job_id, self.study, self.held = found.job_id, found.study, as_fields(found.held)
