@@ -61,12 +61,15 @@ class Standardised(Exhibited):
     def exhibits(self) -> list[Exhibit]:
         fit = self.model.fit
         mean = "Risk" if family_of(fit.layout.model).binary else "Mean"
+        ratios = {level: words(each, True) for level, each in self._log_ratios.items()}
+        if ratios:
+            ratios[next(iter(self.risks))] = "reference"
         rows = [
             [
                 level,
                 words(risk, False),
                 words(self.differences.get(level), False),
-                words(self._log_ratios.get(level), True) if self._log_ratios else "",
+                ratios.get(level, ""),
                 p_value(self.differences[level].p_value if level in self.differences else None),
             ]
             for level, risk in self.risks.items()

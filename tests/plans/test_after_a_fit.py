@@ -130,3 +130,12 @@ def test_risks_that_rest_on_the_oldest_few_are_held(study, people):
     with pytest.raises(FedglmError, match="held") as held:
         supplied(study(Rules(), table), -14.9 - 0.15 * 20, 0.15)
     assert "all but certain" not in held.value.message
+
+
+def test_a_mean_below_zero_has_no_ratio_and_is_not_called_the_reference(study, people):
+    table = people.assign(change=people.marker + people.stage.map({"I": 2, "II": 4, "III": -2}))
+    item = {"name": "Means", "formula": "change ~ stage", "family": "gaussian", "exposure": "stage"}
+    (exhibit,) = study(table=table)(standardise=[item])["Means"].exhibits()
+    ratios = {row[0]: row[3] for row in exhibit.grid.rows}
+    assert (ratios["I"], ratios["III"]) == ("reference", "")
+    assert float(ratios["II"].split()[0]) == pytest.approx(2, abs=0.2)
