@@ -76,7 +76,7 @@ def predict(args: argparse.Namespace) -> None:
     from fedglm.common.tables.export import write_csv
     from fedglm.inference.prediction import predictions
 
-    refuse_overwriting([args.model, args.data], args.out)
+    refuse_overwriting(filter(None, [args.model, args.data, args.mapping]), args.out)
     model = load(args.model)
     frame = predictions(
         model.fit, running.source(args.data, args), args.id, args.site, args.mapping

@@ -152,6 +152,11 @@ def test_predict_keeps_text_from_running_in_a_spreadsheet(run, fitted):
     assert [line[0] for line in lines] == ["'@id", "'=A1", "'+A1", "'-A1", "'@A1", "-5", "a=b"]
 
 
+def test_predict_does_not_write_over_its_mapping(run):
+    done = run("predict", "m.json", "new.csv", "--mapping", "own.toml", "--out", "own.toml")
+    assert done.status == 1 and "own.toml is already used by this command" in done.err
+
+
 def test_no_rows_give_no_predictions(run, fitted, pooled):
     fitted.save("m.json")
     Path("new.csv").write_text("id,age,sex,hba1c,cholesterol\n")
