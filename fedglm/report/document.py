@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fedglm.common.study.definition import UNNAMED_STUDY
 from fedglm.display.markup import Markup, paragraphs, table, tag
-from fedglm.display.text import Grid, printable
+from fedglm.display.text import Grid, printable, unused
 
 _HEAD = Markup(
     '<meta charset="utf-8">'
@@ -38,7 +38,10 @@ class Exhibit(NamedTuple):
         grid, content = self.exact or self.grid, io.BytesIO()
         content.write(codecs.BOM_UTF8)  # without it, Excel does not read the file as UTF-8
         rows = [[cell or None for cell in row] for row in grid.rows]
-        write_csv(pl.DataFrame(rows, dict.fromkeys(grid.header, pl.String), orient="row"), content)
+        names: list[str] = []
+        for heading in grid.header:  # an exposure's name may repeat one, which polars refuses
+            names.append(unused(heading, names))
+        write_csv(pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row"), content)
         return content.getvalue()
 
     def text(self) -> str:

@@ -139,3 +139,10 @@ def test_a_mean_below_zero_has_no_ratio_and_is_not_called_the_reference(study, p
     ratios = {row[0]: row[3] for row in exhibit.grid.rows}
     assert (ratios["I"], ratios["III"]) == ("reference", "")
     assert float(ratios["II"].split()[0]) == pytest.approx(2, abs=0.2)
+
+
+def test_an_exposure_may_have_the_name_of_a_heading(study, people):
+    item = {"name": "Risks", "formula": "death ~ p + age", "exposure": "p"}
+    (exhibit,) = study(table=people.assign(p=people.sex))(standardise=[item])["Risks"].exhibits()
+    header = exhibit.csv().decode("utf-8-sig").splitlines()[0].split(",")
+    assert (header[0], header[-1]) == ("p", "p-2")
