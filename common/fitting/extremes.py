@@ -68,7 +68,7 @@ async def minimise_unscaled(
     plan: SearchPlan,
 ) -> Minimum:
     """`start` and `penalty` are in the columns' own units. `rank` is as judged on all rows."""
-    search = _Search(objective, penalty, rank, intercept, plan.hessians, start)
+    search = _UnscaledSearch(objective, penalty, rank, intercept, plan.hessians, start)
     await search.choose_columns()
     last_round = min(plan.max_rounds, plan.rounds_done + _MOST_ROUNDS)
     with suppress(np.linalg.LinAlgError):
@@ -78,7 +78,7 @@ async def minimise_unscaled(
     raise not_converged(last_round)
 
 
-class _Search:
+class _UnscaledSearch:
     def __init__(
         self,
         objective: Rescalable,

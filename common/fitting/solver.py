@@ -76,7 +76,7 @@ async def minimise(
 ) -> Solution:
     """`curvature` is a first estimate of the Hessian."""
     here = await objective.evaluate(start, False)
-    search = _Search(objective, penalty, plan, start, here, curvature)
+    search = _NewtonSearch(objective, penalty, plan, start, here, curvature)
     for number in range(plan.rounds_done + 1, plan.max_rounds + 1):
         try:
             if solution := await search.round(number):
@@ -107,7 +107,7 @@ class _Proposal:
 
 
 @dataclass
-class _Search:
+class _NewtonSearch:
     """The state that changes from round to round."""
 
     objective: Objective

@@ -22,8 +22,8 @@ _ZERO = 1e-5  # a smaller standard deviation is the boundary itself
 _QUADRATURE_ERROR = 1e-8  # of the loss, for each row
 
 
-class _Loss:
-    """Of the coefficients in the estimation's basis, and then of t, where SD = knee * sinh(t).
+class _MarginalLoss:
+    """A function of the coefficients in the estimation's basis and of t, where SD = knee * sinh(t).
 
     In the SD, the loss is concave well above its minimum. In log(SD), a minimum at 0 is infinitely
     far away. This is linear below the standard error of one cluster's intercept, and a log above.
@@ -80,7 +80,7 @@ async def _search(
     if plain.clusters < 2:
         raise FedglmError("bad_data", "There is only one cluster. Leave the random intercept out.")
     information = estimation.family.curvature(moments.outcome_mean) * moments.weight
-    loss = _Loss(pool, basis, min(math.sqrt(plain.clusters / information), 1.0), noise)
+    loss = _MarginalLoss(pool, basis, min(math.sqrt(plain.clusters / information), 1.0), noise)
     plan = replace(
         estimation.next_search,
         tolerance=max(estimation.settings.tolerance, 1e-7),

@@ -25,8 +25,8 @@ class _Infinite(Exception):
         self.beta = beta
 
 
-class _Loss:
-    """Of the coefficients followed by log(theta)."""
+class _LossWithTheta:
+    """The loss as a function of the coefficients followed by log(theta)."""
 
     def __init__(self, pool: Pool, noise: Noise, largest: float) -> None:
         self.noise = replace(noise, loss=1e3 * noise.loss)  # log gamma is large, and cancels
@@ -55,7 +55,7 @@ async def find_theta(
     curvature[-1, -1] = moments.weight * excess**2 / 2 * min(theta, 1) ** 0.5
     plan = replace(estimation.next_search, hessians=hessians, patience=patience)
     typical = mean + moments.outcome_spread**2 / mean  # of the counts, each weighted by its size
-    loss = _Loss(pool, noise, math.log(_LARGEST_THETA * typical))
+    loss = _LossWithTheta(pool, noise, math.log(_LARGEST_THETA * typical))
     basis, penalty = _with_theta(estimation)
     coordinates = np.linalg.pinv(basis)
     first = coordinates @ np.append(start.beta, math.log(theta)), basis.T @ curvature @ basis
