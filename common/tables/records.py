@@ -1,7 +1,7 @@
 """Rows of a table, in chunks, under the names that a job gives the columns."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,13 +52,6 @@ class Records:
         return replace(
             self, frame=frame, positions=self.positions[start:end], lots=self.lots[start:end]
         )
-
-    def complete(self, columns: Iterable[str] | None = None) -> "Records":
-        """The rows that have a value in each of the columns, by default in all."""
-        cells = map(self.cells, self.frame.columns if columns is None else columns)
-        present = [column.is_not_null() for column in cells if column.null_count()]
-        kept = self.where(functools.reduce(pl.Series.__and__, present)) if present else self
-        return replace(kept, left_out=len(self.positions) - len(kept.positions))
 
     def as_table(self) -> Table:
         """For checking an expression's types."""

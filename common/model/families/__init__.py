@@ -7,15 +7,7 @@ from fedglm.common.model.families.counts import Hazard, NegativeBinomial, Poisso
 from fedglm.common.model.families.family import Family, RowDerivatives
 from fedglm.protos.model_pb2 import Model
 
-__all__ = [
-    "FAMILIES",
-    "Family",
-    "Hazard",
-    "NegativeBinomial",
-    "RowDerivatives",
-    "family_named",
-    "family_of",
-]
+__all__ = ["FAMILIES", "Family", "NegativeBinomial", "RowDerivatives", "family_named", "family_of"]
 
 FAMILIES: dict[str, Family] = {
     each.name: each
