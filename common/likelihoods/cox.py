@@ -7,7 +7,6 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.likelihoods.chunk import cross_products, outcome, prior_weights
-from fedglm.common.likelihoods.glm import Glm
 from fedglm.common.likelihoods.likelihood import Likelihood, Parameters
 from fedglm.common.likelihoods.risk_sets import RiskSets
 from fedglm.common.model.design import Rows, joined
@@ -90,7 +89,7 @@ class Cox(Likelihood):
     regroups = True
 
     def __init__(self, model: Model) -> None:
-        self.family = family_of(model)
+        super().__init__(family_of(model))
         self._strata = [label(each) for each in strata_columns(model)]
 
     def arranged(self, chunks: Chunks[Rows]) -> Chunks[Rows]:
@@ -103,9 +102,6 @@ class Cox(Likelihood):
         edges = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1
         return Chunks([_stratum(rows.take(index)) for index in np.split(order, edges)])
 
-    def exposure(self, rows: Rows) -> Floats | None:
-        return Glm(self.family).exposure(rows)
-
     def derivatives(self, rows: Rows, at: Parameters, hessian: bool) -> Derivatives:
         hazards = Hazards(rows, at.coefficients)
         matrix = hazards.information() if hessian else np.empty((0, 0))
@@ -117,9 +113,6 @@ class Cox(Likelihood):
     def statistics(self, rows: Rows, at: Parameters, null_intercept: float) -> Statistics:
         fitted, null = Hazards(rows, at.coefficients), Hazards(rows, 0 * at.coefficients)
         return Statistics(fitted.loss, null.loss, at_edge=fitted.underflows)
-
-    def dispersion(self, sums: Statistics, freedom: int) -> float | None:
-        return None
 
     def summarise(self, result: FitResult, sums: Statistics, weight: float, extra: Floats) -> None:
         result.deviance, result.null_deviance = 2 * sums.loss, 2 * sums.null_loss

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
 from fedglm.common.likelihoods.chunk import BLOCK, blocks, outcome, prior_weights, weighted_square
 from fedglm.common.likelihoods.likelihood import Likelihood, Parameters
 from fedglm.common.model.design import Rows
@@ -17,16 +16,8 @@ _ROWS_IN_CACHE = 16_000  # where each has a few numbers, and not the whole desig
 
 
 class Glm(Likelihood):
-    def __init__(self, family: Family) -> None:
-        self.family = family
-
     def family_at(self, extra: Floats) -> Family:
         return self.family
-
-    def exposure(self, rows: Rows) -> Floats | None:
-        if rows.offset is None or not self.family.offset_is_exposure:
-            return rows.weights
-        return np.exp(np.minimum(rows.offset, 60)) * prior_weights(rows)
 
     def derivatives(self, rows: Rows, at: Parameters, hessian: bool) -> Derivatives:
         family, size = self.family_at(at.extra), len(rows.x)
@@ -71,15 +62,6 @@ class Glm(Likelihood):
             null_at_edge=family.at_edge(y, null_eta),
             moved_far=moved_far,
         )
-
-    def dispersion(self, sums: Statistics, freedom: int) -> float | None:
-        if not self.family.has_dispersion:
-            return None
-        if freedom <= 0:
-            raise FedglmError(
-                "bad_data", "There are no more rows than parameters. Use fewer terms."
-            )
-        return max(sums.pearson, 0.0) / freedom
 
     def summarise(self, result: FitResult, sums: Statistics, weight: float, extra: Floats) -> None:
         result.deviance = max(2 * sums.loss, 0.0)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
+from fedglm.common.errors import FedglmError
+from fedglm.common.likelihoods.chunk import prior_weights
 from fedglm.common.model.design import Rows
 from fedglm.common.model.families import Family
 from fedglm.common.tables.chunks import Chunks
@@ -26,9 +28,11 @@ class Parameters(NamedTuple):
 class Likelihood(ABC):
     """Sites add up what the methods on `Rows` give for each chunk, and then over all sites."""
 
-    family: Family  # whose null model is the start, and whose link gives predictions
     extras = 0  # how many parameters it has besides the coefficients
     regroups = False  # whether `arranged` gathers the site's rows, as they depend on each other
+
+    def __init__(self, family: Family) -> None:
+        self.family = family  # whose null model is the start, and whose link gives predictions
 
     def arranged(self, chunks: Chunks[Rows]) -> Chunks[Rows]:
         """A site's rows, regrouped once so that sums over separate chunks add up."""
@@ -36,7 +40,9 @@ class Likelihood(ABC):
 
     def exposure(self, rows: Rows) -> Floats | None:
         """How much each row counts in the sums, for the rules. None if all count alike."""
-        return rows.weights
+        if rows.offset is None or not self.family.offset_is_exposure:
+            return rows.weights
+        return np.exp(np.minimum(rows.offset, 60)) * prior_weights(rows)
 
     @abstractmethod
     def derivatives(self, rows: Rows, at: Parameters, hessian: bool) -> Derivatives: ...
@@ -48,9 +54,15 @@ class Likelihood(ABC):
     @abstractmethod
     def statistics(self, rows: Rows, at: Parameters, null_intercept: float) -> Statistics: ...
 
-    @abstractmethod
     def dispersion(self, sums: Statistics, freedom: int) -> float | None:
         """What the inverse of the Hessian is multiplied by, if it is estimated."""
+        if not self.family.has_dispersion:
+            return None
+        if freedom <= 0:
+            raise FedglmError(
+                "bad_data", "There are no more rows than parameters. Use fewer terms."
+            )
+        return max(sums.pearson, 0.0) / freedom
 
     @abstractmethod
     def summarise(self, result: FitResult, sums: Statistics, weight: float, extra: Floats) -> None:
