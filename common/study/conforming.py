@@ -8,10 +8,11 @@ import polars as pl
 
 from fedglm.common.errors import FedglmError
 from fedglm.common.expressions.tree import columns_of
-from fedglm.common.names import Names, fold, level_text
+from fedglm.common.names import Names, fold
 from fedglm.common.study.definition import Definition, Recipe, SiteMapping
 from fedglm.common.study.making import Made, Maker, RowCheck, source_tree
 from fedglm.common.tables import spellings
+from fedglm.common.tables.forms import quoted_cells
 from fedglm.common.tables.source import Mark
 from fedglm.common.tables.table import Table
 
@@ -56,12 +57,7 @@ class Conformed:
     def _misfit(
         self, name: str, test: RowCheck, count: int, cells: list[tuple[int, str | float]]
     ) -> FedglmError:
-        lines = self.table.lines
-        places = ", ".join(
-            f"{level_text(cell)[:40]!r} in "
-            + (f"row {row + 1}" if lines is None else f"line {lines[row]}")
-            for row, cell in cells
-        )
+        places = quoted_cells(cells, self.table.lines)
         return FedglmError(
             "bad_data",
             f"Column '{name}' has values that {test.cause}. The site's operator should correct "

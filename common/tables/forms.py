@@ -1,12 +1,13 @@
 """Counting the forms that the cells of text columns take, over every row and in bounded memory."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
 
+from fedglm.common.names import level_text
 from fedglm.common.tables import spellings
 from fedglm.common.tables.table import Frame
 
@@ -43,6 +44,15 @@ def survey(frame: Frame, columns: list[str]) -> dict[str, Survey]:
                 examples.update(zip(tally["cell"], tally["row"], strict=True))
         start += batch.height
     return found
+
+
+def quoted_cells(cells: Iterable[tuple[int, str | float]], lines: pl.Series | None) -> str:
+    """Each cell with its row, or its line in a file. It is only for an error's `private` note."""
+    return ", ".join(
+        f"{level_text(cell)[:40]!r} in "
+        + (f"row {row + 1}" if lines is None else f"line {lines[row]}")
+        for row, cell in cells
+    )
 
 
 def _tally(batch: pl.DataFrame, start: int) -> Iterator[dict[str, Any]]:

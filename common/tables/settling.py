@@ -11,7 +11,7 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.names import joined
 from fedglm.common.tables import ids, spellings
 from fedglm.common.tables.column_rules import INFINITE, Plan, plan_texts, plan_typed
-from fedglm.common.tables.forms import EXAMPLES, Survey, survey
+from fedglm.common.tables.forms import EXAMPLES, Survey, quoted_cells, survey
 from fedglm.common.tables.source import Mark
 from fedglm.common.tables.table import Frame, Raw, Table, check_size, name_key, tidy_name
 
@@ -84,7 +84,7 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
     for key, name in names.items():
         if coding := raw.codings.get(raw.names[int(key) - 1]):
             table.codings[name] = coding
-        note = plans[key].why + _note(examples.get(key, []), raw.lines)
+        note = plans[key].why + quoted_cells(examples.get(key, []), raw.lines)
         fault = misnamed.get(key, plans[key].fault)
         if raw.lines is not None and plans[key].kind == "number" and _are_serials(frame, name):
             fault = fault or _SERIALS
@@ -172,10 +172,3 @@ def _examples(found: Survey, forms: Sequence[str]) -> list[tuple[int, str]]:
     # The first of every form comes before the second of any, so both sides of a clash show.
     ranked = sorted((rank, example) for some in each for rank, example in enumerate(some))
     return sorted((row, cell) for _, (cell, row) in ranked[:EXAMPLES])
-
-
-def _note(examples: list[tuple[int, str]], lines: pl.Series | None) -> str:
-    return ", ".join(
-        f"{cell[:40]!r} in " + (f"row {row + 1}" if lines is None else f"line {lines[row]}")
-        for row, cell in examples
-    )
