@@ -1,12 +1,13 @@
 """Reading a definition or a mapping from the file that people edit."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.expressions.tree import columns_of
 from fedglm.common.files import converted, parse_toml, read_bytes
 from fedglm.common.names import Names
@@ -21,14 +22,8 @@ T = TypeVar("T")
 def load_definition(given: DefinitionLike) -> Definition:
     definition = given if isinstance(given, Definition) else _load(given, Definition, Column)
     if definition.where is not None:
-        names = Names(definition.columns)
-        for name in _columns_in(definition.where, "The definition's `where`"):
-            if names.find(name) is None:
-                raise FedglmError(
-                    "bad_settings",
-                    f"The definition's `where` uses {name!r}, which is not among its columns."
-                    + names.hint(name),
-                )
+        fault = "The definition's `where` uses {!r}, which is not among its columns."
+        _require_defined(_cohort_columns(definition.where), definition, fault)
     return definition
 
 
@@ -41,23 +36,24 @@ def load_mapping(given: MappingLike, definition: Definition | None) -> SiteMappi
 def check_mapping(mapping: SiteMapping, definition: Definition | None) -> None:
     if definition is None:
         raise FedglmError("bad_settings", "A mapping needs a definition. Give --definition too.")
+    fault = "The mapping makes a column {!r}, which the definition does not have."
+    _require_defined(mapping.columns, definition, fault)
+
+
+def _require_defined(columns: Iterable[str], definition: Definition, fault: str) -> None:
     names = Names(definition.columns)
-    for name in mapping.columns:
+    for name in columns:
         if names.find(name) is None:
-            raise FedglmError(
-                "bad_settings",
-                f"The mapping makes a column {name!r}, which the definition does not have."
-                + names.hint(name),
-            )
+            raise bad_settings(fault.format(name) + names.hint(name))
 
 
-def _columns_in(sql: str, place: str) -> list[str]:
+def _cohort_columns(where: str) -> list[str]:
     from fedglm.common.expressions.sql import parse
 
     try:
-        return columns_of(parse(sql))
+        return columns_of(parse(where))
     except FedglmError as error:
-        raise FedglmError("bad_settings", f"{place} is not valid. {error.message}") from None
+        raise bad_settings(f"The definition's `where` is not valid. {error.message}") from None
 
 
 def _load(given: str | os.PathLike[str], kind: type[T], entry: type[Column | Recipe]) -> T:

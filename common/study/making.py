@@ -93,14 +93,6 @@ class Maker:
     ) -> Value:
         """Codes for missing are taken out first: -99 months is not -8.25 years."""
         sources = {each: self._own(each) for each in columns_of(tree)}
-        if column.type == "number" and column.missing and recipe.missing is None:
-            cause = (
-                "are the definition's codes for missing before `from` converts them. Give the "
-                "mapping its own `missing`, which may be []"
-            )
-            doubts = [(is_among(each, column.missing), each.expr) for each in sources.values()]
-        else:
-            cause, doubts = "", []
         clean = {each: _without(value, recipe.missing or ()) for each, value in sources.items()}
         try:
             result = self._translate(name, tree, clean, made)
@@ -110,8 +102,15 @@ class Maker:
                 if self._raw.kinds[value.tree.column] == "mixed":
                     clean[each] = Value(value.tree, self._as_number(value, made), "number")
             result = self._translate(name, tree, clean, made)
-        converted = _without(result, column.missing).expr.is_not_null()
-        made.tests += [RowCheck(is_code & converted, cell, cause) for is_code, cell in doubts]
+        if column.type == "number" and column.missing and recipe.missing is None:
+            cause = (
+                "are the definition's codes for missing before `from` converts them. Give the "
+                "mapping its own `missing`, which may be []"
+            )
+            converted = _without(result, column.missing).expr.is_not_null()
+            for own in sources.values():
+                fails = is_among(own, column.missing) & converted
+                made.tests.append(RowCheck(fails, own.expr, cause))
         return result
 
     def _translate(
