@@ -1,6 +1,7 @@
 """A member's key and certificates, and what a certificate says about its holder."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -111,7 +112,7 @@ def site_host_name(name: str) -> str:
 
 @lru_cache(1024)
 def identity_in(pem: bytes) -> Identity:
-    try:
+    with suppress(ValueError, UnsupportedAlgorithm, *_CERTIFICATE_FAULTS):
         certificate = x509.load_pem_x509_certificate(pem)
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
         (uri,) = names.value.get_values_for_type(x509.UniformResourceIdentifier)
@@ -125,8 +126,6 @@ def identity_in(pem: bytes) -> Identity:
                 certificate.not_valid_before_utc.timestamp() + BACKDATING,
                 certificate.not_valid_after_utc.timestamp(),
             )
-    except (ValueError, UnsupportedAlgorithm, *_CERTIFICATE_FAULTS):
-        pass
     raise FedglmError("unauthorised", "The certificate is damaged, or from a newer fedglm.")
 
 
@@ -141,12 +140,10 @@ def key_pem(key: PrivateKey) -> bytes:
 
 
 def parse_key(pem: bytes, path: Path) -> PrivateKey:
-    try:
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_pem_private_key(pem, None)
         if isinstance(key, PrivateKey):
             return key
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        pass
     raise FedglmError("bad_settings", f"The key in {path} is damaged.")
 
 

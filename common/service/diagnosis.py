@@ -79,14 +79,13 @@ class _Route:
         return f"Valid until {format_time(self._credentials.identity.expires)}; it renews itself."
 
     def proxy(self) -> str:
-        self._proxy = urlsplit(proxy_for(self._settings.coordinator, self._settings.proxy) or "")
-        if not self._proxy.hostname:
+        url = proxy_for(self._settings.coordinator, self._settings.proxy)
+        self._proxy = proxy = urlsplit(url or "")
+        if not proxy.hostname:
             return "None is used." if not self._settings.proxy else "no_proxy rules it out."
-        where = f"{self._proxy.hostname}:{self._proxy.port}"  # without any password
+        where = f"{proxy.hostname}:{proxy.port}"  # without any password
         try:
-            socket.create_connection(
-                (self._proxy.hostname, self._proxy.port or 0), _SECONDS
-            ).close()
+            socket.create_connection((proxy.hostname, proxy.port or 0), _SECONDS).close()
         except OSError as error:
             raise bad_settings(
                 f"The proxy {where} does not answer ({error}). Check `proxy` in {SETTINGS_FILE}, "

@@ -125,12 +125,10 @@ def proxy_for(address: str, setting: str | None) -> str | None:
     if not setting or _grpc_bypasses_proxy(host):
         return None
     url = setting if "://" in setting else f"http://{setting}"
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme == "http" and parts.hostname:
             return f"http://{parts.netloc}" + ("" if parts.port else ":80")
-    except ValueError:
-        pass
     raise FedglmError(
         "bad_settings",
         "The proxy must be written http://HOST:PORT or http://USER:PASSWORD@HOST:PORT. "
