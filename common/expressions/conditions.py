@@ -36,9 +36,8 @@ def condition(operator: Operator, values: list[Value]) -> pl.Expr | None:
         case E.LIKE | E.ILIKE:
             return first.of("text").str.contains(_regex(values[1], operator == E.ILIKE))
         case E.BETWEEN:
-            return _ordered(E.GREATER_OR_EQUAL, first, values[1]) & _ordered(
-                E.LESS_OR_EQUAL, first, values[2]
-            )
+            from_low = _ordered(E.GREATER_OR_EQUAL, first, values[1])
+            return from_low & _ordered(E.LESS_OR_EQUAL, first, values[2])
         case E.IN:
             return among(first, values[1:])
     if operator in _ORDERINGS:

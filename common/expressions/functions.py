@@ -166,9 +166,8 @@ def _rounded(numbers: pl.Expr, decimals: int) -> pl.Expr:
     if decimals >= 0:
         return finite(numbers.round(decimals, mode="half_away_from_zero"))
     unit = 10.0**-decimals
-    return finite(
-        by_numpy(np.divide, numbers, pl.lit(unit)).round(mode="half_away_from_zero") * unit
-    )
+    in_units = by_numpy(np.divide, numbers, pl.lit(unit))
+    return finite(in_units.round(mode="half_away_from_zero") * unit)
 
 
 def whole_constant(value: Value, least: int, most: int) -> int:

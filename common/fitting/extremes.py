@@ -115,9 +115,8 @@ class _UnscaledSearch:
             loss = self._here.loss - self._penalty.l2 @ (self._mix @ self._beta) ** 2 / 2
             hessian = self._hessian * np.outer(self._kept, self._kept)
             return Minimum(self._scaling, self._beta, float(loss), hessian)
-        if not self._penalty.l1.any() and not is_clear(
-            self._hessian[block], self._lengths[self._kept]
-        ):
+        lengths = self._lengths[self._kept]
+        if not self._penalty.l1.any() and not is_clear(self._hessian[block], lengths):
             await self.choose_columns()
         return None
 

@@ -39,10 +39,8 @@ async def solve_at_edge(pool: Pool, estimation: Estimation, start: Floats) -> So
             return None
         path.append(beta)
     drift = path[-1] - path[-2]
-    if (
-        math.sqrt(moments.rows * abs(drift @ moments.gram @ drift))
-        > _DRIFT * estimation.settings.unit
-    ):
+    distance = math.sqrt(moments.rows * abs(drift @ moments.gram @ drift))
+    if distance > _DRIFT * estimation.settings.unit:
         raise estimation.separation_error(estimation.columns_of(drift[:, None]))
     (sums,) = await pool.ask(BarrierHessian(path[-1], float(_SHIFTS[-1] * unit), final=True))
     if sums.loss >= OUTSIDE / 2:

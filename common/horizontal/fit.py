@@ -156,12 +156,9 @@ class HorizontalFit:
         except FedglmError as error:
             # An edge can pass for any other trouble with the search, and so can endless hazards.
             hazards = pool.likelihood.regroups and error.reason != "separation"
-            if (
-                (pool.family.has_edge or hazards)
-                and not error.site
-                and error.reason in _SEARCH_ERRORS
-            ):
-                await self._statistics(loss.latest, loss.extra)
+            is_search_error = not error.site and error.reason in _SEARCH_ERRORS
+            if is_search_error and (pool.family.has_edge or hazards):
+                await self._statistics(loss.latest, loss.extra)  # raises if that is the cause
             if not isinstance(error, OutOfHessians):
                 raise
         await pool.extend()

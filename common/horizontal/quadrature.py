@@ -39,17 +39,15 @@ class _MarginalLoss:
         if abs(t) > math.asinh(2 * _LARGEST_STD_DEV / self.knee):
             return Evaluation(math.inf, np.zeros(size))
         self.std_dev = self.knee * math.sinh(t)
-        query = (Hessian if hessian else Gradient)(
-            self._basis @ beta[:-1], np.array([self.std_dev])
-        )
-        (sums,) = await self._pool.ask(query)
+        query = Hessian if hessian else Gradient
+        (sums,) = await self._pool.ask(query(self._basis @ beta[:-1], np.array([self.std_dev])))
         chain = np.pad(self._basis, (0, 1))
         chain[-1, -1] = self.knee * math.cosh(t)
+        gradient = sums.gradient @ chain
         if not hessian:
-            return Evaluation(sums.loss, sums.gradient @ chain)
+            return Evaluation(sums.loss, gradient)
         curvature = chain.T @ sums.hessian @ chain
         curvature[-1, -1] += sums.gradient[-1] * self.std_dev
-        gradient = sums.gradient @ chain
         return Evaluation(sums.loss, gradient, _convex(curvature, gradient))
 
 

@@ -70,9 +70,8 @@ def _evened(grid: ScoreGrid, sizes: Floats) -> ScoreGrid:
     edges, width = grid.edges, np.ptp(grid.edges)
     below = np.append(0, np.cumsum(sizes))
     shares = np.linspace(0, below[-1], grid.cells + 1)[1:-1]
-    return ScoreGrid(
-        grid.beta, np.interp(shares, below, [edges[0] - width, *edges, edges[-1] + width])
-    )
+    bounds = [edges[0] - width, *edges, edges[-1] + width]
+    return ScoreGrid(grid.beta, np.interp(shares, below, bounds))
 
 
 async def validate(pool: Pool, counted: Counted, brier: float) -> Validation:

@@ -61,12 +61,11 @@ class RandomIntercept(Glm):
         starts = np.cumsum(sizes) - sizes
         edges = np.flatnonzero(np.diff(starts // _CHUNK) | np.diff(grades)) + 1
         pieces = np.split(order, starts[edges]), np.split(sizes, edges), np.split(grades, edges)
-        return Chunks(
-            [
-                Clusters(**vars(rows.take(index)), sizes=own, grade=int(grade.max(initial=0)))
-                for index, own, grade in zip(*pieces, strict=True)
-            ]
-        )
+        whole_clusters: list[Rows] = [
+            Clusters(**vars(rows.take(index)), sizes=own, grade=int(grade.max(initial=0)))
+            for index, own, grade in zip(*pieces, strict=True)
+        ]
+        return Chunks(whole_clusters)
 
     def derivatives(self, rows: Rows, at: Parameters, hessian: bool) -> Derivatives:
         if not len(at.extra):

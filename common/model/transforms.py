@@ -70,14 +70,9 @@ class Term:
     def is_well_formed(self) -> bool:
         variable = self.variable
         has_levels = isinstance(self, Factor | Cut)
-        return (
-            _increases(variable.cuts)
-            and (has_levels or not variable.missing_level)
-            and (
-                not self.is_computed
-                or (bool(self.sources and self.subject) and not variable.column)
-            )
-        )
+        if not _increases(variable.cuts) or (variable.missing_level and not has_levels):
+            return False
+        return not self.is_computed or (bool(self.sources and self.subject) and not variable.column)
 
     def cells(self, records: "Records") -> "Series":
         """What it reads in each row. Null is missing, or undefined as log(0) is."""

@@ -28,9 +28,8 @@ class ColumnCounts(NamedTuple):
 
     def by_column(self, agreed: Sequence[Values]) -> list[Floats]:
         """The counts of each column's levels, as views into `levels`."""
-        return np.split(self.levels, np.cumsum([len(each.levels) for each in agreed], dtype=int))[
-            :-1
-        ]
+        ends = np.cumsum([len(each.levels) for each in agreed], dtype=int)
+        return np.split(self.levels, ends)[:-1]
 
 
 def described(columns: Sequence[HeldColumn], vertical: bool) -> list[HeldColumn]:

@@ -40,9 +40,8 @@ def decode(data: bytes) -> Sequence[Query[Any]]:
 
 
 def flatten(answer: tuple[Any, ...]) -> Floats:
-    return np.concatenate(
-        [pack(f) if np.ndim(f) == 2 else np.ravel(f) for f in answer], dtype=float
-    )
+    pieces = [pack(field) if np.ndim(field) == 2 else np.ravel(field) for field in answer]
+    return np.concatenate(pieces, dtype=float)
 
 
 def flat_size(blank: tuple[Any, ...]) -> int:
@@ -53,9 +52,8 @@ def unflatten(blank: Answer, values: Floats) -> Answer:
     pieces = np.split(values, np.cumsum([_size(field) for field in blank])[:-1])
     readers = (lambda piece: float(piece[0]), np.asarray, unpack)  # by number of dimensions
     named_tuple: Callable[..., Answer] = type(blank)
-    return named_tuple(
-        *(readers[np.ndim(f)](piece) for f, piece in zip(blank, pieces, strict=True))
-    )
+    fields = (readers[np.ndim(field)](piece) for field, piece in zip(blank, pieces, strict=True))
+    return named_tuple(*fields)
 
 
 def _size(field: Any) -> int:

@@ -94,12 +94,8 @@ def _coding(profiles: Profiles) -> Found:
             # A site that has every code shows that they are one set, of which others lack some.
             covered = any({*codes, *other} <= set(each) for each in usual)
             if not covered and _are_recoded(codes, other):
-                yield (
-                    "coding",
-                    by_codes[codes],
-                    f"is coded {_shown(codes)} at {joined(by_codes[codes])}, and {_shown(other)} "
-                    f"at {joined(by_codes[other])}",
-                )
+                here, there = (f"{_shown(c)} at {joined(by_codes[c])}" for c in (codes, other))
+                yield "coding", by_codes[codes], f"is coded {here}, and {there}"
                 break
 
 

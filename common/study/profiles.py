@@ -46,9 +46,8 @@ def profile(column: pl.Series, rules: Rules, is_category: bool = False) -> Profi
     if len(sizes) >= fewest and len(values) >= _CONTINUOUS:
         low, high = np.quantile(np.sort(np.abs(sizes)), [0.25, 0.75])
         if (spread := float(np.diff(np.quantile(sizes, [0.25, 0.75]))[0])) > 0:
-            result.magnitude.CopyFrom(
-                Magnitude(low=_step(low), high=_step(high), spread=_step(spread))
-            )
+            magnitude = Magnitude(low=_step(low), high=_step(high), spread=_step(spread))
+            result.magnitude.CopyFrom(magnitude)
     return result
 
 

@@ -13,6 +13,5 @@ def write_csv(frame: pl.DataFrame, target: Path | str | IO[bytes] | IO[str]) -> 
     is_number = text.cast(pl.Float64, strict=False).is_not_null()
     guarded = pl.when(is_number).then(text).otherwise(text.str.replace(formula, "'$1"))
     names = pl.Series(frame.columns, dtype=pl.String).str.replace(formula, "'$1")
-    frame.with_columns(guarded).rename(dict(zip(frame.columns, names, strict=True))).write_csv(
-        target
-    )
+    renamed = dict(zip(frame.columns, names, strict=True))
+    frame.with_columns(guarded).rename(renamed).write_csv(target)

@@ -49,9 +49,8 @@ class Records:
 
     def slice(self, start: int, end: int | None) -> "Records":
         frame = self.frame[start:end] if self.frame.width else self.frame
-        return replace(
-            self, frame=frame, positions=self.positions[start:end], lots=self.lots[start:end]
-        )
+        positions, lots = self.positions[start:end], self.lots[start:end]
+        return replace(self, frame=frame, positions=positions, lots=lots)
 
     def as_table(self) -> Table:
         """For checking an expression's types."""

@@ -189,9 +189,7 @@ def _column(cells: Sequence[Cell], is_id: bool, decimal: Mark | None) -> pl.Seri
     else:
         # A true number is never in doubt, so 1.234 gains a zero, and takes the mark of the text.
         written = written.str.replace(spellings.EITHER_MARK, "${0}0")
-        commas = words.str.contains(spellings.NUMBER[","]) & ~words.str.contains(
-            spellings.NUMBER["."]
-        )
-        if decimal == "," or (decimal is None and commas.any()):
+        point, comma = (words.str.contains(spellings.NUMBER[mark]) for mark in ".,")
+        if decimal == "," or (decimal is None and (comma & ~point).any()):
             written = written.str.replace(".", ",", literal=True)
     return written.zip_with(numbers.is_not_null(), text)

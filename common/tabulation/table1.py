@@ -180,9 +180,7 @@ async def _add_quartiles(
     wanted = [(i, int(g)) for i in numbers for g in np.flatnonzero(allowed[i].quartiles)]
     for (index, group), own in zip(wanted, await sums.places(wanted, origins, steps), strict=True):
         if np.abs(own).max() < quantile_search.REACH - 1:
-            figures = found[index][group]
-            figures.quartiles[:] = quantile_search.multiples(
-                steps[index], origins[index] + own
-            ).tolist()
-            figures.step = steps[index]
+            figures, step = found[index][group], steps[index]
+            figures.quartiles[:] = quantile_search.multiples(step, origins[index] + own).tolist()
+            figures.step = step
     return origins * steps
