@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import bad_settings
 
 T = TypeVar("T")
 _REPLACE_RETRIES = 100 if os.name == "nt" else 0
@@ -55,7 +55,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise FedglmError("bad_settings", f"Cannot read {path}: {error.strerror}.") from None
+        raise bad_settings(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def parse_toml(data: bytes, kind: type[T], path: Path, newest: int = 1) -> T:
@@ -76,10 +76,9 @@ def converted(content: object, kind: type[T], place: Path | str) -> T:
 
 def check_version(found: object, known: int, path: Path) -> None:
     if isinstance(found, int) and found > known:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"{path} has format version {found}, and this fedglm reads up to {known}. "
-            "Upgrade fedglm.",
+            "Upgrade fedglm."
         )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 
 COORDINATOR = "coordinator"
 LONGEST_NAME = 200  # bytes of UTF-8, which leaves room for a suffix in a file's name
@@ -23,10 +23,9 @@ def is_name(text: str) -> bool:
 
 def check_name(text: str, what: str) -> str:
     if not is_name(text):
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"{text[:60]!r} cannot name a {what}. Use 1 to {LONGEST_NAME} bytes of printable text "
-            "with no slash, no dot at the start and no space at either end.",
+            "with no slash, no dot at the start and no space at either end."
         )
     return text
 
@@ -34,10 +33,9 @@ def check_name(text: str, what: str) -> str:
 def check_file_name(text: str, what: str) -> str:
     """For a name that a file is called after."""
     if _ON_WINDOWS and _NO_WINDOWS_FILE.search(text):
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f'On Windows, {text[:60]!r} cannot name a {what}. Use none of <>:"|?*, and not the '
-            "name of a device such as CON or AUX.",
+            "name of a device such as CON or AUX."
         )
     return check_name(text, what)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from fedglm.common.concurrency import all_of
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.limits import MOST_CANDIDATES
 from fedglm.protos.job_pb2 import Tuning
 from fedglm.protos.model_pb2 import Model
@@ -22,7 +22,7 @@ HeldOut = Callable[[int, Model], Awaitable[tuple[float, float]]]
 
 def check_tuning(tuning: Tuning) -> None:
     if tuning.folds not in FOLD_CHOICES:
-        raise FedglmError("unsupported", "Cross-validation takes 2, 5 or 10 folds.")
+        raise unsupported("Cross-validation takes 2, 5 or 10 folds.")
     if len(tuning.candidates) > MOST_CANDIDATES:
         raise FedglmError("too_large", f"Give at most {MOST_CANDIDATES} penalties to choose from.")
     if not all(0 < penalty < math.inf for penalty in tuning.candidates):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.model.terms import is_penalised
 from fedglm.common.model.transforms import has_site
 from fedglm.protos.job_pb2 import Fit
@@ -19,9 +19,7 @@ def check_by_site(request: Fit, method: str, in_plan: bool = False) -> None:
     }
     for obstacle, applies in obstacles.items():
         if request.by_site and applies:
-            raise FedglmError(
-                "unsupported", f"Sites' own estimates do not go with {obstacle}. Leave one out."
-            )
+            raise unsupported(f"Sites' own estimates do not go with {obstacle}. Leave one out.")
 
 
 def first_states(standings: Mapping[str, OwnStanding]) -> dict[str, SiteFit.State.ValueType]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.expressions.inputs import read_as_codes
 from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
@@ -199,10 +199,9 @@ def _check(model: Model) -> None:
     if model.HasField("event") and not family.binary:
         raise FedglmError("bad_formula", f"A {family.name} outcome has no event. Leave it out.")
     if model.firth and not has_firth(family):
-        raise FedglmError(
-            "unsupported",
+        raise unsupported(
             "Firth's correction is for the binomial family with the logit, probit or cloglog "
-            "link, and for the poisson family with the log link. Leave it out.",
+            "link, and for the poisson family with the log link. Leave it out."
         )
     groups = grouping(model)
     if groups is not None and groups.transform != (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.fitting.tuning import check_tuning, with_penalty
 from fedglm.common.limits import MOST_ROUNDS, WIDEST_HESSIAN
 from fedglm.common.model.dependence import check_fit, has_dependent_rows
@@ -50,24 +50,20 @@ def check_request(fit: Fit, model: Model) -> None:
     robust = fit.robust or model.HasField("cluster")
     penalised = is_penalised(penalties_of(fit, model))
     if model.firth and (robust or penalised):
-        raise FedglmError(
-            "unsupported",
-            "Firth's correction takes no other penalty and no robust errors. Drop one.",
+        raise unsupported(
+            "Firth's correction takes no other penalty and no robust errors. Drop one."
         )
     if model.family == "negative_binomial" and fit.HasField("tuning"):
-        raise FedglmError(
-            "unsupported",
+        raise unsupported(
             "Deviances under different thetas do not compare, so cross-validation cannot choose a "
-            "penalty. Give the penalty, or use --family poisson.",
+            "penalty. Give the penalty, or use --family poisson."
         )
     if robust and penalised:
-        raise FedglmError(
-            "unsupported", "A penalised fit has no standard errors, robust or not. Drop one."
-        )
+        raise unsupported("A penalised fit has no standard errors, robust or not. Drop one.")
     if fit.max_rounds > MOST_ROUNDS:
         raise FedglmError("too_large", f"A fit may take at most {MOST_ROUNDS:,} rounds.")
     if not 0 <= fit.tolerance <= 0.01:
-        raise FedglmError("unsupported", "The tolerance must lie between 0 and 0.01.")
+        raise unsupported("The tolerance must lie between 0 and 0.01.")
 
 
 def choose_method(

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedglm.common.crypto.signing import PrivateKey, fingerprint, public_bytes, sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import read_bytes, write_private
 
 Role = Literal["coordinator", "site", "analyst", "invitation"]
@@ -63,10 +63,9 @@ class Credentials:
         )
         identity = credentials.identity
         if identity.fingerprint != key_fingerprint(credentials.key):
-            raise FedglmError(
-                "bad_settings",
+            raise bad_settings(
                 f"{KEY_FILE} and {CERTIFICATE_FILE} in {directory} do not belong together. "
-                "Restore both from one backup, or join again.",
+                "Restore both from one backup, or join again."
             )
         if role is not None and identity.role != role:
             raise FedglmError(
@@ -144,7 +143,7 @@ def parse_key(pem: bytes, path: Path) -> PrivateKey:
         key = serialization.load_pem_private_key(pem, None)
         if isinstance(key, PrivateKey):
             return key
-    raise FedglmError("bad_settings", f"The key in {path} is damaged.")
+    raise bad_settings(f"The key in {path} is damaged.")
 
 
 def load_key(path: Path) -> PrivateKey:

@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.identifiers import printable
 
 _LOCK_FILE = "running.lock"
@@ -87,7 +87,7 @@ def sole_process(directory: Path) -> Iterator[None]:
     try:
         held = FileLock(directory / _LOCK_FILE).acquire(1)  # `is_running` holds it for an instant
     except Timeout:
-        raise FedglmError("bad_settings", f"fedglm is already running from {directory}.") from None
+        raise bad_settings(f"fedglm is already running from {directory}.") from None
     with held:
         yield
 

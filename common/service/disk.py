@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 
 _TRIAL_BYTES = 256 << 10  # more than a small job writes
 
@@ -14,9 +14,8 @@ def check_room(directory: Path) -> str:
         with tempfile.TemporaryFile(dir=directory) as trial:
             trial.write(bytes(_TRIAL_BYTES))
     except OSError as error:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"Nothing can be stored in {directory} ({error.strerror}), so jobs fail. "
-            "Make room on its disk, and check that this user may write there.",
+            "Make room on its disk, and check that this user may write there."
         ) from None
     return "There is room to write."

@@ -11,7 +11,7 @@ import grpc
 import msgspec
 
 from fedglm.common.crypto.signing import new_key, sign
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.files import parse_toml, read_bytes, write_private
 from fedglm.common.service.credentials import (
     AUTHORITY_FILE,
@@ -140,6 +140,4 @@ def _check_same_member(directory: Path, invitation: Invitation) -> None:
             return
     elif not (directory / "authority.key").exists():
         return
-    raise FedglmError(
-        "bad_settings", f"{directory} belongs to another party. Give a new directory with --dir."
-    )
+    raise bad_settings(f"{directory} belongs to another party. Give a new directory with --dir.")

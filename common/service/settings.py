@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_settings
 from fedglm.common.files import parse_toml, read_bytes, toml_entry, write_private
 
 SETTINGS_FILE = "settings.toml"
@@ -49,17 +49,16 @@ def bytes_in(limit: int | str) -> int:
         size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([mgt]i?b)", limit.lower())
         limit = int(float(size[1]) * _UNITS[size[2]]) if size else 0
     if limit <= 0:
-        raise FedglmError("bad_settings", 'memory_limit must be a size, such as "4 GB".')
+        raise bad_settings('memory_limit must be a size, such as "4 GB".')
     return limit
 
 
 def load_settings(directory: Path) -> MemberSettings:
     path = directory / SETTINGS_FILE
     if not path.exists():
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"{directory} is not a site's or an analyst's directory. "
-            "Give the right one with --dir, or enrol with `fedglm join`.",
+            "Give the right one with --dir, or enrol with `fedglm join`."
         )
     return parse_toml(read_bytes(path), MemberSettings, path)
 
@@ -101,9 +100,8 @@ def save_settings(directory: Path, settings: MemberSettings, for_site: bool) -> 
 def split_address(address: str) -> tuple[str, int]:
     parts = re.fullmatch(r"(?:([\w.-]{1,253})|\[([\da-fA-F:.]+)\]):(\d{1,5})", address, re.ASCII)
     if not parts or not 0 < int(parts[3]) < 65536:
-        raise FedglmError(
-            "bad_settings",
-            f"{address[:80]!r} is not an address. Write HOST:PORT, as in fed.example.org:7443.",
+        raise bad_settings(
+            f"{address[:80]!r} is not an address. Write HOST:PORT, as in fed.example.org:7443."
         )
     return parts[1] or parts[2], int(parts[3])
 
@@ -129,10 +127,9 @@ def proxy_for(address: str, setting: str | None) -> str | None:
         parts = urlsplit(url)
         if parts.scheme == "http" and parts.hostname:
             return f"http://{parts.netloc}" + ("" if parts.port else ":80")
-    raise FedglmError(
-        "bad_settings",
+    raise bad_settings(
         "The proxy must be written http://HOST:PORT or http://USER:PASSWORD@HOST:PORT. "
-        f"Correct `proxy` in {SETTINGS_FILE}, or https_proxy in the environment.",
+        f"Correct `proxy` in {SETTINGS_FILE}, or https_proxy in the environment."
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import grpc
 from google.protobuf.message import DecodeError
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.service.credentials import Credentials, Identity, identity_in, key_pem
 from fedglm.common.service.settings import proxy_for
 from fedglm.common.service.versions import USER_AGENT, check_protocol, protocol_in
@@ -91,10 +91,9 @@ def new_server(listen: str, current: Callable[[], Credentials]) -> grpc.aio.Serv
     try:
         server.add_secure_port(listen, tls)
     except RuntimeError:
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"Cannot listen on {listen}. Check that no other program has the port, that this "
-            "user may open it, and that the address is this machine's.",
+            "user may open it, and that the address is this machine's."
         ) from None
     return server
 

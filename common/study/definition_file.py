@@ -35,7 +35,7 @@ def load_mapping(given: MappingLike, definition: Definition | None) -> SiteMappi
 
 def check_mapping(mapping: SiteMapping, definition: Definition | None) -> None:
     if definition is None:
-        raise FedglmError("bad_settings", "A mapping needs a definition. Give --definition too.")
+        raise bad_settings("A mapping needs a definition. Give --definition too.")
     fault = "The mapping makes a column {!r}, which the definition does not have."
     _require_defined(mapping.columns, definition, fault)
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.names import joined, listed
 from fedglm.common.study.cohort import cohort_parts
@@ -82,10 +82,9 @@ def _check_cohort(definition: Definition, hellos: Sequence[Hello]) -> None:
     """Linked rows are those that every site keeps, so one site is enough for each part."""
     for index in sorted(set.intersection(*(set(each.cohort_left) for each in hellos)))[:1]:
         part = "".join(map(to_sql, cohort_parts(definition)[index : index + 1]))
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             f"No site can apply this part of the definition's `where`: {part}. Each part between "
-            "ANDs must use the columns of one site, and not of a site that declares `absent`.",
+            "ANDs must use the columns of one site, and not of a site that declares `absent`."
         )
 
 

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings, unsupported
 from fedglm.common.tables import spellings
 from fedglm.common.tables.table import (
     Coding,
@@ -48,17 +48,14 @@ _NO_DATE_FAULT = (
 def is_postgres(location: str) -> bool:
     """Refuses any location with a password in it, without repeating it."""
     if _PASSWORD.search(location) or _PASSWORD.search(unquote(location.partition("?")[2])):
-        raise FedglmError(
-            "bad_settings",
+        raise bad_settings(
             "The database address holds a password, which would be saved with the study. Leave "
-            "it out, and put it in ~/.pgpass or the PGPASSWORD variable of the site's agent.",
+            "it out, and put it in ~/.pgpass or the PGPASSWORD variable of the site's agent."
         )
     if location.startswith(("postgresql://", "postgres://")):
         return True
     if re.match(r"[\w+.-]{2,}://", location) and not location.startswith(SQLITE_URL):
-        raise FedglmError(
-            "unsupported", "A table must be a local file or folder, or a postgresql:// address."
-        )
+        raise unsupported("A table must be a local file or folder, or a postgresql:// address.")
     return False
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.names import level_text
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def as_source(table: TableLike, spare: Path) -> dict[str, Any]:
     if isinstance(table, str | os.PathLike):
         location = os.fspath(table)
         if location.encode(errors="replace").decode() != location:
-            raise FedglmError("bad_settings", f"Rename {location!a}: its name is not UTF-8.")
+            raise bad_settings(f"Rename {location!a}: its name is not UTF-8.")
         is_url = "://" in location
         return {"location": location if is_url else str(Path(location).expanduser().absolute())}
     _as_polars(table).write_parquet(spare, compression="uncompressed", statistics=False)
@@ -45,9 +45,7 @@ def _as_polars(table: Any) -> pl.DataFrame:
     if isinstance(table, pl.DataFrame | pl.LazyFrame):
         return table.lazy().collect()
     if not hasattr(table, "reset_index") or not hasattr(table, "columns"):
-        raise FedglmError(
-            "bad_settings", f"A table is a path or a data frame, not a {type(table).__name__}."
-        )
+        raise bad_settings(f"A table is a path or a data frame, not a {type(table).__name__}.")
     # A named index, such as an id, is a column like any other.
     if levels := [name for name in table.index.names if name is not None and name not in table]:
         table = table.reset_index(levels)

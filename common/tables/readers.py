@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings
 from fedglm.common.tables import (
     database,
     delimited,
@@ -118,17 +118,17 @@ def _format(source: Source) -> str:
     found = "postgres" if database.is_postgres(source.location) else _file_format(_path(source))
     if found in ("postgres", "sqlite"):
         if not (source.query or "").strip():
-            raise FedglmError("bad_settings", "A database needs a SELECT statement: give --query.")
+            raise bad_settings("A database needs a SELECT statement: give --query.")
     elif source.query is not None:
-        raise FedglmError("bad_settings", "--query is only for SQLite and PostgreSQL databases.")
+        raise bad_settings("--query is only for SQLite and PostgreSQL databases.")
     if source.sheet is not None and found != "workbook":
-        raise FedglmError("bad_settings", "--sheet is only for workbooks (xlsx, xls, ods).")
+        raise bad_settings("--sheet is only for workbooks (xlsx, xls, ods).")
     if source.encoding is not None:
         try:
             "a".encode(source.encoding)
         except (LookupError, ValueError):
-            raise FedglmError(
-                "bad_settings", "--encoding is not a known encoding. Use a name such as cp1250."
+            raise bad_settings(
+                "--encoding is not a known encoding. Use a name such as cp1250."
             ) from None
     return found
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.limits import MOST_GRAM_COLUMNS
 from fedglm.common.tables.spellings import PADDING
 
@@ -113,6 +113,6 @@ def optional_library(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise FedglmError(
-            "unsupported", f"Reading this table needs {module}: pip install 'fedglm[{extra}]'."
+        raise unsupported(
+            f"Reading this table needs {module}: pip install 'fedglm[{extra}]'."
         ) from None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings, unsupported
 from fedglm.common.expressions.tree import columns_of
 from fedglm.common.model.ownership import Owners
 from fedglm.common.model.terms import label
@@ -22,13 +22,13 @@ def table_model(request: Table1, plan: Plan, hellos: Sequence[Hello]) -> tuple[M
     """The cohort and its groups, as a model with no outcome, and the columns to summarise."""
     sites, linked = [each.site for each in hellos], is_vertical(hellos)
     if linked and request.by_site:
-        raise FedglmError("unsupported", "Every linked person is at every site, so drop site().")
+        raise unsupported("Every linked person is at every site, so drop site().")
     offered = (c for c in plan.columns if linked or len(c.holders) == len(sites))
     shared = [c.name for c in offered if not c.identifies]
     by = [request.by] if request.by else []
     names = [name for name in request.columns or shared if fold(name) != fold(request.by)]
     if not names:
-        raise FedglmError("bad_settings", "There is no column to summarise. See `fedglm describe`.")
+        raise bad_settings("There is no column to summarise. See `fedglm describe`.")
     listing = Model(outcome=Variable(column=names[0]), family="gaussian", intercept=True)
     listing.complete.extend([*by, *request.complete, *names])
     if request.HasField("where"):
@@ -56,7 +56,7 @@ def cohort_of(request: Describe, plan: Plan, hellos: Sequence[Hello]) -> Model:
 def curve_model(asked: Model, plan: Plan, hellos: Sequence[Hello]) -> Model:
     """Surv(time, status), and one variable of groups or none."""
     if is_vertical(hellos):
-        raise FedglmError("unsupported", "A survival curve needs sites that hold different people.")
+        raise unsupported("A survival curve needs sites that hold different people.")
     variables = [each for term in asked.terms for each in term.variables]
     has_more = {"start", "offset", "cluster", "random"} & {f.name for f, _ in asked.ListFields()}
     if not asked.HasField("time") or len(variables) > 1 or asked.weights or asked.strata:

@@ -1,6 +1,6 @@
 """The outcome's distribution, with any link that suits it. A new family is one more class."""
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.model.families.binomial import Binomial
 from fedglm.common.model.families.continuous import Gamma, Gaussian
 from fedglm.common.model.families.counts import Hazard, NegativeBinomial, Poisson
@@ -17,9 +17,7 @@ FAMILIES: dict[str, Family] = {
 
 def family_named(name: str, link: str = "") -> Family:
     if name not in FAMILIES:
-        raise FedglmError(
-            "unsupported", f"There is no family {name[:40]!r}. Use one of {', '.join(FAMILIES)}."
-        )
+        raise unsupported(f"There is no family {name[:40]!r}. Use one of {', '.join(FAMILIES)}.")
     return type(FAMILIES[name])(link)
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import unsupported
 from fedglm.common.model.links import LINKS, LinkFunction
 
 # Each row's half deviance, its derivative in eta, and the expected value of its second derivative.
@@ -29,10 +29,9 @@ class Family(ABC):
     def __init__(self, link: str = "") -> None:
         link = link or next(iter(self.links))
         if link not in self.links:
-            raise FedglmError(
-                "unsupported",
+            raise unsupported(
                 f"The {self.name} family has no link {link[:40]!r}. Use one of "
-                f"{', '.join(self.links)}.",
+                f"{', '.join(self.links)}."
             )
         self.link: LinkFunction = LINKS[link]
         self.ratio_name = self.links[link]
