@@ -103,6 +103,10 @@ class FedglmError(Exception):
         return cls(reason, message, site, position=failure.position)
 
 
+def bad_data(message: str, private: str = "", position: int = 0) -> FedglmError:
+    return FedglmError("bad_data", message, private=private, position=position)
+
+
 def bad_settings(message: str) -> FedglmError:
     return FedglmError("bad_settings", message)
 

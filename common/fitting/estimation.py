@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.fitting.aliasing import orthonormal_basis
 from fedglm.common.fitting.extremes import Minimum
 from fedglm.common.fitting.objective import Evaluation, Noise, Objective
@@ -84,10 +84,9 @@ class Estimation:
         self.family = family_of(layout.model)
         if not self.family.can_vary(moments.outcome_mean):
             outcome = term_of(layout.model.outcome).subject
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"The outcome {outcome!r} has the same value in every row that "
-                "is used. Check the outcome, --event, and which rows have missing values.",
+                "is used. Check the outcome, --event, and which rows have missing values."
             )
         self.penalty = moments.scaling.penalty(layout.model)
         self.penalised = is_penalised(layout.model)
@@ -113,7 +112,7 @@ class Estimation:
         """Uncorrelated combinations of the columns, without those that are aliased."""
         basis = orthonormal_basis(self.moments.gram, self._alias_tolerance)
         if not basis.size:
-            raise FedglmError("bad_data", "Every column of the model is zero. Use other terms.")
+            raise bad_data("Every column of the model is zero. Use other terms.")
         return basis
 
     @property

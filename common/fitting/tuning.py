@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from fedglm.common.concurrency import all_of
-from fedglm.common.errors import FedglmError, unsupported
+from fedglm.common.errors import FedglmError, bad_data, unsupported
 from fedglm.common.limits import MOST_CANDIDATES
 from fedglm.protos.job_pb2 import Tuning
 from fedglm.protos.model_pb2 import Model
@@ -68,7 +68,7 @@ async def cross_validate(
         for fold in range(tuning.folds):
             await score(fold)
     if not weights.all():
-        raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
+        raise bad_data("A fold has no rows. Use fewer folds.")
     means = deviances.sum(axis=0) / weights.sum()
     spread = np.average((deviances / weights[:, None] - means) ** 2, axis=0, weights=weights)
     errors = np.sqrt(spread / (tuning.folds - 1))

@@ -1,7 +1,7 @@
 """Where a fit's standard errors come from."""
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.horizontal.pool import Pool
 from fedglm.common.queries.catalogue import ClusterSandwich, RowSandwich
 from fedglm.protos.job_pb2 import Fit
@@ -36,7 +36,7 @@ class Clustered(Robust):
         (sums,) = await pool.ask(ClusterSandwich(beta, extra))
         self.clusters = clusters = round(sums.clusters)
         if clusters < 2:
-            raise FedglmError("bad_data", "All rows are in one cluster. Choose another --cluster.")
+            raise bad_data("All rows are in one cluster. Choose another --cluster.")
         return sums.matrix * (clusters / (clusters - 1) if self.small_sample else 1.0)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.fitting.aliasing import orthonormal_basis
 from fedglm.common.fitting.estimation import Estimation, Moments, Start
 from fedglm.common.fitting.scaling import Scaling
@@ -34,7 +34,7 @@ class CoxFit(HorizontalFit):
         (sums,) = await pool.ask(ColumnSums())
         weight, events = sums.weight, sums.outcome
         if not events > 0:
-            raise FedglmError("bad_data", "No row ends in an event. Check the status and --event.")
+            raise bad_data("No row ends in an event. Check the status and --event.")
         means, squares = sums.columns / weight, sums.column_squares / weight
         spreads = np.sqrt(np.maximum(squares - means**2, 1e-14 * squares))
         scaling = Scaling(np.zeros(pool.columns), np.where(spreads > 0, spreads, 1.0))
@@ -43,10 +43,9 @@ class CoxFit(HorizontalFit):
         varies = np.diag(gram) > _ALIASED
         kept = orthonormal_basis(gram * np.outer(varies, varies), _ALIASED).any(axis=1)
         if not kept.any():
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 "No term varies among those at risk together, within a site and stratum. A Cox "
-                "model stratified by site cannot compare sites. Use other terms.",
+                "model stratified by site cannot compare sites. Use other terms."
             )
         if find_aliases:
             gram = gram * np.outer(kept, kept)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.objective import Evaluation, Noise
 from fedglm.common.fitting.penalty import Penalty
@@ -76,7 +76,7 @@ async def _search(
     moments, basis = estimation.moments, estimation.basis
     (plain,) = await pool.ask(Summary(start.beta, 0.0))
     if plain.clusters < 2:
-        raise FedglmError("bad_data", "There is only one cluster. Leave the random intercept out.")
+        raise bad_data("There is only one cluster. Leave the random intercept out.")
     information = estimation.family.curvature(moments.outcome_mean) * moments.weight
     loss = _MarginalLoss(pool, basis, min(math.sqrt(plain.clusters / information), 1.0), noise)
     plan = replace(

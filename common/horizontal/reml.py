@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.solver import SearchPlan, Solution, not_converged
 from fedglm.common.horizontal.fit import HorizontalFit
@@ -117,10 +117,9 @@ async def _rough_trial(pool: Pool, near: Trial, ratio: float) -> Trial:
 async def _criterion_sums(pool: Pool, beta: Floats, ratio: float, root: Floats) -> Criterion:
     (sums,) = await pool.ask(RemlCriterion(beta, ratio, root.ravel()))
     if ratio > _LARGEST_RATIO or not sums.squares > 0:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "The model leaves no variation within clusters, so the residual variance is zero. "
-            "Use one row for each cluster, with no random intercept.",
+            "Use one row for each cluster, with no random intercept."
         )
     return sums
 
@@ -153,14 +152,12 @@ async def _trial(pool: Pool, estimation: Estimation, beta: Floats, ratio: float)
 def _check_identified(trial: Trial) -> None:
     sums, rows = trial.sums, trial.freedom + len(trial.solution.curvature)
     if round(sums.clusters) >= rows:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "Every cluster has one row, so the variance between clusters cannot be told from that "
-            "within them. Leave the random intercept out.",
+            "within them. Leave the random intercept out."
         )
     if sums.information_fall > (1 - 1e-9) * sums.determinant_rise:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "There is only one cluster, or the other terms give each an effect of its own. Leave "
-            "out those terms, or the random intercept.",
+            "out those terms, or the random intercept."
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.likelihoods.chunk import prior_weights
 from fedglm.common.model.design import Rows
 from fedglm.common.model.families import Family
@@ -59,9 +59,7 @@ class Likelihood(ABC):
         if not self.family.has_dispersion:
             return None
         if freedom <= 0:
-            raise FedglmError(
-                "bad_data", "There are no more rows than parameters. Use fewer terms."
-            )
+            raise bad_data("There are no more rows than parameters. Use fewer terms.")
         return max(sums.pearson, 0.0) / freedom
 
     @abstractmethod

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedglm.common.arrays import Flags, Floats, Integers, Words
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.expressions.inputs import read_as_codes
 from fedglm.common.model.clashes import labels_differ, shown_labels
 from fedglm.common.model.coding import Coded, CodedTerm, merged, term_columns
@@ -163,8 +163,7 @@ class Design:
         if strict and (unknown := sorted(set(levels) - number.keys())):
             own, agreed = self._labels(variable, records)
             if agreed and not own and column.dtype.is_numeric():
-                raise FedglmError(
-                    "bad_data",
+                raise bad_data(
                     f"{variable.column!r} has bare codes here, and some are not among those that "
                     f"are labelled elsewhere ({shown_labels(agreed)}). Have the site's operator "
                     f"label or recode them, or for further levels write C({variable.column}).",
@@ -213,8 +212,7 @@ class Design:
         """Codes can stand for themselves only if they mean here what they mean in the model."""
         own, agreed = self._labels(variable, records)
         if labels_differ(own, agreed):
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"The codes of {variable.column!r} have other labels here than in the model "
                 f"({shown_labels(agreed)}). Recode the column.",
                 private=f"Here they are {shown_labels(own)}.",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.model.clashes import NUMBERS, Reports, both_codings, label_clash, pairs
 from fedglm.common.model.coding import merged
 from fedglm.common.names import as_number, merged_order
@@ -36,12 +36,11 @@ def relabelled(variable: Variable, reports: Reports) -> dict[str, Values]:
     names = {name for values in reports.values() for name in values.labels.values()}
     if clash := label_clash(column, reports):
         if not (known - names).isdisjoint([*variable.levels, *merges]):
-            raise FedglmError("bad_data", f"{clash} In C(), name the labels and not the codes.")
+            raise bad_data(f"{clash} In C(), name the labels and not the codes.")
         if not variable.levels and _renames_a_code(reports, merges):
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"{clash} If they mean the same, join them in C({column}, merge={{...}}). "
-                "If not, list all in levels=[...].",
+                "If not, list all in levels=[...]."
             )
     result = {}
     for site, values in reports.items():
@@ -50,10 +49,9 @@ def relabelled(variable: Variable, reports: Reports) -> dict[str, Values]:
             result[site] = _with_labels(values, shared | dict(values.labels), merges)
         if values.kind == "number" and known and not _codes_fit(values, shared, merges):
             other = next(name for name, each in reports.items() if each.labels)
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"{both_codings(column, reports, other, site)} The labels do not say what those "
-                f"bare codes mean. Have {site} label or recode them.",
+                f"bare codes mean. Have {site} label or recode them."
             )
     return result
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from fedglm.common.arrays import Floats
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.model.coding import INTERCEPT, CodedTerm, coded_terms, term_columns
 from fedglm.common.model.design import Design, Rows
 from fedglm.common.model.families import Family
@@ -80,7 +80,7 @@ def linear_predictor(
     names, sources = Names(table.kinds), {}
     for name in scorer.columns:
         if (column := names.find(name)) is None:
-            raise FedglmError("bad_data", f"The table has no column {name!r}.{names.hint(name)}")
+            raise bad_data(f"The table has no column {name!r}.{names.hint(name)}")
         sources[name] = column
     eta = np.full(table.rows, np.nan)
     try:
@@ -92,5 +92,5 @@ def linear_predictor(
             raise
         # The table is the user's own, and no rule is at stake.
         cause = error.message.partition(": they")[0].removesuffix(".")
-        raise FedglmError("bad_data", f"{cause}. {error.private}") from None
+        raise bad_data(f"{cause}. {error.private}") from None
     return eta

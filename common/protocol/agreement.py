@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.model.clashes import (
     Reports,
     label_clash,
@@ -86,15 +86,14 @@ def agree_layout(
 
     sites = sorted(site for site, survey in surveys.items() if survey.variables)
     if not sites:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "No row has a value in every column of the model. Use fewer columns: `fedglm "
-            "describe` shows any that has no values.",
+            "describe` shows any that has no values."
         )
     for column in used_columns(model):
         meant = {site: s.meanings[column] for site, s in surveys.items() if column in s.meanings}
         if clash := meaning_clash(column, meant):
-            raise FedglmError("bad_data", clash)
+            raise bad_data(clash)
     layout = Layout(model=model, declared_types=True)
     for variable in [*side_variables(model), *predictors(model).values()]:
         if labels := shared_labels(variable.column, reports(label(variable))):
@@ -156,11 +155,11 @@ def _levels(
         if not is_factor and all(each.kind not in ("text", "boolean") for each in reports.values()):
             return None
         if term.reads == "either" and (clash := type_clash(column, reports)):
-            raise FedglmError("bad_data", clash)
+            raise bad_data(clash)
     if variable.levels:
         return list(dict.fromkeys(variable.levels))
     if clash := spelling_clash(column, reports) or wording_clash(column, reports):
-        raise FedglmError("bad_data", clash)
+        raise bad_data(clash)
     if (levels := ordered_levels(reports)) is not None:
         return levels
     # Codes that differ are matched by their labels. An event is never chosen in that way.
@@ -168,7 +167,7 @@ def _levels(
     if settled or variable.HasField("reference"):
         return sorted_levels(reports)
     remedy = "the event with --event" if outcome_of else f"the reference with C({column}, ref=...)"
-    raise FedglmError("bad_data", f"{order_clash(column, reports)} Choose {remedy}.")
+    raise bad_data(f"{order_clash(column, reports)} Choose {remedy}.")
 
 
 def _with_missing_level(variable: Variable, levels: list[str]) -> list[str]:
@@ -176,8 +175,7 @@ def _with_missing_level(variable: Variable, levels: list[str]) -> list[str]:
         return [*levels, MISSING_LEVEL]
     if variable.levels:
         return levels
-    raise FedglmError(
-        "bad_data",
+    raise bad_data(
         f"{label(variable)} has the value {MISSING_LEVEL!r} besides its missing ones. Rename that "
         f"with merge=, or to join the two, list {MISSING_LEVEL!r} in levels=.",
         position=variable.position,
@@ -186,10 +184,9 @@ def _with_missing_level(variable: Variable, levels: list[str]) -> list[str]:
 
 def _require_same_labels(column: str, reports: Reports) -> None:
     if clash := label_clash(column, reports):
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"{clash} The codes cannot be used as one number. Have one site recode it, or match "
-            f"the labels as categories in C({column}).",
+            f"the labels as categories in C({column})."
         )
 
 
@@ -237,10 +234,9 @@ def _outcome_classes(model: Model, reports: Reports, rules: Rules) -> list[str]:
     if len(classes) < 2:
         raise _too_few_levels(outcome, rules, "A binomial outcome needs two")
     if len(classes) > 2:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"The outcome {term_of(outcome).subject!r} has more than two values: "
-            f"{listed(classes)}. Merge them with C() or cut(), or choose another --family.",
+            f"{listed(classes)}. Merge them with C() or cut(), or choose another --family."
         )
     event = _find_level(wanted, classes, outcome) if model.HasField("event") else classes[1]
     return sorted(classes, key=lambda level: level == event)
@@ -255,11 +251,10 @@ def _statuses(model: Model, classes: list[str]) -> list[str]:
         return [f"not {classes[0]}", *classes]
     is_usual = said in (["0", "1"], ["1", "2"], ["false", "true"])
     if len(classes) > 2 or (len(classes) == 2 and not is_usual and not model.HasField("event")):
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"The status {name!r} has the values {listed(classes)}. All sites must code it alike: "
             "as 0/1, 1/2 or FALSE/TRUE, or as two other values of which --event names one. For "
-            "one of several causes, merge the rest in C().",
+            "one of several causes, merge the rest in C()."
         )
     return classes
 
@@ -277,7 +272,7 @@ def _find_level(wanted: str, levels: list[str], variable: Variable) -> str:
 
 def _too_few_levels(variable: Variable, rules: Rules, remedy: str) -> FedglmError:
     if rules.min_group <= 1:
-        return FedglmError("bad_data", f"{label(variable)} has only one value. {remedy}.")
+        return bad_data(f"{label(variable)} has only one value. {remedy}.")
     return FedglmError(
         "policy",
         f"{label(variable)} has fewer than two values that some site holds {rules.min_group} "

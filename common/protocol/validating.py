@@ -2,7 +2,7 @@
 
 import math
 
-from fedglm.common.errors import FedglmError, unsupported
+from fedglm.common.errors import bad_data, unsupported
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import family_of
 from fedglm.common.model.terms import is_penalised, label, predictors, side_variables
@@ -48,7 +48,7 @@ def check_validation(job: Job, model: Model, linked: bool) -> None:
         or len(supplied.coefficients) != len(column_names(supplied.layout))
         or not math.hypot(*supplied.coefficients) < _LARGEST_COEFFICIENT
     ):
-        raise FedglmError("bad_data", "The model's coefficients do not fit its terms.")
+        raise bad_data("The model's coefficients do not fit its terms.")
 
 
 def as_supplied(agreed: Layout, supplied: Layout) -> Layout:
@@ -58,18 +58,16 @@ def as_supplied(agreed: Layout, supplied: Layout) -> Layout:
     ours, theirs = ([label(model.outcome), *predictors(model)] for model in models)
     for name, there in zip(ours, theirs, strict=True):
         if (name in agreed.levels) != (there in supplied.levels):
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"{name!r} is a number in one of the model and the study, and a category in the "
-                "other. Have the sites recode it.",
+                "other. Have the sites recode it."
             )
         if name in agreed.levels:
             known = supplied.levels[there].names
             if unknown := [each for each in agreed.levels[name].names if each not in known]:
-                raise FedglmError(
-                    "bad_data",
+                raise bad_data(
                     f"The model does not know the level {listed(unknown)} of {name!r}. Leave "
-                    "those rows out with --where.",
+                    "those rows out with --where."
                 )
             layout.levels[name].names[:] = known
     layout.event = supplied.event

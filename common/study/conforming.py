@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.expressions.tree import columns_of
 from fedglm.common.names import Names, fold
 from fedglm.common.study.definition import Definition, Recipe, SiteMapping
@@ -58,8 +58,7 @@ class Conformed:
         self, name: str, test: RowCheck, count: int, cells: list[tuple[int, str | float]]
     ) -> FedglmError:
         places = quoted_cells(cells, self.table.lines)
-        return FedglmError(
-            "bad_data",
+        return bad_data(
             f"Column '{name}' has values that {test.cause}. The site's operator should correct "
             "them, or convert them or list them as missing in its mapping.",
             private=f"{count:,} in all: {places}{', ...' if count > len(cells) else '.'}",
@@ -96,8 +95,7 @@ def conform(
             made[name] = maker.make(name, definition.columns[name], recipe)
         except FedglmError as error:  # its words may quote the mapping, which stays at the site
             made[name] = Made(pl.lit(None, pl.String), "empty")
-            faults[name] = FedglmError(
-                "bad_data",
+            faults[name] = bad_data(
                 f"Column '{name}' cannot be made from the table as the definition asks. The "
                 "site's operator, whose log says why, should correct the table or its mapping.",
                 private=f"{error.message} {error.private}".strip(),

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from fedglm.common.arrays import Flags, Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.expressions.tree import columns_of, conjuncts
 from fedglm.common.model.quantiles import grid, quantile_places
 from fedglm.common.model.selection import meets
@@ -96,8 +96,7 @@ def _with_knots(asked: Variable, points: Floats, counts: Floats) -> Variable:
         places = np.maximum.accumulate(np.searchsorted(inner, quantiles) - order)
         variable.knots[:] = inner[np.clip(places, 0, len(inner) - wanted) + order]
     if has_open_knots(variable) or not term_of(variable).is_well_formed():
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"The pooled values, to two digits, do not spread enough for the knots of "
             f"{label(asked)}. Ask for fewer, give knots=[...] and boundary=[...], or subtract a "
             "round number, as in ns(year - 2000, 3).",

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError, bad_settings, unsupported
+from fedglm.common.errors import FedglmError, bad_data, bad_settings, unsupported
 from fedglm.common.tables import spellings
 from fedglm.common.tables.table import (
     Coding,
@@ -131,8 +131,7 @@ def read_postgres(url: str, query: str, exact: set[str]) -> Raw:
     try:
         connection = psycopg.connect(url, connect_timeout=_CONNECT_SECONDS, client_encoding="utf8")
     except psycopg.Error as error:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "The site cannot connect to its database. Check the address, and the password in "
             "~/.pgpass or PGPASSWORD.",
             private=str(error),
@@ -180,8 +179,7 @@ def _allow_any_date(psycopg: Any, connection: Any) -> None:
 
 
 def _query_failed(error: Exception) -> FedglmError:
-    return FedglmError(
-        "bad_data",
+    return bad_data(
         "The database refused the query. It must be one valid SELECT, which changes nothing and "
         f"ends within {LONGEST_QUERY_SECONDS} seconds.",
         private=str(error),

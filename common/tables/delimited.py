@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.tables import layout, parsing, spellings
 from fedglm.common.tables.source import Source
 from fedglm.common.tables.table import Raw, check_size, damaged, name_key
@@ -50,11 +50,10 @@ def read(path: Path, source: Source, exact: set[str]) -> Raw:
     raw = layout.trim(frame, names, header, start)
     for line, cells in ragged.items():
         if raw.lines is not None and (raw.lines >= line).any():  # a remark may have any length
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"Line {line} has {cells} cell{'s' * (cells > 1)} where the header has "
                 f"{len(names)}. The file may be cut short, or a cell may hold the separator "
-                "without quotes around it.",
+                "without quotes around it."
             )
     return replace(raw, assume_point=separator == ",", marks=marks)
 
@@ -84,10 +83,9 @@ def _as_utf8(data: bytes, encoding: str | None) -> bytes:
 
 
 def _not_text() -> FedglmError:
-    return FedglmError(
-        "bad_data",
+    return bad_data(
         "The file is not text in the expected encoding, nor another format that fedglm "
-        "reads. Give its --encoding, or save it as CSV UTF-8.",
+        "reads. Give its --encoding, or save it as CSV UTF-8."
     )
 
 
@@ -97,7 +95,7 @@ def _table_text(data: bytes) -> bytes:
     if b"\0" in top.split(b"\n")[0]:
         raise _not_text()
     if re.match(rb'\s*(<[?!]|<html|<table|%PDF|[\[{]\s*["{\[]|(RDX.\n)?X\n\0)', top, re.I):
-        raise FedglmError("bad_data", "The file is HTML, XML, JSON, PDF or R data. Save it as CSV.")
+        raise bad_data("The file is HTML, XML, JSON, PDF or R data. Save it as CSV.")
     if data.endswith((b"\n\n", b"\n\r\n", b"\x1a")):
         data = data.rstrip(b"\r\n\x1a") + b"\n"
     return data
@@ -112,8 +110,7 @@ def _rows(data: bytes, separator: str) -> Iterator[list[str]]:
     try:
         yield from reader
     except csv.Error as error:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"A quotation mark at or before line {reader.line_num} is misplaced or never closed, "
             "or a cell is over 1 MiB. The file may be cut short. Export it again.",
             private=str(error),

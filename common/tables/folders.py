@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 MAGIC = b"PAR1"
@@ -98,4 +98,4 @@ def _refuse_log(folder: Path) -> None:
 
 
 def _refusal(cause: str, path: Path) -> FedglmError:
-    return FedglmError("bad_data", f"The table's folder {cause}", private=str(path))
+    return bad_data(f"The table's folder {cause}", private=str(path))

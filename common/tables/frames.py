@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import bad_data, bad_settings
 from fedglm.common.names import level_text
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _as_polars(table: Any) -> pl.DataFrame:
         table = table.reset_index(levels)
     names = [str(name) for name in table.columns]
     if len(set(names)) < len(names):
-        raise FedglmError("bad_data", "Two columns of a data frame have the same name. Rename one.")
+        raise bad_data("Two columns of a data frame have the same name. Rename one.")
     return pl.DataFrame([_series(str(name), column) for name, column in table.items()])
 
 

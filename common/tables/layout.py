@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.names import joined
 from fedglm.common.tables import spellings, subtotals
 from fedglm.common.tables.table import Raw, name_key
@@ -45,7 +45,7 @@ def find_header(top: Sequence[Row], exact: set[str]) -> tuple[int, int]:
     """The index of the row of names, and of the row at which the data begin."""
     filled = [len(row) - row.count("") for row in top]
     if not any(filled):
-        raise FedglmError("bad_data", "The table is empty. Export it again.")
+        raise bad_data("The table is empty. Export it again.")
     counts = sorted(count for count in filled if count)
     usual = counts[len(counts) * 3 // 4]
     # R and pandas write no name over their row names, which may be one of only two columns.
@@ -57,8 +57,7 @@ def find_header(top: Sequence[Row], exact: set[str]) -> tuple[int, int]:
 
     names, below = top[header], top[header + 1 :]
     if not exact.intersection(map(name_key, names)) and not _are_names(names, below):
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "The table has no header: its first row looks like data. Add a row of column names, "
             "each with a letter in it.",
             private=f"Line {header + 1} begins {list(names[:5])}.",
@@ -124,8 +123,7 @@ def _further_headings(names: Row, rows: Sequence[Row], line: int) -> int:
     if are_units or ("-" in rows[0] and not words):
         return 1
     if headings:
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             f"Line {line} has words where the rows below have numbers, so the table may have two "
             "rows of headings. Keep one row of column names, or if that line is a person, empty "
             "those cells.",
@@ -158,10 +156,9 @@ def trim(frame: pl.DataFrame, names: Row, header: int, start: int) -> Raw:
         leave_out("remarks below the table", range(_end_of_records(frame, lines), frame.height))
         totals, doubts = subtotals.find(frame)
         if doubts:
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"Line {lines[min(doubts)]} may be a total, a count, an average or a remark. "
-                "Delete it and any like it, or if it is a person, move it up in the table.",
+                "Delete it and any like it, or if it is a person, move it up in the table."
             )
         leave_out("totals of other rows", totals)
     notes = [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.names import merged_order
 from fedglm.common.tables import folders
 from fedglm.common.tables.table import Coding, Raw, damaged, tidy_level
@@ -19,7 +19,7 @@ _PATH = "\0path"  # a column that says which file each row is from
 def read(path: Path) -> Raw:
     parts, notes = folders.contents(path)
     if not parts:
-        raise FedglmError("bad_data", "The folder holds no Parquet files.", private=str(path))
+        raise bad_data("The folder holds no Parquet files.", private=str(path))
     try:
         schemas = [_scan([part]).collect_schema() for part in parts]
     except (pl.exceptions.PolarsError, OSError) as error:
@@ -27,8 +27,7 @@ def read(path: Path) -> Raw:
     schema = dict(schemas[0])
     for part, other in zip(parts, schemas, strict=True):
         if dict(other) != schema:
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 "The folder's Parquet files differ in their columns or types. Write them alike.",
                 private=f"{part} differs from {parts[0]}.",
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import FedglmError, bad_data, bad_settings
 from fedglm.common.tables import (
     database,
     delimited,
@@ -51,9 +51,9 @@ def read_table(
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise damaged("a table", error) from None
     if not table.kinds or not (table.rows or allow_empty):
-        raise FedglmError("bad_data", NO_ROWS)
+        raise bad_data(NO_ROWS)
     for name, fault in raw.faults.items():
-        table.faults[tidy_name(name)] = FedglmError("bad_data", f"Column '{name}' {fault}")
+        table.faults[tidy_name(name)] = bad_data(f"Column '{name}' {fault}")
     return table
 
 
@@ -139,13 +139,13 @@ def _file_format(path: Path) -> str:
         if path.is_dir():
             return "parquet"
         if path.exists() and not path.is_file():
-            raise FedglmError("bad_data", "The table must be an ordinary file.", private=str(path))
+            raise bad_data("The table must be an ordinary file.", private=str(path))
         with path.open("rb") as file:
             start = file.read(16)
     except OSError as error:
         raise _unreachable(error) from None
     if not start:
-        raise FedglmError("bad_data", "The table's file is empty. Export it again.")
+        raise bad_data("The table's file is empty. Export it again.")
     if path.suffix.lower() in statistical.FORMATS:
         return "statistical"
     by_name = "parquet" if path.suffix.lower() in folders.SUFFIXES else "text"
@@ -162,4 +162,4 @@ def _unreachable(error: OSError) -> FedglmError:
         message = "The table's file does not exist. Check its path."
     else:
         message = "The table's file cannot be opened. Check its path and permissions."
-    return FedglmError("bad_data", message, private=str(error)).leaving_as(Cause.NO_FILE)
+    return bad_data(message, private=str(error)).leaving_as(Cause.NO_FILE)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.names import joined
 from fedglm.common.tables import ids, spellings
 from fedglm.common.tables.column_rules import INFINITE, Plan, plan_texts, plan_typed
@@ -89,7 +89,7 @@ def settle(raw: Raw, exact: set[str], decimal: Mark | None) -> Table:
         if raw.lines is not None and plans[key].kind == "number" and _are_serials(frame, name):
             fault = fault or _SERIALS
         if fault:
-            table.faults[name] = FedglmError("bad_data", f"Column '{name}' {fault}", private=note)
+            table.faults[name] = bad_data(f"Column '{name}' {fault}", private=note)
         if plans[key].kind == "mixed":
             table.words[name] = note
     return table

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError, unsupported
+from fedglm.common.errors import FedglmError, bad_data, unsupported
 from fedglm.common.limits import MOST_GRAM_COLUMNS
 from fedglm.common.tables.spellings import PADDING
 
@@ -101,8 +101,7 @@ def check_size(*, size: int = 0, rows: int = 0, columns: int = 0) -> None:
 
 def damaged(expected: str, error: object) -> FedglmError:
     """A library's own words may quote a cell or a path, so they stay private."""
-    return FedglmError(
-        "bad_data",
+    return bad_data(
         f"The file cannot be read as {expected}: it is cut short, damaged, encrypted or of "
         "another format. Export it again.",
         private=str(error),

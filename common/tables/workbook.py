@@ -12,7 +12,7 @@ from typing import Any
 
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.tables import layout, spellings
 from fedglm.common.tables.source import Mark, Source
 from fedglm.common.tables.table import Raw, check_size, damaged, name_key, optional_library
@@ -112,10 +112,9 @@ def _check_archive(data: bytes) -> list[str]:
                     if doubtful and (cells := _FILLED_CELL.findall(chunk)):
                         corners += [cells[-1], max(cells, key=lambda cell: (len(cell[0]), cell[0]))]
                     if member.filename == "content.xml" and _ODS_MERGED_ROWS.search(chunk):
-                        raise FedglmError(
-                            "bad_data",
+                        raise bad_data(
                             "The workbook has cells merged over rows. Save it as xlsx, in which "
-                            "they can be read.",
+                            "they can be read."
                         )
                     chunk = file.read(1 << 20)
             if corners and _area(corners) > MOST_SHEET_CELLS:
@@ -153,10 +152,8 @@ def _choose_sheet(load: Callable[[str], Any], visible: dict[str, bool], wanted: 
         if len(passed := list(filter(test, sheets))) == 1:
             return passed[0]
     if not any(sheet.width for sheet in sheets):
-        raise FedglmError("bad_data", "The workbook is empty. Export it again.")
-    raise FedglmError(
-        "bad_data", "The workbook has several tables. Name one with --sheet.", private=listing
-    )
+        raise bad_data("The workbook is empty. Export it again.")
+    raise bad_data("The workbook has several tables. Name one with --sheet.", private=listing)
 
 
 def _has_numbers(sheet: Any) -> bool:

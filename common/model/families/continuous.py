@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.model.families.family import MARGIN, Family
 
 
@@ -22,9 +22,7 @@ class Gaussian(Family):
 
     def can_vary(self, mean: float) -> bool:
         if mean <= self.link.means[0]:
-            raise FedglmError(
-                "bad_data", "The log link needs an outcome whose mean is positive. Leave it out."
-            )
+            raise bad_data("The log link needs an outcome whose mean is positive. Leave it out.")
         return True
 
     @property
