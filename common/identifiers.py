@@ -31,7 +31,7 @@ def check_name(text: str, what: str) -> str:
 
 
 def check_file_name(text: str, what: str) -> str:
-    """For a name that a file is called after."""
+    """As `check_name`, for a name that also becomes a file's name."""
     if _ON_WINDOWS and _NO_WINDOWS_FILE.search(text):
         raise bad_settings(
             f'On Windows, {text[:60]!r} cannot name a {what}. Use none of <>:"|?*, and not the '
@@ -41,7 +41,7 @@ def check_file_name(text: str, what: str) -> str:
 
 
 def is_id(text: str) -> bool:
-    """Of a job or an attempt."""
+    """Whether the text has the form of a job's or an attempt's id."""
     return re.fullmatch(r"[0-9a-f]{32}", text) is not None
 
 

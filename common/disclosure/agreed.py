@@ -40,7 +40,7 @@ def gives_cover(job: Job, sites: Sequence[str]) -> bool:
 
 
 def has_pool(sites: Sequence[str]) -> bool:
-    """Whether leverage is. If a job shows each site's own sums, those are among its vectors."""
+    """Whether leverage is judged in the pool. Any site's own sums then count among the vectors."""
     return len(sites) >= _FEWEST_FOR_COVER
 
 
@@ -56,7 +56,7 @@ def is_uneven(weights: Floats, rules: Rules) -> bool:
 
 
 class Sizes(NamedTuple):
-    """Of a job that has been cleared. Group sizes stop at LARGEST_SIZE."""
+    """The rows and the smallest groups of a cleared job. Group sizes stop at LARGEST_SIZE."""
 
     rows: int
     smallest: int  # of the groups that are not empty
@@ -83,7 +83,10 @@ class Sizes(NamedTuple):
 
 
 def size_parts(sizes: Integers, pooled: bool) -> Floats:
-    """Each group's size, or where the rules apply to each site a 1 in the place of its least."""
+    """A site's part of the sum that `Sizes.of` reads: its number of rows, then its groups' sizes.
+
+    Where the rules apply to each site, it marks just its smallest sizes, with a 1 at their index.
+    """
     parts = np.minimum(sizes, LARGEST_SIZE)
     if not pooled:
         least = _smallest(sizes)

@@ -87,7 +87,7 @@ class Leverage:
         return [each for sample in self.samples() for each in self.blocks(sample)]
 
     def mask(self, holder: Holder, own: Own, fine: bool) -> Steps[Masked]:
-        """Each vector times the keep-bit of its rows. If `fine`, too long to be multiplied."""
+        """Each vector times its rows' keep-bit. A `fine` one has too many bits to be squared."""
         space, kept_bits = self.space, self._fine_bits if fine else self._bits
         parts = [to_words(own.columns * 2.0**kept_bits)]
         if owned := self._owned:
@@ -220,7 +220,7 @@ class Leverage:
 
     @property
     def _bits(self) -> int:
-        """After the point, so that no sum of products passes 2^61."""
+        """A vector's bits after the point, chosen so that no sum of products passes 2^61."""
         return (61 - self.rows.bit_length()) // 2
 
     @property

@@ -154,7 +154,7 @@ class _NewtonSearch:
 
     @property
     def _spare_hessians(self) -> int:
-        """Beyond the final one."""
+        """How many exact Hessians are left, not counting the final one."""
         return self.plan.hessians - self.hessians_used - self.plan.final_hessian
 
     @property

@@ -30,7 +30,7 @@ class Tie:
         self._cushion, self._relaxation = cushion, np.empty(0)
 
     def match(self, curvature: Floats, z: Floats) -> None:
-        """The multiplier stays as it is."""
+        """Sets the penalty coefficient from a new curvature, and keeps the multiplier as it is."""
         multiplier = self.coefficient @ (self.v - z)
         self.coefficient = curvature + self._cushion
         self._relaxation = np.eye(len(z)) + np.linalg.solve(self.coefficient, curvature)

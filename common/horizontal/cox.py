@@ -69,7 +69,7 @@ class CoxFit(HorizontalFit):
         return result
 
     def _edge_error(self, beta: Floats) -> FedglmError:
-        """Some hazards are over e^500 times others."""
+        """Here the edge means that some hazards are over e^500 times others, as in separation."""
         return self.estimation.separation_error(self.estimation.columns_of(beta[:, None]))
 
 

@@ -52,7 +52,7 @@ class HorizontalFit:
     candidates: list[Candidate]
     began: float
     _by_site: Sequence[SiteRows] = ()  # asked for together with the statistics
-    _foreseen: Counted | None = None  # and so are these, if their grid can be foreseen
+    _foreseen: Counted | None = None  # counts of scores, asked for early if their grid is known
     _vouched: tuple[Floats, Statistics] | None = None
     _may_reach_edge: bool = False
     # If set, it is handed the last step of validation, which can then share a round trip.
@@ -107,7 +107,7 @@ class HorizontalFit:
 
     @property
     def spare_hessians(self) -> int:
-        """Those that standard errors do not need."""
+        """How many Hessians are left, besides those that standard errors need."""
         return self.pool.hessians - (not self.estimation.penalised) - self.covariance.matrices
 
     async def unless_astray(self, stalled: Start) -> Start:
@@ -204,7 +204,10 @@ class HorizontalFit:
 
     @property
     def _validates(self) -> bool:
-        """Not if risks depend on a baseline hazard or an intercept that stays at its site."""
+        """Whether the fit gets an AUC and calibration.
+
+        It does not if risks depend on a baseline hazard or an intercept that stays at its site.
+        """
         pool = self.pool
         return pool.family.binary and pool.masked and not pool.likelihood.regroups
 

@@ -174,7 +174,7 @@ class Pool(Setup):
         return answers, (beta, Evaluation(at_null.loss, at_null.gradient))
 
     async def rescale(self, scaling: Scaling) -> None:
-        """For columns of any size."""
+        """Changes the columns, and widens the masks so that the new ones may have any size."""
         self.null_point = None
         await self._adder.widen()
         await self._adder.rescale(scaling)

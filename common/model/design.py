@@ -203,7 +203,7 @@ class Design:
     def _labels(
         self, variable: Variable, records: Records
     ) -> tuple[dict[str, str], dict[str, str]]:
-        """Those of this table, and those that the model was fitted with."""
+        """The column's value labels in this table, and those that the model was fitted with."""
         own = records.codings.get(variable.column, Coding()).labels
         agreed = self.layout.labels.get(variable.column, Labels()).by_code
         return dict(own), dict(agreed)

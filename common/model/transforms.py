@@ -59,7 +59,7 @@ class Term:
 
     @property
     def names(self) -> list[str]:
-        """Of its design columns, if it gives numbers."""
+        """The names of its design columns, if it gives numbers."""
         return [self.label]
 
     @property

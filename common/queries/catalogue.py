@@ -30,7 +30,7 @@ class Query(msgspec.Struct, Generic[Answer], tag=True, kw_only=True):
     part: Subset = ALL
 
     def length(self, setup: Setup) -> int:
-        """Of each vector in the answer, and of each side of a matrix."""
+        """The length of each vector in the answer, and of each side of a matrix."""
         return setup.columns
 
     def blank(self, setup: Setup) -> Answer:

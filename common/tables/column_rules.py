@@ -21,7 +21,7 @@ _GIVE_DECIMAL = "Give --decimal . or --decimal , to say which mark is the decima
 @dataclass(frozen=True)
 class Plan:
     kind: Kind
-    step: str | None = None  # how `columns` converts the cells
+    step: str | None = None  # how settling.py converts the cells
     fault: str | None = None  # continues "Column 'x' "
     blame: Sequence[str] = ()  # the forms whose examples go in the private note
     why: str = ""  # begins that note

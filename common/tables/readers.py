@@ -1,6 +1,6 @@
 """Reading a site's table, whatever it was saved as. docs/data.md gives the rules.
 
-Each reader turns a source into `Raw` columns, and `columns.settle` turns those into a `Table`.
+Each reader turns a source into `Raw` columns, and `settling.settle` turns those into a `Table`.
 """
 
 from collections.abc import Collection, Hashable

@@ -76,7 +76,7 @@ def _is_no_person(figure: float, values: pl.Series) -> bool:
 
 
 def _is_mean(figure: float, values: pl.Series) -> bool:
-    """Of whole numbers, among which no person has a fraction."""
+    """Whether the figure is a fraction that equals the mean of values which are all whole."""
     near = figure % 1 != 0 and values.count() > 2 and _rounds_to(values.mean(), figure)
     return near and (values == values.floor()).all()
 
@@ -86,7 +86,7 @@ def _is_sum(figure: float, values: pl.Series) -> bool:
 
 
 def _exceeds(figure: float, values: pl.Series) -> bool:
-    """Each of at least three values, since fewer often add up by chance."""
+    """Whether it is larger than each of three or more values. Fewer often add up by chance."""
     return (values != 0).sum() > 2 and bool((values.abs() < abs(figure)).all())
 
 

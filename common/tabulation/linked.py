@@ -27,7 +27,7 @@ def lines_of(entry: TableEntry) -> int:
 
 
 def seats_of(columns: Iterable[tuple[int, int]]) -> list[int]:
-    """Each line's owner, from each column's and its number of lines. The first counts everyone."""
+    """Each line's owner, from each column's owner and number of lines. Line 0 counts everyone."""
     return [0, *(seat for seat, lines in columns for _ in range(lines))]
 
 

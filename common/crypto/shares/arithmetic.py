@@ -62,7 +62,7 @@ class Masked:
 
     @property
     def share(self) -> Words:
-        """Of the columns `own`."""
+        """This site's share of the values of the columns `own`."""
         share: Words = self.opened[self.own]
         share[~self.counts] = 0
         share += self.mask

@@ -43,11 +43,11 @@ class Scales:
 
     @property
     def factor_bits(self) -> int:
-        """Of the factors of a column, none of whose partial products passes the root of `rows`."""
+        """Bits after the point of a product's factors. No partial product passes sqrt(rows)."""
         return (122 - self.rows.bit_length()) // 4
 
     def counts(self, products: Words) -> Words:
-        """From shares of the products of columns of 0 and 1."""
+        """Shares of whole counts, from shares of the products of columns of 0 and 1."""
         return products * np.uint64(pow(self.unit, -2, 2**64))
 
 

@@ -37,7 +37,7 @@ def choose(holder: Holder, share: Words) -> Steps[Words]:
 
 
 def deal_choose(dealer: Dealer, chosen: Flags) -> None:
-    """The dealer's share of the result does not yet have any that it held of the values."""
+    """If the dealer holds a share of the values too, the caller must add its chosen part."""
     dealer.take_over(1, chosen.size, lambda padded: padded[0] * chosen.ravel())
     dealer.deal(chosen.ravel().astype(np.uint64))
 

@@ -156,13 +156,13 @@ class Sums:
 
     @property
     def _needed(self) -> slice:
-        """Of the loss, the residual and the curvature."""
+        """Which of the three series this pass needs: the loss, the residual and the curvature."""
         last = {SealedQuery.LOSS: 1, SealedQuery.HESSIAN: 3}.get(self.want, 2)
         return slice(0 if self.losses else 1, last)
 
     @property
     def _shifts(self) -> Words:
-        """How far to truncate each."""
+        """The number of bits to drop from each series that is needed."""
         bits = [BITS, self.scales.residual_bits, 2 * self.dropped_bits or BITS]
         return np.array([[SERIES_BITS - kept] for kept in bits[self._needed]], np.uint64)
 
