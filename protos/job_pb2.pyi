@@ -214,6 +214,7 @@ class Table1(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     WHERE_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    COMPLETE_EXPRESSIONS_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """a column, or empty"""
     by_site: _builtins.bool
@@ -225,8 +226,10 @@ class Table1(_message.Message):
     def where(self) -> _expression_pb2.Expression: ...
     @_builtins.property
     def complete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """as in Model"""
+        """these two as in Model"""
 
+    @_builtins.property
+    def complete_expressions(self) -> _containers.RepeatedCompositeFieldContainer[_expression_pb2.Expression]: ...
     def __init__(
         self,
         *,
@@ -235,10 +238,11 @@ class Table1(_message.Message):
         columns: _abc.Iterable[_builtins.str] | None = ...,
         where: _expression_pb2.Expression | None = ...,
         complete: _abc.Iterable[_builtins.str] | None = ...,
+        complete_expressions: _abc.Iterable[_expression_pb2.Expression] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "by_site", b"by_site", "columns", b"columns", "complete", b"complete", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "by_site", b"by_site", "columns", b"columns", "complete", b"complete", "complete_expressions", b"complete_expressions", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -216,6 +216,7 @@ class Model(_message.Message):
     WEIGHTS_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
     COMPLETE_FIELD_NUMBER: _builtins.int
+    COMPLETE_EXPRESSIONS_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
     FIRTH_FIELD_NUMBER: _builtins.int
     CLUSTER_FIELD_NUMBER: _builtins.int
@@ -243,6 +244,10 @@ class Model(_message.Message):
     @_builtins.property
     def complete(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Further columns that a row must have values in, so that two fits can use the same rows."""
+
+    @_builtins.property
+    def complete_expressions(self) -> _containers.RepeatedCompositeFieldContainer[_expression_pb2.Expression]:
+        """Further expressions that must not be missing, by R's rules. ifelse(a, b, 0) needs b only at times."""
 
     @_builtins.property
     def cluster(self) -> Global___Variable:
@@ -281,6 +286,7 @@ class Model(_message.Message):
         weights: _builtins.str = ...,
         event: _builtins.str | None = ...,
         complete: _abc.Iterable[_builtins.str] | None = ...,
+        complete_expressions: _abc.Iterable[_expression_pb2.Expression] | None = ...,
         link: _builtins.str = ...,
         firth: _builtins.bool = ...,
         cluster: Global___Variable | None = ...,
@@ -292,7 +298,7 @@ class Model(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "event", b"event", "offset", b"offset", "outcome", b"outcome", "random", b"random", "start", b"start", "time", b"time", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "random", b"random", "start", b"start", "strata", b"strata", "terms", b"terms", "time", b"time", "weights", b"weights", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_event", b"_event", "cluster", b"cluster", "complete", b"complete", "complete_expressions", b"complete_expressions", "event", b"event", "family", b"family", "firth", b"firth", "intercept", b"intercept", "l1", b"l1", "l2", b"l2", "link", b"link", "offset", b"offset", "outcome", b"outcome", "random", b"random", "start", b"start", "strata", b"strata", "terms", b"terms", "time", b"time", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__event: _TypeAlias = _typing.Literal["event"]  # noqa: Y015
     _WhichOneofArgType__event: _TypeAlias = _typing.Literal["_event", b"_event"]  # noqa: Y015

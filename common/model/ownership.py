@@ -9,7 +9,7 @@ from fedglm.common.errors import unsupported
 from fedglm.common.expressions.tree import columns_of, conjuncts
 from fedglm.common.model.coding import CodedTerm, coded_terms, column_names, term_columns
 from fedglm.common.model.families import family_of
-from fedglm.common.model.terms import label
+from fedglm.common.model.terms import label, required
 from fedglm.common.model.transforms import has_site, term_of
 from fedglm.common.names import listed
 from fedglm.protos.job_pb2 import Fit, Tuning
@@ -57,6 +57,8 @@ class Owners:
                     f"--where compares or combines {listed(columns)}, which no one site "
                     "holds. Write it as conditions on one site's columns, joined by AND."
                 )
+        for variable in required(model):
+            holding(variable)
         terms = []
         for term in model.terms:
             if has_site(term.variables):

@@ -56,7 +56,12 @@ def needed_variables(model: Model) -> list[Variable]:
     """Those in which a complete row is not missing."""
     columns = [each.column for each in (model.cluster, model.random) if each.column]
     others = [Variable(column=name) for name in (*columns, *model.complete)]
-    return [*side_variables(model), *predictors(model).values(), *others]
+    return [*side_variables(model), *predictors(model).values(), *others, *required(model)]
+
+
+def required(model: Model) -> list[Variable]:
+    """The expressions that only decide which rows are complete."""
+    return [Variable(expression=tree) for tree in model.complete_expressions]
 
 
 def used_columns(model: Model) -> list[str]:
@@ -71,7 +76,7 @@ def fitted_columns(model: Model) -> list[str]:
 
 def coded_columns(variables: Iterable[Variable], model: Model) -> list[str]:
     """Those that the variables' expressions or the cohort read by their codes, if they have any."""
-    trees = [*(variable.expression for variable in variables), model.where]
+    trees = [*(each.expression for each in (*variables, *required(model))), model.where]
     return list(dict.fromkeys(name for tree in trees for name in read_as_codes(tree)))
 
 
@@ -83,10 +88,13 @@ def is_penalised(model: Model) -> bool:
     return model.l2 > 0 or model.l1 > 0
 
 
-def expand(model: Model, columns: Sequence[str]) -> Model:
-    """The model with its dots filled in, its removed terms gone, and each column found."""
+def expand(model: Model, columns: Sequence[str], ids: Sequence[str] = ()) -> Model:
+    """The model with its dots filled in, its removed terms gone, and each column found.
+
+    It may name the `ids` too, but no dot stands for them.
+    """
     _check(model)
-    spellings = _Spellings(columns)
+    spellings = _Spellings([*columns, *ids])
     expanded = deepcopy(model)
     for variable in _written_variables(expanded):
         if variable.HasField("expression"):
@@ -97,8 +105,9 @@ def expand(model: Model, columns: Sequence[str]) -> Model:
     if model.weights:
         expanded.weights = spellings.of(model.weights)
     expanded.complete[:] = [spellings.of(name) for name in model.complete]
-    for node in column_nodes(expanded.where):
-        node.column = spellings.of(node.column)
+    for tree in expanded.where, *expanded.complete_expressions:
+        for node in column_nodes(tree):
+            node.column = spellings.of(node.column)
 
     sides = [*side_variables(expanded), expanded.cluster, expanded.random]
     aside = {name for variable in sides for name in term_of(variable).sources}
@@ -212,7 +221,7 @@ def _check(model: Model) -> None:
         check_shape(model.where)
     if not all(term.variables for term in model.terms):
         raise FedglmError("bad_formula", "A term has no variables.")
-    for variable in _written_variables(model):
+    for variable in *_written_variables(model), *required(model):
         if variable.transform not in TERMS or not term_of(variable).is_well_formed():
             raise _bad("This term is not well formed.", variable)
     check_model(model)

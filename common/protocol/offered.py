@@ -14,7 +14,12 @@ from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model, Term, Variable
 
 
-def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[str]) -> Model:
+def expand_offered(
+    model: Model,
+    columns: Sequence[HeldColumn],
+    sites: Sequence[str],
+    summarised: Sequence[str] = (),
+) -> Model:
     """A dot leaves out every column that is an id at some site, so `- id` has nothing to do."""
     ids = {column.name: column for column in columns if column.identifies}
     names = [column.name for column in columns if not column.identifies]
@@ -28,11 +33,11 @@ def expand_offered(model: Model, columns: Sequence[HeldColumn], sites: Sequence[
     trimmed = deepcopy(model)
     del trimmed.terms[:]
     trimmed.terms.extend(term for term in model.terms if not removes_an_id(term))
-    for name in columns_for_values(trimmed):
+    for name in *columns_for_values(trimmed), *summarised:
         if column := ids.get(every.find(name) or ""):
             raise left_out(name, sites[column.identifies[0]])
-    groups = fold(model.cluster.column), fold(model.random.column)
-    return expand(trimmed, [*names, *(name for name in ids if fold(name) in groups)])
+    named = set(map(fold, [model.cluster.column, model.random.column, *model.complete]))
+    return expand(trimmed, names, [name for name in ids if fold(name) in named])
 
 
 def cohort_model(
@@ -55,10 +60,10 @@ def cohort_model(
 
 
 def columns_for_values(model: Model) -> list[str]:
-    """Those that the model uses other than to say which rows belong together."""
+    """Those that the model uses other than to say which rows belong together, or are complete."""
     rest = deepcopy(model)
-    rest.ClearField("cluster")
-    rest.ClearField("random")
+    for name in "cluster", "random", "complete":
+        rest.ClearField(name)
     return used_columns(rest)
 
 

@@ -5,7 +5,7 @@ import re
 from fedglm.common.errors import FedglmError
 
 # Raise it with any change to the messages that an older party would misread or overlook.
-PROTOCOL = 2
+PROTOCOL = 3
 USER_AGENT = f"fedglm-protocol/{PROTOCOL}"  # gRPC sends it with every call
 
 

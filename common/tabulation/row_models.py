@@ -31,9 +31,10 @@ def table_model(request: Table1, plan: Plan, hellos: Sequence[Hello]) -> tuple[M
         raise bad_settings("There is no column to summarise. See `fedglm describe`.")
     listing = Model(outcome=Variable(column=names[0]), family="gaussian", intercept=True)
     listing.complete.extend([*by, *request.complete, *names])
+    listing.complete_expressions.extend(request.complete_expressions)
     if request.HasField("where"):
         listing.where.CopyFrom(request.where)
-    model = expand_offered(listing, plan.columns, sites)
+    model = expand_offered(listing, plan.columns, sites, [*by, *names])
     if linked:  # which refuses a condition that no one site can apply
         Owners.of(model, holders(model, plan.columns, sites))
     else:
@@ -95,7 +96,8 @@ def subjects(model: Model, column: str) -> set[str]:
     A table of x by y has the cells of one of y by x, so the ledger must judge the two together.
     """
     variable = group_variable(model)
-    dividing = [*columns_of(model.where), *([variable.column] if variable else [])]
+    dividing = [c for tree in (model.where, *model.complete_expressions) for c in columns_of(tree)]
+    dividing += [variable.column] if variable else []
     pairs = (sorted([fold(column), fold(other)]) for other in dividing if other)
     return {fold(column), *(f" {first} by {second}" for first, second in pairs)}
 

@@ -11,17 +11,26 @@ from fedglm.common.model.transforms import term_of
 from fedglm.common.names import fold
 from fedglm.formula.parser import parse_cohort, parse_model
 from fedglm.protos.expression_pb2 import Expression
-from fedglm.protos.job_pb2 import Evaluate, Fit, Job
+from fedglm.protos.job_pb2 import Evaluate, Fit, Job, Table1
 from fedglm.protos.model_pb2 import Model, Term, Variable
 from fedglm.protos.result_pb2 import FitResult
 
+# With these, a term may have a value where a column of it has none, or lack one where all have.
+_TAKES_GAPS = (E.IF_ELSE, E.AND, E.OR, E.IS_NULL, E.AMONG)
 
-def complete_columns(model: Model) -> list[str]:
-    """Those in which each of the model's rows has a value."""
+
+def require_rows(task: Model | Table1, model: Model) -> None:
+    """Makes the task leave out each row that the model would, for a missing value."""
     if any(v.transform == Variable.EVERY_COLUMN for t in model.terms for v in t.variables):
         raise bad_settings("To use a model's rows again, write out its terms in place of the dot.")
-    terms = (term_of(each) for each in needed_variables(model) if not each.missing_level)
-    return list(dict.fromkeys(n for term in terms if term.sources for n in _needed(term.tree)))
+    columns, expressions = list(task.complete), dict[str, Expression]()
+    for term in (term_of(each) for each in needed_variables(model) if not each.missing_level):
+        if any(node.operator in _TAKES_GAPS for node in nodes_of(term.tree)):
+            expressions[term.subject] = term.tree
+        else:
+            columns += term.sources
+    task.complete[:] = dict.fromkeys(columns)
+    task.complete_expressions.extend(expressions.values())
 
 
 def crude_fits(fit: Fit) -> Iterator[tuple[str, Fit]]:
@@ -33,12 +42,12 @@ def crude_fits(fit: Fit) -> Iterator[tuple[str, Fit]]:
             kept.pop(label(term.variables[0]), None)
         else:
             kept[label(term.variables[0])] = term
-    complete = complete_columns(model)
+    bare = deepcopy(fit)
+    del bare.model.terms[:]
+    require_rows(bare.model, model)
     for name, term in kept.items():
-        crude = deepcopy(fit)
-        del crude.model.terms[:]
+        crude = deepcopy(bare)
         crude.model.terms.append(term)
-        crude.model.complete[:] = complete
         yield name, crude
 
 
@@ -92,8 +101,8 @@ def evaluating(fit: FitResult, where: str | None) -> Job:
         layout=fit.layout, coefficients=[estimates[n] for n in column_names(fit.layout)]
     )
     model = task.layout.model
-    for name in "cluster", "complete", "firth", "l1", "l2", "weights":  # of the fitting alone
-        model.ClearField(name)
+    for name in "cluster", "complete", "complete_expressions", "firth", "l1", "l2", "weights":
+        model.ClearField(name)  # it is of the fitting alone
     if where is not None:
         model.where.CopyFrom(parse_cohort(where))
     if task.layout.HasField("event"):
@@ -132,14 +141,3 @@ def _as_factor(model: Model, text: str) -> Variable:
         if label(variable) == before:
             variable.CopyFrom(factor)
     return factor
-
-
-def _needed(tree: Expression) -> list[str]:
-    """The columns that it needs. `x %in% c(1, 2)` and `ifelse(is.na(x), 0, x)` need none."""
-    if tree.HasField("column"):
-        return [tree.column]
-    asks_for_gaps = any(node.operator == E.IS_NULL for node in nodes_of(tree))
-    chooses = tree.operator in (E.IF_ELSE, E.AND, E.OR)
-    if tree.operator in (E.IS_NULL, E.AMONG) or (chooses and asks_for_gaps):
-        return []
-    return [name for operand in tree.operands for name in _needed(operand)]

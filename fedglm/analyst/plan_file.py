@@ -17,6 +17,7 @@ from fedglm.common.limits import LARGEST_JOB
 from fedglm.common.names import Names
 from fedglm.common.protocol.plans import item_jobs
 from fedglm.protos.job_pb2 import AnalysisPlan, Fit, Item, Job
+from fedglm.protos.model_pb2 import Model
 from fedglm.results.model_file import read_model, read_whole
 
 VERSION = 1
@@ -107,23 +108,27 @@ class _Reader:
             yield item
 
     def _table1(self, name: str, entry: Entry) -> Iterator[Item]:
-        options = self._cohort(entry) | _checked(entry, _keys_of(build_table1))
-        yield Item(name=name, task=build_table1(**_set(options)))
+        options, like = self._cohort(entry, build_table1)
+        job = build_table1(**options)
+        if like is not None:
+            follow_ups.require_rows(job.table1, like)
+        yield Item(name=name, task=job)
 
     def _survival(self, name: str, entry: Entry) -> Iterator[Item]:
-        options = _set(self._cohort(entry) | _checked(entry, _keys_of(build_survival)))
+        options, like = self._cohort(entry, build_survival)
         if "formula" not in options:
             raise bad_settings("It needs a `formula`, such as 'Surv(time, status) ~ arm'.")
-        yield Item(name=name, task=build_survival(**options))
+        job = build_survival(**options)
+        if like is not None:
+            follow_ups.require_rows(job.survival.model, like)
+        yield Item(name=name, task=job)
 
-    def _cohort(self, entry: Entry) -> Entry:
-        """The rows of the model that a table is `like`, or else those of the defaults."""
+    def _cohort(self, entry: Entry, build: Callable[..., Job]) -> tuple[Entry, Model | None]:
+        """A table's options, and the model whose rows it takes unless it sets `complete` itself."""
         like = _take(entry, "like", str, "")
-        options = self._options({"like": like})
-        complete = (
-            follow_ups.complete_columns(_fit(options).model) if like else options.get("complete")
-        )
-        return {"where": options.get("where"), "complete": complete}
+        inherited, own = self._options({"like": like}), _checked(entry, _keys_of(build))
+        model = _fit(inherited).model if like and "complete" not in own else None
+        return _set({key: inherited.get(key) for key in ("where", "complete")} | own), model
 
     def _standardise(self, name: str, entry: Entry) -> Iterator[Item]:
         if not (exposure := _take(entry, "exposure", str, "")):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedglm.common.disclosure.flow import STEPS
+from fedglm.common.expressions.r_text import to_r
 from fedglm.common.expressions.writing import to_sql
 from fedglm.common.model.terms import predictors
 from fedglm.common.names import level_text
@@ -20,6 +21,11 @@ _TITLES = {"all": "All", "cohort": "In the cohort", "complete": "Complete", "eve
 def cohort_text(holder: Model | Description | Scored | Describe | Score | Table1) -> str | None:
     """The condition, as it was understood."""
     return to_sql(holder.where) if holder.HasField("where") else None
+
+
+def complete_in(holder: Model | Table1) -> list[str]:
+    """The further columns and expressions in which its rows have a value."""
+    return [*holder.complete, *map(to_r, holder.complete_expressions)]
 
 
 def heading(fit: FitResult) -> list[str]:

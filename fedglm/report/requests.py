@@ -14,7 +14,7 @@ from fedglm.display.text import counted, joined
 from fedglm.formula.parser import write_formula
 from fedglm.protos.job_pb2 import Job, Table1
 from fedglm.protos.model_pb2 import Model
-from fedglm.report.cohort import cohort_text
+from fedglm.report.cohort import cohort_text, complete_in
 from fedglm.site_agent.control.finding import people_in
 from fedglm.site_agent.control.requests import Request
 
@@ -124,8 +124,8 @@ def _table_asked(table: Table1) -> str:
 
 def _whom(task: Model | Table1) -> list[str]:
     said = [f"for people with {where}"] if (where := cohort_text(task)) else []
-    if task.complete:
-        said.append(f"only for those with a value in {joined(task.complete, _MOST_NAMES)}")
+    if complete := complete_in(task):
+        said.append(f"only for those with a value in {joined(complete, _MOST_NAMES)}")
     return said
 
 

@@ -11,7 +11,7 @@ from fedglm.display.markup import Markup, join, paragraphs
 from fedglm.display.text import Text, printable
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import SurvivalResult, Table1Result
-from fedglm.report.cohort import cohort_text
+from fedglm.report.cohort import cohort_text, complete_in
 from fedglm.report.definition import term_fields, term_notes
 from fedglm.report.document import Exhibit, document
 from fedglm.report.labels import Label
@@ -76,7 +76,7 @@ class Tabulated(Exhibited):
         self.study, self._terms, self._held = message.study, message.terms, message.held
         self._definition = definition_in(message.terms)
         self.where = cohort_text(model)
-        self.complete = list(model.complete)
+        self.complete = complete_in(model)
         self.held = as_fields(message.held)
 
     def to_dict(self) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def columns_in(variables: Iterable[Variable]) -> Columns:
 def aim_of(model: Model) -> Columns:
     """The columns by which a model with a cohort or a composed variable divides people."""
     every = needed_variables(model)
-    if not (model.HasField("where") or any(map(is_composed, every))):
+    if not (chooses_rows(model) or any(map(is_composed, every))):
         return frozenset()
     return columns_in(filter(divides, every)) | set(map(fold, columns_of(model.where)))
 

@@ -130,7 +130,7 @@ class _Rebuilt:
             return ()
         if self.columns and self.columns.keys() >= {*use.columns}:
             return self
-        self.table.admit_cluster(use.layout.model)
+        self.table.admit_ids(use.layout.model)
         # A table that has lost a column has changed, which holds the job in any case.
         if not all(map(self.table.holds, use.columns)):
             return ()

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from fedglm.common.crypto.signing import sha256
 from fedglm.common.expressions.tree import E, apply, columns_of
-from fedglm.common.model.terms import label, predictors, side_variables
+from fedglm.common.model.terms import label, predictors, required, side_variables
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import fold
 from fedglm.common.protocol.rules import Rules
@@ -41,7 +41,7 @@ def static_findings(job: Job, model: Model, table: StudyTable, rules: Rules) -> 
         subject = f"{job.study}: {Concern.Kind.Name(kind)} {columns} {fact}"
         found[kind, term, tuple(columns)].add(subject)
 
-    variables = [*side_variables(model), *predictors(model).values()]
+    variables = [*side_variables(model), *predictors(model).values(), *required(model)]
     parts = [(label(each), _tree(each), each) for each in variables if term_of(each).sources]
     if model.HasField("where"):
         parts.append(("--where", model.where, Variable()))

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
-from fedglm.common.names import Names
+from fedglm.common.model.terms import used_columns
+from fedglm.common.names import Names, fold
 from fedglm.common.protocol.offered import columns_for_values, left_out
 from fedglm.common.study.conforming import exact_columns
 from fedglm.common.study.definition import Column
@@ -74,9 +75,10 @@ class StudyTable:
         groups = (ids & allowed) | {names.find(name) for name in study.identifiers}
         self.identifiers = [name for name in offered if name in groups - {self.id_column}]
         self.columns = [name for name in offered if name in allowed and name not in groups]
-        self._names = Names(self.columns)
+        self._names, self._admitted = Names(self.columns), set[str | None]()
         self.room_for_columns = 0  # bytes. A plan sets it
-        self._decoded, self._decoding = dict[str, pl.Series](), threading.Lock()
+        self._decoded = dict[str, pl.Series]()
+        self._changing = threading.Lock()  # a plan's items share this reading
 
     def declared(self, name: str) -> Column | None:
         """What the study's definition says of a column."""
@@ -85,12 +87,20 @@ class StudyTable:
     def header(self) -> Header:
         return Header(columns=self.columns, identifiers=self.identifiers)
 
-    def admit_cluster(self, model: Model) -> None:
-        """Lets this job read an id, if all that the model does with it is to group rows."""
+    def admit_ids(self, model: Model) -> None:
+        """Lets this job read the ids by which the model only groups rows, or tells their gaps."""
         ids = Names(self.identifiers)
-        cluster = ids.find(model.random.column or model.cluster.column)
-        if cluster and cluster not in map(ids.find, columns_for_values(model)):
-            self._names = Names([*self.columns, cluster])
+        valued = {None, *map(ids.find, columns_for_values(model))}
+        with self._changing:
+            self._admitted |= set(map(ids.find, used_columns(model))) - valued
+            self._names = Names([*self.columns, *filter(None, self._admitted)])
+
+    def refuse_ids(self, names: Sequence[str]) -> None:
+        """For columns whose values a task uses. Another item of its plan may have admitted them."""
+        every, ids = Names([*self.columns, *self.identifiers]), set(map(fold, self.identifiers))
+        for name in names:
+            if fold(name) in ids and every.find(name) not in self.columns:
+                raise left_out(name)
 
     def require_rows(self) -> None:
         if self.table.rows and not self._selection.rows:
@@ -146,7 +156,7 @@ class StudyTable:
         """So that the items of a plan decode each column of Parquet once, as far as they fit."""
         if not (self.is_scanned and self.room_for_columns and names):
             return None
-        with self._decoding:
+        with self._changing:
             if 16 * self.table.rows * len(names | self._decoded.keys()) > self.room_for_columns:
                 return None
             if fresh := names - self._decoded.keys():

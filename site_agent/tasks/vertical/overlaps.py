@@ -136,7 +136,8 @@ def _are_alike(*jobs: _Job) -> bool:
     grouping = {_by(job.cohort.use) for job in jobs}
     differing = {*one.complete} ^ {*other.complete}
     are_tables = all(_is_table(job.cohort.use) for job in jobs)
-    return are_tables and one.where == other.where and differing <= grouping
+    conditions = [[each.where, *each.complete_expressions] for each in (one, other)]
+    return are_tables and conditions[0] == conditions[1] and differing <= grouping
 
 
 def _is_table(use: Use) -> bool:
