@@ -1,6 +1,7 @@
 """Array types, the packed form in which symmetric matrices travel, and a product in place."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,11 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Words = NDArray[np.uint64]
 Flags = NDArray[np.bool_]
+Scalar = TypeVar("Scalar", bound=np.generic)
 _CELLS_IN_CACHE = 1 << 16
 
 
-def pack(symmetric: Floats) -> Floats:
+def pack(symmetric: NDArray[Scalar]) -> NDArray[Scalar]:
     """The lower triangle, row by row."""
     lower: Flags = np.tri(len(symmetric), dtype=bool)
     return symmetric[lower]

@@ -9,6 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
+from fedglm.common.arrays import Scalar
 from fedglm.common.errors import FedglmError
 from fedglm.protos.frame_pb2 import Frame
 
@@ -16,7 +17,6 @@ LARGEST_MESSAGE = 256 << 20  # a typed message; an array's size is known before 
 _FRESH_MEMORY = 32 << 20  # bytes. Its first use is slow, so other sites' arrays fill meanwhile
 
 M = TypeVar("M", bound=Message)
-Scalar = TypeVar("Scalar", bound=np.generic)
 Payload = Message | NDArray[Any] | bytes | memoryview
 Tally = dict[str, tuple[int, int]]  # for each label, the number of messages and their bytes
 

@@ -1,12 +1,11 @@
 """What the two halves of a table of linked people must agree on. Every count here is a share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedglm.common.arrays import Flags, Words
+from fedglm.common.arrays import Flags, Scalar, Words
 from fedglm.common.model.terms import used_columns
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tabulation.quantile_search import QUARTILES
@@ -14,7 +13,6 @@ from fedglm.common.tabulation.table1 import TableEntry, marks_for
 from fedglm.protos.model_pb2 import Model
 from fedglm.protos.sealed_pb2 import Overlap
 
-T = TypeVar("T", bound=np.generic)
 COMMON_VALUES = 2  # of a number. For each, one more line counts the people who lack it
 MOST_LIMBS = 8  # enough for the spread of values that lie 1e36 times closer than their largest
 WAYS = 4  # of the search for a quartile's rank
@@ -50,7 +48,7 @@ def with_everyone(by_group: Words, axis: int = -1) -> Words:
     return np.concatenate([by_group, by_group.sum(axis=axis, keepdims=True)], axis=axis)
 
 
-def by_column(lines: NDArray[T], entries: Sequence[TableEntry]) -> list[NDArray[T]]:
+def by_column(lines: NDArray[Scalar], entries: Sequence[TableEntry]) -> list[NDArray[Scalar]]:
     """Without the first line, which counts everyone."""
     return np.split(lines, np.cumsum([1, *map(lines_of, entries)])[:-1])[1:]
 

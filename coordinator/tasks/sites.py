@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedglm.common.arrays import Floats, Words, pack
+from fedglm.common.arrays import Floats, Scalar, Words, pack
 from fedglm.common.concurrency import all_of
 from fedglm.common.crypto.masks import STANDARD, WIDE
 from fedglm.common.fitting.scaling import Scaling
-from fedglm.common.protocol.inbox import M, Payload, Scalar, as_bytes
+from fedglm.common.protocol.inbox import M, Payload, as_bytes
 from fedglm.common.protocol.link import Link
 from fedglm.common.queries.catalogue import Query
 from fedglm.common.queries.packing import encode

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from fedglm.common.arrays import pack
 from fedglm.common.crypto.shares import arithmetic as ops
 from fedglm.common.crypto.shares import bits, matrices
 from fedglm.common.crypto.shares.blocks import blocks, schedule
@@ -187,7 +188,7 @@ def test_wide_products_by_limbs_are_exact(word):
         left[::2], right[::2] = word, word
     exact = np.einsum("ir,jr->ij", left, right)
     assert np.array_equal(matrices.dot(left, right), exact)
-    assert np.array_equal(matrices.lower_dot(left, right), matrices.lower(exact))
+    assert np.array_equal(matrices.lower_dot(left, right), pack(exact))
 
 
 @pytest.mark.parametrize("norm_bits", [15, 23, 24, 32])

@@ -7,7 +7,7 @@ A'R. The true sum over all blocks must be under 2^63 in size; partial sums may w
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Integers, Words
+from fedglm.common.arrays import Floats, Integers, Words, pack
 from fedglm.common.crypto.shares.arithmetic import Masked
 from fedglm.common.crypto.shares.blocks import tiles
 
@@ -36,17 +36,12 @@ def lower_products(columns: Masked, share: Words, pad: Words, of: Integers | Non
     right = every if of is None else of
     square[:, right] = lower_part(columns.opened, every, share, right)
     square[columns.own] -= lower_part(columns.mask, columns.own, pad, every)
-    return lower(square)
+    return pack(square)
 
 
 def lower_dot(left: Words, right: Words, norm_bits: int | None = None) -> Words:
     every = np.arange(len(left))
-    return lower(lower_part(left, every, right, every, norm_bits))
-
-
-def lower(square: Words) -> Words:
-    triangle: Words = square[np.tri(len(square), dtype=bool)]
-    return triangle
+    return pack(lower_part(left, every, right, every, norm_bits))
 
 
 def entries(triangle: Words, rows: Integers, columns: Integers) -> Words:

@@ -7,17 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedglm.common.arrays import Integers, Words
+from fedglm.common.arrays import Integers, Words, pack
 from fedglm.common.crypto.shares.arithmetic import Masked, deal_scale_rows, scale_rows
 from fedglm.common.crypto.shares.columns import Arrangement, cross_products, deal_cross_products
-from fedglm.common.crypto.shares.matrices import (
-    WIDE,
-    dot,
-    lower,
-    lower_dot,
-    lower_part,
-    lower_products,
-)
+from fedglm.common.crypto.shares.matrices import WIDE, dot, lower_dot, lower_part, lower_products
 from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 from fedglm.common.crypto.shares.rough import rough_lower
 
@@ -64,7 +57,7 @@ class OwnedProducts:
         elif self._is_wide:
             deal_scale_rows(dealer, weight, mask)
             columns, rows = mask.shape
-            dealer.take_over(columns, rows, lambda padded: lower(self._long(mask, padded)), spared)
+            dealer.take_over(columns, rows, lambda padded: pack(self._long(mask, padded)), spared)
         else:
             scaled = weight * mask
             dealer.deal(scaled)
@@ -81,7 +74,7 @@ class OwnedProducts:
         square = self._long(columns.opened, scaled)
         del scaled  # whose memory the next product can use
         square[columns.own] -= self._short(columns.share, columns.own, pad)
-        return lower(square)
+        return pack(square)
 
     def _long(self, masked: Words, right: Words) -> Words:
         every = np.arange(len(right))
@@ -120,7 +113,7 @@ class OwnedProducts:
 
 def _folded(square: Words) -> Words:
     """The packed triangle, from a square that has each entry on one side of its diagonal."""
-    triangle = lower(square)
+    triangle = pack(square)
     np.fill_diagonal(square, 0)
-    triangle += lower(square.T)
+    triangle += pack(square.T)
     return triangle

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedglm.common.arrays import Floats, Words
+from fedglm.common.arrays import Floats, Words, pack
 from fedglm.common.crypto.shares.arithmetic import (
     Masked,
     deal_mask_shared,
@@ -26,7 +26,7 @@ from fedglm.common.crypto.shares.columns import (
     cross_products,
     deal_cross_products,
 )
-from fedglm.common.crypto.shares.matrices import dot, inner_products, lower
+from fedglm.common.crypto.shares.matrices import dot, inner_products
 from fedglm.common.crypto.shares.owned import NORM_BITS, OwnedProducts
 from fedglm.common.crypto.shares.parties import Dealer, Holder, Steps
 from fedglm.common.crypto.shares.series import (
@@ -268,4 +268,4 @@ def _deal_weigh(dealer: Dealer, weight: Words, columns: int, fractional: bool) -
 
 def _symmetrised(half: Words) -> Words:
     """In one triangle alone, rounding errors would not cancel between collinear columns."""
-    return lower(half + half.T)
+    return pack(half + half.T)
