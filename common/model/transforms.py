@@ -8,7 +8,7 @@ import numpy as np
 
 from fedglm.common.arrays import Flags, Floats, Integers
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.expressions.inputs import missing_inputs
 from fedglm.common.expressions.r_text import INFIX, to_r
 from fedglm.common.expressions.tree import E, columns_of, nodes_of
@@ -117,9 +117,9 @@ class Term:
 
     def bad_data(self, cause: str) -> FedglmError:
         remedy = f"Change the model, or ask the site's operator to check {listed(self.sources)}."
-        return FedglmError(
-            "bad_data", f"{cause}. {remedy}", position=self.variable.position
-        ).leaving_as(Cause.OUT_OF_RANGE, *self.sources)
+        return bad_data(f"{cause}. {remedy}", position=self.variable.position).leaving_as(
+            Cause.OUT_OF_RANGE, *self.sources
+        )
 
 
 class AsIs(Term):
@@ -233,7 +233,7 @@ class SiteName(Term):
 
     def places(self, records: "Records", site: str, number: Mapping[str, int]) -> Integers:
         if site not in number:
-            raise FedglmError("bad_data", f"Say which site this is: {listed(number)}.")
+            raise bad_data(f"Say which site this is: {listed(number)}.")
         return np.full(len(records.positions), number[site])
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fedglm.common.crypto.signing import sha256
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_settings, unsupported
 from fedglm.protos.job_pb2 import Job
 
 MOST_PLAN_ITEMS = 200  # models and tables, with each crude and subgroup model counted
@@ -35,7 +35,7 @@ def item_jobs(job: Job) -> dict[str, Job]:
     """Each item as a job of its own, by name. Sites store their shares under these ids."""
     items, jobs = job.plan.items, {}
     if job.HasField("plan") and not items:
-        raise FedglmError("bad_settings", "The plan is empty. Add a table or a model.")
+        raise bad_settings("The plan is empty. Add a table or a model.")
     if len(items) > MOST_PLAN_ITEMS:
         raise FedglmError(
             "too_large",
@@ -44,9 +44,9 @@ def item_jobs(job: Job) -> dict[str, Job]:
         )
     for index, item in enumerate(items):
         if not item.name or item.name in jobs:
-            raise FedglmError("bad_settings", f"The name {item.name!r} is empty or used twice.")
+            raise bad_settings(f"The name {item.name!r} is empty or used twice.")
         if item.task.WhichOneof("task") in _NOT_ITEMS:
-            raise FedglmError("unsupported", f"A plan cannot run the task of {item.name!r}.")
+            raise unsupported(f"A plan cannot run the task of {item.name!r}.")
         own = jobs[item.name] = Job.FromString(item.task.SerializeToString())
         own.id = sha256(f"{job.id} {index}".encode()).hex()[:32]
         own.study, own.analyst, own.deadline = job.study, job.analyst, job.deadline
@@ -79,7 +79,7 @@ class Rendezvous:
 
     async def attend(self, item: str, step: str, brought: Any = None) -> Any:
         if self._is_over:
-            raise FedglmError("unsupported", "This task cannot be part of a plan. Run it alone.")
+            raise unsupported("This task cannot be part of a plan. Run it alone.")
         answer = asyncio.get_running_loop().create_future()
         self._waiting[item] = _Arrival(step, brought, answer)
         self._changed.set()

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedglm.common.arrays import Floats
 from fedglm.common.disclosure.rounding import round_figures
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import ordered_levels, sorted_levels
@@ -108,7 +108,7 @@ async def _describe_linked(
         values.kind = "" if values.kind == "unreadable" else values.kind
     seats = [session.sites.names.index(each.sites[0]) for each in result.columns]
     if not (entries := entries_of([each.name for each in result.columns], agreed, seats)):
-        raise FedglmError("bad_data", " ".join(["No column can be summarised.", *result.clashes]))
+        raise bad_data(" ".join(["No column can be summarised.", *result.clashes]))
     await session.sites.broadcast("levels", ColumnSurvey(columns=agreed))
     found = await tabulate_linked(session, judge, model, entries, (1, people), {})
     if not found.sizes:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.model.families import family_of
 from fedglm.common.model.scoring import linear_predictor
 from fedglm.common.model.terms import used_columns
@@ -74,9 +74,7 @@ def _ids(table: Table, id_column: str) -> pl.Series:
     names = Names(table.kinds)
     name = names.find(id_column)
     if name is None:
-        raise FedglmError(
-            "bad_data", f"The table has no column {id_column!r}.{names.hint(id_column)}"
-        )
+        raise bad_data(f"The table has no column {id_column!r}.{names.hint(id_column)}")
     if name in table.faults:
         raise table.faults[name]
     return table.frame.select(pl.nth(list(table.kinds).index(name))).collect().to_series()

@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.model.coding import CodedTerm, coded_terms, term_columns, term_name
 from fedglm.common.model.terms import label
 from fedglm.common.names import fold
@@ -33,7 +33,7 @@ def term_with(fit: FitResult, *labels: str) -> CodedTerm | None:
 def subgroups(fit: FitResult, exposure: str, by: str) -> Subgroups:
     main, both = term_with(fit, exposure), term_with(fit, exposure, by)
     if main is None or both is None:
-        raise FedglmError("bad_data", f"The model has no interaction of {exposure} and {by}.")
+        raise bad_data(f"The model has no interaction of {exposure} and {by}.")
     order = 1 if both[0].variable == main[0].variable else -1
     factor, effects = both[::order][1], []
     extras = [None] * factor.first + factor.names

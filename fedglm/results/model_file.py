@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from google.protobuf import json_format
 
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import FedglmError, bad_data, bad_settings
 from fedglm.common.files import check_version
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.families import FAMILIES
@@ -50,7 +50,7 @@ def write_model(fit: FitResult, path: Path) -> None:
 
 def read_model(path: Path) -> FitResult:
     content = read_whole(path, LARGEST_FILE, "a model file")
-    damaged = FedglmError("bad_data", f"{path} is damaged, or is not a file that --save wrote.")
+    damaged = bad_data(f"{path} is damaged, or is not a file that --save wrote.")
     try:
         header = msgspec.json.decode(content, type=_Header)
         if header.format != FORMAT:

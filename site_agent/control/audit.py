@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from fedglm.common.causes import Cause
 from fedglm.common.crypto.signing import sha256
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import bad_data, bad_settings
 from fedglm.common.files import check_version, syncing
 
 AUDIT_FILE = "audit.jsonl"
@@ -75,10 +75,9 @@ class Audit:
                     tail = line
                     yield entry
                 else:
-                    raise FedglmError(
-                        "bad_data",
+                    raise bad_data(
                         f"{self.path} was altered at or just before line {number}. "
-                        "Compare it with a backup.",
+                        "Compare it with a backup."
                     )
 
     def decisions(self) -> Iterator[Entry]:

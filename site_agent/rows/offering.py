@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.names import listed
 from fedglm.common.tables.identifying import identifying
 from fedglm.common.tables.readers import NO_ROWS
@@ -36,11 +36,10 @@ def checked(study: Study) -> tuple[Study, Table]:
     """The study with its columns, and all that its jobs may read, if the table suits it."""
     opened = StudyTable(study)
     if not opened.table.rows:
-        raise FedglmError("bad_data", NO_ROWS)
+        raise bad_data(NO_ROWS)
     if faults := _misfits(study, opened):
         more = [f"and {len(faults) - _MOST_FAULTS:,} more"] * (len(faults) > _MOST_FAULTS)
-        raise FedglmError(
-            "bad_data",
+        raise bad_data(
             "The table does not fit the definition, so nothing was shared.",
             private="\n".join([*faults[:_MOST_FAULTS], *more]),
         )

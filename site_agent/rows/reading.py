@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.model.terms import used_columns
 from fedglm.common.names import Names, fold
 from fedglm.common.protocol.offered import columns_for_values, left_out
@@ -182,7 +182,7 @@ def open_table(study: Study) -> Table:
     """All that any job may read, for the operator to check."""
     opened = StudyTable(study)
     if not opened.table.rows:
-        raise FedglmError("bad_data", NO_ROWS)
+        raise bad_data(NO_ROWS)
     return opened.visible()
 
 

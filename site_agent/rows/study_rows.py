@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from fedglm.common.causes import Cause
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data, bad_settings
 from fedglm.common.expressions.translation import Translation, row_filter
 from fedglm.common.expressions.tree import columns_of
 from fedglm.common.names import Names, listed
@@ -34,9 +34,7 @@ def select(raw: Table, study: Study) -> Selection:
         keep = _all_of(_own_filter(study.where, raw))
         return Selection(raw, keep, _count(raw, keep))
     if (link := study.definition.column(study.id_column or "")) and link.type != "id":
-        raise FedglmError(
-            "bad_settings", f"The definition must give {study.id_column!r} the type id, for --id."
-        )
+        raise bad_settings(f"The definition must give {study.id_column!r} the type id, for --id.")
     conformed = conform(raw, study.definition, study.mapping, study.data.decimal)
     table = conformed.table
     own = _own_filter(study.where, table)
@@ -69,10 +67,9 @@ def _cohort(
         if is_linked and (lacking or lists_cases):
             left.append(index)
         elif lacking:
-            raise FedglmError(
-                "bad_data",
+            raise bad_data(
                 f"Its table has no column {listed(lacking)}, which the definition's `where` "
-                "needs. Its operator should make it in a mapping.",
+                "needs. Its operator should make it in a mapping."
             ).leaving_as(Cause.NO_COHORT)
         else:
             try:

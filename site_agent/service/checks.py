@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from fedglm.common.errors import FedglmError, bad_settings
+from fedglm.common.errors import FedglmError, bad_data, bad_settings
 from fedglm.common.service.diagnosis import Diagnosis, finding
 from fedglm.common.service.disk import check_room
 from fedglm.common.service.membership import look_up
@@ -59,7 +59,7 @@ def _data(study: Study) -> str:
     faults = {name: fault for name, fault in table.faults.items() if name in table.kinds}
     unusable = [f"'{name}': {fault.message} {fault.private}" for name, fault in faults.items()]
     if unusable or not table.rows:
-        raise FedglmError("bad_data", " ".join(unusable[:5]) or "The table has no rows.")
+        raise bad_data(" ".join(unusable[:5]) or "The table has no rows.")
     if not table.kinds and study.id_column is None:  # a linked site may only narrow the cohort
         raise FedglmError(
             "policy", "No column is offered. Share the study again, and name some in --columns."

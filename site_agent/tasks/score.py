@@ -12,7 +12,7 @@ from fedglm.common.crypto.shares.arithmetic import to_floats, to_words
 from fedglm.common.crypto.shares.blocks import blocks
 from fedglm.common.crypto.shares.parties import Holder, Steps
 from fedglm.common.crypto.shares.scores import FACTOR_BITS, SCORE_BITS, score_words, scores
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.expressions.tree import columns_of
 from fedglm.common.files import write_private
 from fedglm.common.limits import MOST_SITES
@@ -102,7 +102,7 @@ def _owners(share: FitResult, session: SiteSession) -> Owners:
         found = names.find(column)
         if found is None and column in term_of(model.offset).sources:
             message = f"No site offers the model's offset {column!r}."
-            raise FedglmError("bad_data", message).leaving_as(Cause.NO_COLUMN, column)
+            raise bad_data(message).leaving_as(Cause.NO_COLUMN, column)
         seats = offered[found].holders if found else range(len(session.sites))
         held[column] = [session.sites[seat] for seat in seats]
     return Owners.of(model, held)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedglm.common.arrays import Floats
-from fedglm.common.errors import FedglmError, unsupported
+from fedglm.common.errors import FedglmError, bad_data, unsupported
 from fedglm.common.fitting.tuning import cross_validate
 from fedglm.common.fitting.validation import MOST_BINS, area_under_curve, bin_starts, from_bins
 from fedglm.common.limits import MOST_COLUMNS, MOST_GRAM_CELLS, MOST_GRAM_COLUMNS
@@ -89,9 +89,7 @@ async def _aggregate(session: Session, linked: LinkedLayout) -> tuple[Dual, Floa
 
     factors = list((await session.sites.each(receive)).values())
     if not 0 < vectors["outcome"].mean() < 1:
-        raise FedglmError(
-            "bad_data", "The outcome has the same value for every linked person. Check --event."
-        )
+        raise bad_data("The outcome has the same value for every linked person. Check --event.")
     kernel = await asyncio.to_thread(aggregate, factors, people)
     dual = Dual(kernel, vectors["outcome"], vectors["offset"], model.l2, model.intercept)
     folds = np.repeat(np.arange(len(linked.folds)), [f.stop - f.start for f in linked.folds])
@@ -104,7 +102,7 @@ async def _tuned(session: Session, dual: Dual, folds: Floats, result: FitResult)
     async def held_out(fold: int, model: Model) -> tuple[float, float]:
         training = folds != fold
         if not 0 < dual.events[training].sum() < training.sum():
-            raise FedglmError("bad_data", "One fold holds all of an outcome. Use more folds.")
+            raise bad_data("One fold holds all of an outcome. Use more folds.")
         part = replace(dual, l2=model.l2, included=training.astype(float))
         point = await asyncio.to_thread(part.solve, latest.get(fold))
         latest[fold] = point.state

@@ -7,7 +7,7 @@ from typing import Self
 from fedglm.common.crypto.shares.arithmetic import to_floats
 from fedglm.common.crypto.shares.columns import Arrangement
 from fedglm.common.disclosure.linked_rules import Marks
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.fitting.estimation import Estimation, Start
 from fedglm.common.fitting.objective import Remembered
 from fedglm.common.fitting.tuning import cross_validate
@@ -106,7 +106,7 @@ class _Fit:
         sums = to_floats(await linked.kept.dealing.reveal(Release.SEALED_SUMS, share))
         layout, places = without_empty_levels(linked.layout, marks, cleared.sizes.sum(axis=0))
         if not (fold_rows := cleared.sizes[:, 0]).all():
-            raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
+            raise bad_data("A fold has no rows. Use fewer folds.")
         columns = StandardisedWords(words.of_columns(places), sums, fold_rows, model.intercept)
         return cls(session, layout, rows, columns, cleared)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import bad_data
 from fedglm.common.model.clashes import (
     CATEGORIES,
     both_codings,
@@ -58,7 +58,7 @@ def agree_on_levels(name: str, reports: Mapping[str, Values], is_group: bool, mo
     """The column's levels, or none if it is a measurement."""
     filled = {site: each for site, each in reports.items() if each.kind != "empty"}
     if clashes := column_clashes(name, filled or reports, []):
-        raise FedglmError("bad_data", " ".join(clashes))
+        raise bad_data(" ".join(clashes))
     kind = column_kind(filled)
     levels = declared_levels(filled) or ordered_levels(filled) or sorted_levels(filled)
     if kind == "number":
@@ -68,7 +68,7 @@ def agree_on_levels(name: str, reports: Mapping[str, Values], is_group: bool, mo
             return Values(kind=kind, levels=levels if is_coded and are_few else [])
         levels = levels if is_coded else []
     elif kind not in CATEGORIES:
-        raise FedglmError("bad_data", f"{name!r} holds neither numbers nor categories.")
+        raise bad_data(f"{name!r} holds neither numbers nor categories.")
     if not 0 < len(levels) <= most:
-        raise FedglmError("bad_data", f"{name!r} has too many values, or too rare, to be counted.")
+        raise bad_data(f"{name!r} has too many values, or too rare, to be counted.")
     return Values(kind=kind, levels=levels)

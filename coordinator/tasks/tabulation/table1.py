@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.common.tabulation.pooled import ColumnTotals, PooledSums, allow_pooled
@@ -60,7 +60,7 @@ async def table1(session: Session) -> Table1Result:
     seats = [sites.names.index(held[name][0]) for name in names]
     entries = entries_of(names, agreed[: len(names)], seats)
     if not entries:
-        raise FedglmError("bad_data", " ".join(["No column can be summarised.", *result.left_out]))
+        raise bad_data(" ".join(["No column can be summarised.", *result.left_out]))
     await sites.broadcast("levels", ColumnSurvey(columns=agreed))
     if session.vertical:
         shape = len(groups), people

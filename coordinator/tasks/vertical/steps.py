@@ -7,7 +7,7 @@ import numpy as np
 
 from fedglm.common.arrays import Integers
 from fedglm.common.crypto.shares.blocks import consecutive
-from fedglm.common.errors import FedglmError
+from fedglm.common.errors import FedglmError, bad_data
 from fedglm.common.model.clashes import both_codings, label_clash, pairs
 from fedglm.common.model.coding import column_names
 from fedglm.common.model.ownership import BETWEEN_OWNERS, Owners, check_vertical
@@ -115,7 +115,7 @@ async def _pass_folds_on(session: Session, dealer: str, rows: int) -> list[slice
     if sizes.sum() != rows or sizes.min() < 0:
         raise source.malformed("its folds do not cover the linked rows")
     if not sizes.all():
-        raise FedglmError("bad_data", "A fold has no rows. Use fewer folds.")
+        raise bad_data("A fold has no rows. Use fewer folds.")
     hidden = await source.receive_array(Release.SEALED_FOLDS, np.uint8, rows)
     await session.sites.broadcast("sealed_folds", hidden)
     return consecutive(sizes)
