@@ -52,6 +52,11 @@ class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     def partition(self) -> str:
         return "horizontal" if self.id_column is None else "vertical"
 
+    @property
+    def reading(self) -> bytes:
+        """The terms that turn a site's own table into the study's."""
+        return msgspec.json.encode([self.id_column, self.where, self.definition, self.mapping])
+
     def has_terms_of(self, other: "Study") -> bool:
         """Whether they agree in all but their analysts, their grants and their file's format."""
         aside = {name: getattr(other, name) for name in _NOT_TERMS}

@@ -147,9 +147,7 @@ class _Rebuilt:
 
 
 def reading_of(study: Study) -> str:
-    """A digest of the terms that turn a site's own table into the study's."""
-    terms = [study.id_column, study.where, study.definition, study.mapping]
-    return digest(msgspec.json.encode(terms))
+    return digest(study.reading)
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -62,7 +61,8 @@ class StudyTable:
             else:
                 with self.scanning():
                     self.raw = _read_once(*source, self.version, room)
-                    self._selection = _select_once(_Terms.of(study, self.raw, (self.version, room)))
+                    key = self.version, room, study.reading
+                    self._selection = _select_once(_Terms(key, self.raw, study))
         self.table, self._filter = self._selection.table, self._selection.keep
         self.cohort_left = self._selection.cohort_left
         names = Names(self.table.kinds)
@@ -222,11 +222,6 @@ class _Terms:
     key: Hashable
     raw: Table = field(compare=False)
     study: Study = field(compare=False)
-
-    @classmethod
-    def of(cls, study: Study, raw: Table, version: Hashable) -> "_Terms":
-        terms = [study.id_column, study.where, study.definition, study.mapping]
-        return cls((version, msgspec.json.encode(terms)), raw, study)
 
 
 @functools.lru_cache(maxsize=2)
