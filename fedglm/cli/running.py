@@ -112,7 +112,7 @@ def _show(answer: Any, args: argparse.Namespace) -> int:
         return output.show_result(answer, args)
     if isinstance(answer, Exhibited):
         return output.show_exhibited(answer, args)
-    if args.save or args.report:
-        args.usage_error("--save and --report apply only to a fit")
+    if args.save or args.report or args.tables:
+        args.usage_error("this job has nothing to write with --save, --report or --tables")
     output.show_answer(answer, args)
     return 0

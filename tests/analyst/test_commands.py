@@ -114,6 +114,8 @@ def test_a_vertical_fit_its_shares_and_its_scores(joined, consortium):
     assert "sex[T.male]" in joined("models", "--dir", east).out
     scored = joined("score", "linked", fit["job_id"][:8], "--to", "east", "--json").json
     assert scored["n"] == len((east / scored["file"]).read_text().splitlines()) - 1 == 880
+    scoring = joined("jobs", "--json").json["jobs"][0]["id"]
+    assert "nothing to write" in joined("result", scoring, "--tables", "tables").err
 
 
 def test_an_unwritable_file_does_not_lose_the_fit(joined, fitted, tmp_path, monkeypatch):
