@@ -86,7 +86,7 @@ def _statistics(
         sums = sums._replace(pearson=float(weights @ (slope**2 / curvature)))
     if family.binary:
         scores = np.clip(eta, -_WIDEST_SCORE, _WIDEST_SCORE)
-        risk = family.mean(family.within(y, eta))
+        risk = family.link.mean(family.within(y, eta))
         sums = sums._replace(
             squared_error=float(weights @ ((risk - y) ** 2 + y * (1 - y))),
             scores=scores.sum(),

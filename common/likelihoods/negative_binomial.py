@@ -52,7 +52,8 @@ class NegativeBinomialGlm(Glm):
 
         family, y, weights = self.family_at(at.extra), outcome(rows), prior_weights(rows)
         assert isinstance(family, NegativeBinomial)
-        theta, mean = family.theta, family.mean(family.within(y, rows.predictor(at.coefficients)))
+        eta = family.within(y, rows.predictor(at.coefficients))
+        theta, mean = family.theta, family.link.mean(eta)
         counts, times = tallied(y, weights)  # there are few, and these functions are slow
         saturated = (counts + theta) * np.log1p(counts / theta) - x_log_x(counts)
         saturated -= family.log_rising(counts) - counts * math.log(theta)

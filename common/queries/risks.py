@@ -41,7 +41,7 @@ def cells(shard: Shard, grid: ScoreGrid) -> Floats:
 
 def _cells(rows: Rows, family: Family, coefficients: Floats, grid: ScoreGrid) -> Floats:
     weights, eta = prior_weights(rows), rows.predictor(coefficients)
-    cell, risk = np.searchsorted(grid.edges, eta), family.mean(eta)
+    cell, risk = np.searchsorted(grid.edges, eta), family.link.mean(eta)
     values = (None, weights, weights * outcome(rows), weights * risk, weights * risk**2)
     return np.array([np.bincount(cell, each, grid.cells) for each in values], np.float64)
 
@@ -64,7 +64,7 @@ def calibration(
 ) -> CalibrationSums:
     logistic, y = Binomial(), outcome(rows)
     score = log_odds(family, rows.predictor(coefficients))
-    errors = (logistic.mean(score) - y) ** 2
+    errors = (logistic.link.mean(score) - y) ** 2
     loss, rise, curvature = logistic.derivatives(y, intercept + slope * score)
     x = np.array([np.ones_like(score), score])
     sums = len(y), y.sum(), errors.sum(), float(errors @ errors), loss.sum()

@@ -95,7 +95,7 @@ class NormalLoss:
 
     async def evaluate(self, beta: Floats, hessian: bool) -> Evaluation:
         eta = beta[0] + self.spread(beta) * _NODES
-        mean = FAMILIES["binomial"].mean(eta)
+        mean = FAMILIES["binomial"].link.mean(eta)
         weight = mean * (1 - mean)
         # By Stein's lemma, each derivative is an average of the sigmoid's next one.
         derivatives = np.array([weight, weight * (1 - 2 * mean), weight * (1 - 6 * weight)])

@@ -53,7 +53,7 @@ def predictions(
         estimates = {coefficient.term: coefficient.estimate for coefficient in fit.coefficients}
         linear = linear_predictor(table, fit.layout, estimates, site)
     with np.errstate(all="ignore"):
-        mean = family_of(fit.layout.model).mean(linear)
+        mean = family_of(fit.layout.model).link.mean(linear)
     figures = {"linear_predictor": linear, "prediction": mean}
     if keys.name in figures:
         keys = keys.rename("id")

@@ -80,7 +80,7 @@ async def score(session: SiteSession) -> None:
     others = await gate.receive_array("scores", np.uint64, *words.shape)
     eta, *counts = to_floats(gate.permit.masks.hide_words(words) + others)
     eta /= 2**SCORE_BITS
-    prediction = family_named(share.layout.model.family).mean(eta)
+    prediction = family_named(share.layout.model.family).link.mean(eta)
     frame = pl.DataFrame(
         {"id": linked.records.frame[ID], "linear_predictor": eta, "prediction": prediction}
     )

@@ -101,9 +101,6 @@ class Family(ABC):
             return False
         return bool(np.any(self.within(y, eta, 10 * MARGIN) != np.maximum(eta, self.link.span[0])))
 
-    def mean(self, eta: Floats) -> Floats:
-        return self.link.mean(eta)
-
     def curvature(self, mean: float) -> float:
         """That of a row of weight 1 which has this mean."""
         return float(self.derivatives(np.array([mean]), np.array([self.link(mean)]))[2][0])

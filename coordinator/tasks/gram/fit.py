@@ -121,7 +121,7 @@ def _validate(dual: Dual, point: DualPoint, rules: Rules) -> Validation:
     # Rounding would otherwise break ties between people with the same columns.
     scores, rank = np.unique(point.eta.round(9), return_inverse=True)
     people, events = (np.bincount(rank, each).astype(float) for each in (None, dual.events))
-    predicted = people * FAMILIES["binomial"].mean(scores)
+    predicted = people * FAMILIES["binomial"].link.mean(scores)
     cell = ((np.cumsum(people) - people) * MOST_BINS // len(rank)).astype(np.int64)
     cells = np.array([np.bincount(cell, each) for each in (people, events, predicted)], float)
     starts = bin_starts(cells[:1], rules.min_group)

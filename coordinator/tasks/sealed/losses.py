@@ -189,7 +189,7 @@ class LogisticLoss(SealedLoss):
         """Every row has the same linear predictor."""
         weight, of_ones = self.moments.weight, self._products @ self._columns.words.ones
         eta = float(self._predictor(beta) @ of_ones) / weight
-        mean = float(FAMILIES["binomial"].mean(np.array(eta)))
+        mean = float(FAMILIES["binomial"].link.mean(np.array(eta)))
         even = weight * float(np.logaddexp(eta / 2, -eta / 2))
         return Evaluation(
             even + float(self.slope @ beta) + self._saturated,
