@@ -58,6 +58,11 @@ def permit_of(study):
     return Permit(setting, lambda *sent: None, study.release)
 
 
+async def coordinate(job, links):
+    """With no one to tell of progress, and memory for everything."""
+    return await coordinator.run(job, links, lambda text: None, lambda size: asyncio.sleep(0))
+
+
 def run_job(job, sites, connect=linked_in_memory):
     """`connect(site, "coordinator")` makes the two ends of each link."""
     job.id, job.study = job.id or uuid.uuid4().hex, "study"
@@ -73,7 +78,7 @@ def run_job(job, sites, connect=linked_in_memory):
         ends = {name: connect(name, "coordinator") for name in sites}
         links = {name: pair[1] for name, pair in ends.items()}
         async with asyncio.TaskGroup() as group:
-            outcome = group.create_task(coordinator.run(job, links, lambda text: None))
+            outcome = group.create_task(coordinate(job, links))
             for name, pair in ends.items():
                 group.create_task(at_site(name, pair[0]))
         return outcome.result()

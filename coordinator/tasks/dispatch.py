@@ -26,15 +26,8 @@ from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import FitResult, Outcome, SiteRows
 
 
-async def _unlimited(size: int) -> None:
-    pass
-
-
 async def run(
-    job: Job,
-    links: Mapping[str, Link],
-    progress: Callable[[str], None],
-    reserve: Reserve = _unlimited,
+    job: Job, links: Mapping[str, Link], progress: Callable[[str], None], reserve: Reserve
 ) -> Outcome:
     return await _perform(await Session.open(job, links, progress, reserve))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import polars as pl
-from inmemory import contexts, permit_of
+from inmemory import contexts, coordinate, permit_of
 from links import linked_in_memory
 
 from fedglm.analyst.request import build_fit
@@ -17,7 +17,6 @@ from fedglm.common.errors import FedglmError
 from fedglm.common.files import syncing
 from fedglm.common.protocol.inbox import as_bytes
 from fedglm.common.protocol.rules import Rules
-from fedglm.coordinator.tasks import dispatch as coordinator
 from fedglm.protos.job_pb2 import Describe, Job
 from fedglm.site_agent.control.requests import Requests
 from fedglm.site_agent.gate import Gate
@@ -110,7 +109,7 @@ class Standing:
                 permit = permit_of(context.study)
                 permit.record = lambda kind, *_, name=name: self.on_send(name, kind)
                 steps.append(site.run(job, Gate(up, permit), context))
-            return (await all_of([coordinator.run(job, links, lambda text: None), *steps]))[0]
+            return (await all_of([coordinate(job, links), *steps]))[0]
 
         return asyncio.run(everyone())
 
