@@ -44,6 +44,7 @@ def fit(people, tmp_path_factory):
 
 
 # `added` completes `kept` to the larger model, so that statsmodels has only zeros to test.
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("smaller", "larger", "kept", "added", "family"),
     [

@@ -36,6 +36,7 @@ def test_the_readmes_commands_are_the_tutorials():
     assert len(lines) == 2 and all(line in tutorial for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page, printed", [("README.md", "sex[T.male]"), ("docs/plans.md", "Wald test")]
 )
@@ -45,6 +46,7 @@ def test_python_on_the_demos_files(run, capsys, page, printed):
     assert printed in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_analysts_guide(follow):
     assert "Likelihood-ratio test" in follow("docs/analyst.md")
     assert len(Path("risks.csv").read_text().splitlines()) == 501

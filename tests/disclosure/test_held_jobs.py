@@ -108,6 +108,7 @@ def test_it_can_be_cancelled(analyst):
     assert analyst.cancel(hold(analyst, "y ~ cut(x, [0.213])")).state == "cancelled"
 
 
+@pytest.mark.slow
 def test_it_outlives_its_deadline_and_every_party(running, analyst, ask):
     job = hold(analyst, "y ~ cut(z, [0.123])", timeout=4)
     overdue = time.time() + 4

@@ -94,6 +94,7 @@ def isolates(vectors):
     return highest_leverage(vectors) >= 0.9 or highest_leverage(yes_no) > 0.25 - 1e-9
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "seed", [0, 1, 2, 3, *(pytest.param(s, marks=pytest.mark.slow) for s in range(4, 40))]
 )

@@ -243,6 +243,7 @@ def test_a_tree_that_is_too_deep_is_refused():
         computed(apply(E.NEGATE, tree))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("translate", [translate, translate_r])
 def test_any_tree_is_computed_row_by_row_or_refused(translate):
     draw = random.Random(0)

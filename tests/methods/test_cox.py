@@ -141,6 +141,7 @@ def test_an_extreme_value_is_not_taken_for_monotone_likelihood():
         assert ours.proportional_hazards()[term].statistic == approx(test.statistic, rel=1e-3)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("size", [5, 8, 40])
 @pytest.mark.parametrize("outcome", ["Surv(time, status)", "Surv(start, time, status)"])
 def test_a_group_without_events_is_named(outcome, size):

@@ -23,6 +23,7 @@ def fitted(formula, frame=PATIENTS, method="auto", **options):
     return Result(fit(sites(frame), formula, method, rules=NO_RULES, **options))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("formula", "family", "in_r"), FORMULAS)
 def test_terms_and_estimates_are_rs_and_a_saved_model_predicts(formula, family, in_r, tmp_path):
     result, expected = fitted(formula, family=family), R[formula]
@@ -74,6 +75,7 @@ def test_a_site_that_never_recorded_a_column_counts_where_missing_is_a_level():
     assert estimates(fit(tables, formula)) == pytest.approx(estimates(expected.fit))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("smaller", "larger", "df"),
     [

@@ -71,6 +71,7 @@ def test_dual_variables_match_cvxpy(form, intercept):
     assert dual.gap(dual.at(point.state * 0.9)) > 0.01 > 1e-9 > dual.gap(point)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(("n", "p"), [(300, 7), (40, 150), (70_000, 4)])
 def test_tall_and_wide_tables(n, p, intercept):

@@ -26,6 +26,7 @@ def numeric_table(seed, n, p, sparse=False):
     return x, y, pl.DataFrame(x, [f"x{j}" for j in range(p)]).with_columns(y=y)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(36))
 def test_random_models_match_statsmodels(seed):
     random = np.random.default_rng(seed)
@@ -232,6 +233,7 @@ def test_cross_validation_matches_refitting_each_fold():
     assert estimates(result) == pytest.approx(estimates(fit(by_rows(table), "y ~ .", l2=best)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shape", ["plain", "sorted", "rare level", "rare event", "aliased"])
 def test_large_tables_stay_exact_whether_or_not_a_subsample_can_start_them(shape):
     table = people(10, 70_000).with_columns(extra=pl.col("dose").sqrt())
@@ -267,6 +269,7 @@ def test_a_code_for_missing_outside_the_subsample_does_not_derail_a_large_fit(fa
     assert result.rounds < 30
 
 
+@pytest.mark.slow
 @both_methods
 def test_a_table_larger_than_memory_is_streamed_to_the_same_answer(method, tmp_path, monkeypatch):
     monkeypatch.setattr(records, "_MOST_ROWS_A_CHUNK", 300)

@@ -92,6 +92,7 @@ def test_derivatives_in_theta_numerically(link):
     assert curvature == pytest.approx(at(point).hessian[2, 2])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["newton", "admm"])
 @pytest.mark.parametrize(("family", "link"), PAIRS)
 def test_the_pooled_fit(family, link, method):

@@ -77,6 +77,7 @@ def assert_right(result, case, l2=0, tolerance=1e-5):
         assert list(std_errors(result).values()) == pytest.approx(errors, rel=10 * tolerance, abs=0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("method", "family", "l2"), SETTINGS)
 def test_awkward_columns(kind, method, family, l2, tmp_path):
@@ -91,6 +92,7 @@ def test_more_awkward_columns(kind, seed, method, family, l2, tmp_path):
     check(kind, seed, method, family, l2, tmp_path)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("kind", "seed", "method", "family", "l2"),
     [

@@ -19,6 +19,7 @@ def test_complete_separation(method):
     assert fit(by_rows(table), "y ~ age + dose", method, l2=1).converged
 
 
+@pytest.mark.sampled
 @both_methods
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize(("group", "n"), [(5, 300), (5, 20_000), (7, 1000), (80, 1000)])
@@ -44,6 +45,7 @@ def test_ties_on_the_boundary_with_weights_and_an_offset(method):
     assert "by 'stage', so" in error.message
 
 
+@pytest.mark.sampled
 @both_methods
 @pytest.mark.parametrize("kind", ["heavy tail", "sentinel", "one overlap", "small group"])
 def test_finite_fits_near_separation(method, kind):

@@ -29,6 +29,7 @@ def steep(family, seed):
     return by_rows(table.with_columns(y=y[family]))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("method", ["admm", "peer"])
 @pytest.mark.parametrize(("family", "link", "seed"), [("binomial", "log", 2), *SLOW])
 def test_rounds_that_stall_do_not_change_the_fit(family, link, seed, method, tmp_path):

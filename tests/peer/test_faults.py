@@ -31,6 +31,7 @@ def restart(ring, site, after=0.02):
         asyncio.get_running_loop().call_later(after, ring.start, site)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("label", "number"), [slow("hello", 3), slow("moments", 2), ("update", 15), ("summary", 4)]
 )

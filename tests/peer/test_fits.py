@@ -16,6 +16,7 @@ FORMULA = "y ~ " + " + ".join(EVERYONE.columns[1:])
 GRAPHS = {"ring": "ring", "star": "star", "complete": "complete", "random": random_links(1, TABLES)}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("graph", [slow("ring"), "star", "complete", "random"])
 def test_every_one_of_eight_unequal_sites_ends_at_the_pooled_fit(tmp_path, graph):
     oracle = pooled(EVERYONE, FORMULA)
@@ -56,6 +57,7 @@ def test_other_tables_and_random_graphs_need_no_tuning(tmp_path, seed):
             assert_same_fit(fit, oracle)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("l1", "l2"), [(0, 40), (6, 0), (6, 10)])
 def test_ridge_and_lasso_agree_with_scikit_learn(tmp_path, l1, l2):
     random = np.random.default_rng(3)
@@ -74,6 +76,7 @@ def test_ridge_and_lasso_agree_with_scikit_learn(tmp_path, l1, l2):
         assert fit.converged and not fit.covariance
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("family", "options", "theirs"),
     [

@@ -7,6 +7,7 @@ from inmemory import estimates, std_errors
 from peer.neighbours import Neighbours, results
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("formula", "options"),
     [

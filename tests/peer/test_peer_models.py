@@ -20,6 +20,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("options", MODELS, ids=str)
 def test_peers_end_at_the_coordinators_fit(tmp_path, options):
     random = np.random.default_rng(1)
@@ -41,6 +42,7 @@ def test_peers_say_that_a_fit_is_at_the_edge(tmp_path):
         assert fit.at_edge
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "formula",
     [

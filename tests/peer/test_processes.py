@@ -203,6 +203,7 @@ def test_simulate_reads_a_graph_and_exits_with_1_at_its_budget(files, tmp_path, 
     assert result["error"]["reason"] == "not_converged"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("options", "words"),
     [

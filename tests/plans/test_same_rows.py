@@ -34,6 +34,7 @@ CHOOSING = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("term", CHOOSING)
 def test_what_follows_a_model_has_its_rows_where_a_term_chooses_them(study, people, term):
     table = _with_gaps(people)

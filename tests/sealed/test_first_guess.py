@@ -42,6 +42,7 @@ def test_the_derivatives_are_those_of_the_loss():
         assert bend == pytest.approx(at(beta).hessian[axis], abs=1e-6)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("kind", COLUMNS)
 @pytest.mark.parametrize(("strength", "intercept"), [(0.5, 0), (3, -3)])
 def test_columns_far_from_normal_get_the_pooled_answer(kind, strength, intercept):

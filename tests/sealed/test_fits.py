@@ -73,6 +73,7 @@ def ridge(x, y, l2):
 HALVES = ["x0 x1 y", "x2 x3"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "held",
     [
@@ -92,6 +93,7 @@ def test_any_split_gives_the_pooled_fit(held):
         assert each.term in held[int(each.site[-1])].split()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 def test_random_models_with_and_without_intercept_and_offset(seed):
     table, rng = people(80 + 100 * seed, 1 + seed, seed)
@@ -164,6 +166,7 @@ def hessians_opened(monkeypatch):
     return opened
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("rows", "seed"), [(60, 0), (600, 1), (3000, 0), (3000, 2), (3000, 4)])
 def test_a_group_of_five_is_fitted_or_found_separated_with_two_hessians(monkeypatch, rows, seed):
     held, opened = ["x0 x1 y", "x2 rare x3"], hessians_opened(monkeypatch)

@@ -89,6 +89,7 @@ def assert_agrees(result, table, formula, family="binomial", weights=None, robus
         assert result.HasField("aic") != bool(weights)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("gaps", [0, 0.1])
 @pytest.mark.parametrize(
     ("formula", "options"),
@@ -128,6 +129,7 @@ def test_a_product_belongs_to_all_its_sites_and_to_no_other(tmp_path):
     assert [b"site0, site1" in share for share in stored] == [True, True, False]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("outcome", "family"), [("y", "binomial"), ("z", "gaussian")])
 @pytest.mark.parametrize("penalty", [{"l1": 25.0}, {"l1": 5.0, "l2": 30.0}, {"l2": 30.0}])
 def test_a_penalised_fit_meets_the_conditions_of_its_minimum(outcome, family, penalty):
@@ -364,6 +366,7 @@ def test_short_series_and_quick_hessians_leave_the_answer_as_it_is(monkeypatch, 
     assert asked[-1][::2] == (8, not rare)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "terms",
     [

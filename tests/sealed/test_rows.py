@@ -61,6 +61,7 @@ def alternating(rows):
     return np.arange(rows) % 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("widths", [[2, 3], [0, 4], [3, 0], [1, 0, 7, 2], [1] * 9], ids=str)
 @pytest.mark.parametrize(("rows", "gaps"), [(2, 0), (300, 0), (300, 40)])
 def test_sums_agree_for_any_split(widths, rows, gaps):

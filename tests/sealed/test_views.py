@@ -273,6 +273,7 @@ def test_removing_any_one_mask_or_pad_is_caught(case, every):
     assert missed == []
 
 
+@pytest.mark.slow
 def test_removing_the_mask_of_any_one_sum_is_caught():
     hide, wired, ask = PairMasks.hide_words, CASES["weights"][0], asking(HESSIAN)
     sums = [

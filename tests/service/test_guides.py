@@ -94,6 +94,7 @@ def terminal(tmp_path, monkeypatch, capsys):
     terminal.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)  # some fifty commands, on a machine that may be busy
 def test_the_manual_leads_from_an_empty_folder_to_a_paper_and_through_recovery(terminal):
     follow_the_tutorial(terminal)

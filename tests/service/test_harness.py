@@ -35,6 +35,7 @@ def gone(processes):
     return eventually(lambda: all(map(has_ended, processes)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
 def test_however_the_caller_ends_nothing_is_left(tmp_path, ending):
     (tmp_path / "caller.py").write_text(CALLER)
@@ -129,6 +130,7 @@ with Consortium(["north.csv", "south.csv"]) as running:
 """
 
 
+@pytest.mark.slow
 def test_a_fit_needs_nothing_that_only_posix_has(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX)
     for seed, site in enumerate(["north", "south"]):

@@ -246,6 +246,7 @@ def test_damaged_ids_are_a_fault(column, damaged, cause):
     assert fault.private == f"{damaged!r} in line 3"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(60))
 def test_random_tables_survive_random_ways_of_saving(read, seed):
     rng = random.Random(seed)

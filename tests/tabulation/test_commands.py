@@ -1,6 +1,7 @@
 import json
 
 import polars as pl
+import pytest
 from tabulation.test_linked import people, polars, with_a_small_cell
 from tabulation.test_survival_curves import followed
 
@@ -8,6 +9,7 @@ from fedglm.cli import main
 from fedglm.testing import Consortium
 
 
+@pytest.mark.slow
 def test_tables_curves_and_sites_estimates_in_a_standing_consortium(tmp_path, capsys):
     frame = followed(1800).with_columns(ward=pl.Series(["<b>east"] * 900 + ["=west"] * 900))
     tables = {name: frame[start::3] for start, name in enumerate(["north", "south", "east"])}

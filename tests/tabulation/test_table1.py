@@ -129,6 +129,7 @@ def test_a_small_group_has_no_quartiles_and_a_tiny_one_nothing(tmp_path):
     assert row.groups["b"].mean == pytest.approx(frame["age"][885:897].mean())
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(60))
 def test_nobody_stands_out_among_what_is_shown(seed):
     rng = np.random.default_rng(seed)
