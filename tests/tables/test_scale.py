@@ -32,7 +32,7 @@ def best_of_three(work):
         (1_000_000, 50, "parquet"),
     ],
 )
-def test_large_tables_are_read_exactly(tmp_path, rows, columns, suffix):
+def test_large_tables_are_read_exactly(tmp_path, pytestconfig, rows, columns, suffix):
     rng = np.random.default_rng(0)
     frame = pl.DataFrame(rng.normal(size=(rows, columns - 2)).round(6)).with_columns(
         id=pl.int_range(rows).cast(pl.String), sex=pl.Series(rng.choice(["f", "m"], rows))
@@ -40,8 +40,9 @@ def test_large_tables_are_read_exactly(tmp_path, rows, columns, suffix):
     path = tmp_path / f"site.{suffix}"
     getattr(frame, f"write_{suffix}")(path)
 
-    ours = best_of_three(lambda: read_table(Source(str(path)), ["id"]))
-    bare = best_of_three(lambda: getattr(pl, f"read_{suffix}")(path))
-    print(f"\n{rows:,} x {columns:,} {suffix}: {ours:.4f} s, polars alone {bare:.4f} s")
+    if pytestconfig.getoption("capture") == "no":
+        ours = best_of_three(lambda: read_table(Source(str(path)), ["id"]))
+        bare = best_of_three(lambda: getattr(pl, f"read_{suffix}")(path))
+        print(f"\n{rows:,} x {columns:,} {suffix}: {ours:.4f} s, polars alone {bare:.4f} s")
     assert read_table(Source(str(path)), ["id"]).frame.collect().equals(frame)
     path.unlink()
