@@ -59,7 +59,8 @@ def _base(folder):
 
 def _source_with_wheels(folder):
     """A copy, so that the checkout gains no wheelhouse."""
-    unused = shutil.ignore_patterns(".git", ".venv", ".work", ".*_cache", "wheelhouse")
+    caches = ".*_cache", "__pycache__", ".hypothesis"  # which other tests may be writing
+    unused = shutil.ignore_patterns(".git", ".venv", ".work", "wheelhouse", *caches)
     shutil.copytree(ROOT, folder, symlinks=True, ignore=unused)
     settings = tomllib.loads((folder / "pyproject.toml").read_text())
     needed = settings["project"]["dependencies"] + settings["build-system"]["requires"]
