@@ -37,7 +37,7 @@ from fedglm.common.model.terms import (
 from fedglm.common.model.transforms import MISSING_LEVEL, term_of
 from fedglm.common.names import Names, fold, listed, loosely
 from fedglm.common.protocol.rules import Rules
-from fedglm.protos.attempt_pb2 import Header, HeldColumn, Survey, Values
+from fedglm.protos.attempt_pb2 import ColumnSurvey, Header, HeldColumn, Survey, Values
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 
 
@@ -90,17 +90,13 @@ def agree_layout(
             "No row has a value in every column of the model. Use fewer columns: `fedglm "
             "describe` shows any that has no values."
         )
-    for column in used_columns(model):
-        meant = {site: s.meanings[column] for site, s in surveys.items() if column in s.meanings}
-        if clash := meaning_clash(column, meant):
-            raise bad_data(clash)
+    require_same_codes(model, surveys)
     layout = Layout(model=model, declared_types=True)
     for variable in [*side_variables(model), *predictors(model).values()]:
         if labels := shared_labels(variable.column, reports(label(variable))):
             layout.labels[variable.column].by_code.update(labels)
     for column in coded_columns(needed_variables(model), model):
         own = {site: s.shared[column] for site, s in surveys.items() if column in s.shared}
-        _require_same_labels(column, own)
         if labels := shared_labels(column, own):
             layout.labels[column].by_code.update(labels)
     binary = family_named(model.family).binary
@@ -180,6 +176,19 @@ def _with_missing_level(variable: Variable, levels: list[str]) -> list[str]:
         f"with merge=, or to join the two, list {MISSING_LEVEL!r} in levels=.",
         position=variable.position,
     )
+
+
+def require_same_codes(
+    model: Model, surveys: Mapping[str, Survey | ColumnSurvey], summarised: Sequence[str] = ()
+) -> None:
+    """Where a definition or an expression takes a column's codes as they are."""
+    for column in *used_columns(model), *summarised:
+        meant = {site: s.meanings[column] for site, s in surveys.items() if column in s.meanings}
+        if clash := meaning_clash(column, meant):
+            raise bad_data(clash)
+    for column in coded_columns(needed_variables(model), model):
+        own = {site: s.shared[column] for site, s in surveys.items() if column in s.shared}
+        _require_same_labels(column, own)
 
 
 def _require_same_labels(column: str, reports: Reports) -> None:

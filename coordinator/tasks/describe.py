@@ -11,6 +11,7 @@ from fedglm.common.model.clashes import CATEGORIES
 from fedglm.common.model.declared import declared_levels
 from fedglm.common.model.levels import ordered_levels, sorted_levels
 from fedglm.common.names import fold
+from fedglm.common.protocol.agreement import require_same_codes
 from fedglm.common.protocol.describe import ColumnCounts, described
 from fedglm.common.protocol.offered import cohort_model
 from fedglm.common.protocol.rules import Rules
@@ -25,7 +26,7 @@ from fedglm.coordinator.tasks.tabulation.linked import tabulate_linked
 from fedglm.coordinator.tasks.tabulation.summarised import column_clashes, column_kind
 from fedglm.coordinator.tasks.vertical.linking import link_records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
-from fedglm.protos.model_pb2 import Model
+from fedglm.protos.model_pb2 import Model, Variable
 from fedglm.protos.result_pb2 import ColumnSummary, Description, Figures
 
 
@@ -33,10 +34,11 @@ async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
     entries = described(session.plan.columns, session.vertical)
     where = session.job.describe.where if session.job.describe.HasField("where") else None
+    model = Model(outcome=Variable(transform=Variable.EVERY_COLUMN))
     if session.vertical:
         model = cohort_of(session.job.describe, session.plan, session.hellos)
     elif where is not None:
-        cohort_model(where, session.plan.columns, sites.names, at=sites.names)
+        model = cohort_model(where, session.plan.columns, sites.names, at=sites.names)
     await session.start_sites()
     judge = Judge(session)
     await judge.begin()
@@ -44,6 +46,7 @@ async def describe(session: Session) -> Description:
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, ColumnSurvey)
     await judge.meet()
+    require_same_codes(model, surveys)
     for name, survey in surveys.items():
         if len(survey.columns) != len(entries):
             raise sites.links[name].malformed("it described other columns than it offered")

@@ -1,15 +1,17 @@
 """Which levels and labels of a column a site may name: those that it holds often enough."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from fedglm.common.model.clashes import CATEGORIES
+from fedglm.common.model.terms import coded_columns, used_columns
 from fedglm.common.names import as_number, level_text
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.tables.table import Coding
-from fedglm.protos.attempt_pb2 import Values
+from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
+from fedglm.protos.model_pb2 import Model
 from fedglm.site_agent.rows.reading import StudyTable
 
 MOST_DISTINCT = 100_000  # values of one column that are told apart
@@ -94,6 +96,28 @@ def column_values(
     if values.kind in CATEGORIES and len(raw) <= min(rules.max_levels, MOST_DISTINCT):
         name_levels(values, counts, ranks, rules)
     return values, counts
+
+
+def code_labels(
+    table: StudyTable, model: Model, rules: Rules, summarised: Sequence[str] = ()
+) -> ColumnSurvey:
+    """What the codes mean here in the columns that a table takes as they are, for comparison."""
+
+    def labels(name: str, coding: Coding) -> dict[str, str]:
+        counts = sum((tally(each.frame[name]) for each in table.records([name])), Counter[str]())
+        return common_labels(counts, coding, rules)
+
+    found, coded = ColumnSurvey(), coded_columns([], model)
+    for name in (each for each in {*used_columns(model), *summarised} if is_readable(table, each)):
+        if name in coded and coding_of(table, name).labels:
+            found.shared[name].labels.update(labels(name, coding_of(table, name)))
+        if meaning := table.table.meanings.get(table.own_name(name)):
+            found.meanings[name].labels.update(labels(name, meaning))
+    return found
+
+
+def is_readable(table: StudyTable, name: str) -> bool:
+    return table.holds(name) and table.own_name(name) not in table.table.faults
 
 
 def levels_of(table: StudyTable, name: str) -> tuple[str, ...]:

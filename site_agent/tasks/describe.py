@@ -27,7 +27,13 @@ from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.disclosure.vectors import Use, UsedRows
 from fedglm.site_agent.rows.commonest import Tally, differing, tally_columns
-from fedglm.site_agent.rows.naming import MOST_DISTINCT, column_values, tally
+from fedglm.site_agent.rows.naming import (
+    MOST_DISTINCT,
+    code_labels,
+    column_values,
+    is_readable,
+    tally,
+)
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.clearance import Clearance
@@ -88,13 +94,15 @@ async def describe(session: SiteSession) -> None:
         where = cohort[0].where
     await clearance.begin(cohort)
     table = session.table
-    readable = (name for name in own if table.own_name(name) not in table.table.faults)
+    readable = (name for name in own if is_readable(table, name))
     numbers = [name for name in readable if table.kind(name) == "number" and rules.hold_jobs]
     await clearance.glance([_use(session, n, Values(kind="number"), where, True) for n in numbers])
     found = await asyncio.to_thread(_summarise, session.table, own, where, rules)
     columns = [found[entry.name] if place in entry.holders else _Summary() for entry in entries]
     coarse = await asyncio.to_thread(profiles, session.table, own, rules)
     survey = ColumnSurvey(columns=[column.values for column in columns], profiles=coarse)
+    for model in cohort:
+        survey.MergeFrom(await asyncio.to_thread(code_labels, table, model, rules))
     await gate.release(Release.LEVELS, survey)
     await clearance.meet()
 
@@ -140,7 +148,7 @@ def _use(
 def _summarise(
     table: StudyTable, names: list[str], where: Expression | None, rules: Rules
 ) -> dict[str, _Summary]:
-    readable = [name for name in names if table.own_name(name) not in table.table.faults]
+    readable = [name for name in names if is_readable(table, name)]
     columns = {name: _Summary(Values(kind="unreadable")) for name in names}
     records = table.records(readable + ([] if where is None else columns_of(where)))
     if where is not None:

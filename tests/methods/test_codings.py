@@ -10,6 +10,7 @@ import pytest
 import statsmodels.api as sm
 from inmemory import contexts, estimates, fit, fit_job, run_job
 
+from fedglm.analyst.tabulation import build_describe, build_table1
 from fedglm.common.errors import FedglmError
 from fedglm.common.protocol.agreement import agree_layout
 from fedglm.common.protocol.rules import Rules
@@ -51,6 +52,16 @@ def refusal(tables, formula="y ~ g", **options):
         fit(tables, formula, **options)
     assert caught.value.reason == "bad_data"
     return caught.value.message
+
+
+@pytest.mark.parametrize("build", [build_table1, build_describe])
+def test_a_tables_cohort_takes_no_codes_that_differ_between_sites(sav, tmp_path, build):
+    swapped = {3: "Never", 2: "Former", 1: "Current"}
+    sites = contexts(tmp_path, [sav(half(0), g=SMOKING), sav(half(1, (3, 2, 1)), g=swapped)])
+    with pytest.raises(FedglmError, match="codes cannot be used as one number"):
+        run_job(build(where="g = 3"), sites)
+    found = run_job(build(where="g = 'Current'"), sites)
+    assert max(found.description.rows, found.table1.sizes[1]) == sum(GROUP == 2)
 
 
 def test_labels_match_labels_codes_and_words(sav):

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from inmemory import estimates, fit_job
 from service.support import refused
 
+from fedglm.analyst.tabulation import build_describe, build_table1
 from fedglm.common.model.declared import with_held
 from fedglm.results.result import Result
 
@@ -66,15 +67,16 @@ def test_the_coordinator_cannot_count_the_sites_that_hold_a_rare_level(job_on, p
 
 @pytest.mark.parametrize("column", [{"type": "number"}, {"type": "category", "levels": ["1", "2"]}])
 def test_a_definition_does_not_hide_labels_that_conflict(job_on, people, tmp_path, column):
-    def fitted(*labels, own=None):
+    def fitted(*labels, own=None, job=None):
         tables = {site: tmp_path / f"{site}.sav" for site in "ab"}
         for path, words in zip(tables.values(), [("male", "female"), labels], strict=True):
             coding = {"stage": dict(enumerate(words, 1))}
             pyreadstat.write_sav(people[12:], str(path), variable_value_labels=coding)
-        return job_on(fit_job("y ~ stage"), tables, COLUMNS | {"stage": column}, own=own)
+        return job_on(job or fit_job("y ~ stage"), tables, COLUMNS | {"stage": column}, own=own)
 
-    with refused("bad_data", "1 = 'male', 2 = 'female' at a, and 1 = 'Female'"):
-        fitted("Female", "Male")
+    for job in None, build_table1(columns=["stage"]), build_describe("stage < 2"):
+        with refused("bad_data", "1 = 'male', 2 = 'female' at a, and 1 = 'Female'"):
+            fitted("Female", "Male", job=job)
     assert fitted("Mann", "Frau").converged
     recoded = {"b": {"mapping": {"stage": {"values": {"Female": "2", "Male": "1"}}}}}
     assert list(estimates(fitted("Female", "Male", own=recoded)).values())[1] == pytest.approx(0)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedglm.common.errors import FedglmError, bad_data
+from fedglm.common.protocol.agreement import require_same_codes
 from fedglm.common.releases import Release
 from fedglm.common.study.flags import flags_in
 from fedglm.common.tabulation.pooled import ColumnTotals, PooledSums, allow_pooled
@@ -38,6 +39,7 @@ async def table1(session: Session) -> Table1Result:
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, ColumnSurvey)
     await judge.meet()
+    require_same_codes(model, surveys, names)
     session.terms.flags.extend(flags_in(surveys))
     result = Table1Result(study=session.job.study, model=model, terms=session.terms)
     asked = [*names, by.column] if by and by.column else names

@@ -39,15 +39,11 @@ from fedglm.protos.model_pb2 import Block, Model
 from fedglm.site_agent.disclosure.placement import Placed
 from fedglm.site_agent.disclosure.together import LinkedJudgement
 from fedglm.site_agent.disclosure.vectors import Use
+from fedglm.site_agent.rows.naming import is_readable
 from fedglm.site_agent.tasks.session import SiteSession
 from fedglm.site_agent.tasks.shared_clearance import clearance_of
 from fedglm.site_agent.tasks.tabulation.ranks import release_quartiles
-from fedglm.site_agent.tasks.tabulation.summarised import (
-    agree_on_levels,
-    column_of,
-    is_readable,
-    use_of,
-)
+from fedglm.site_agent.tasks.tabulation.summarised import agree_on_levels, column_of, use_of
 from fedglm.site_agent.tasks.vertical.groups import Groups
 from fedglm.site_agent.tasks.vertical.keeping import Kept
 from fedglm.site_agent.tasks.vertical.linking import link_records

@@ -20,7 +20,7 @@ from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
 from fedglm.protos.model_pb2 import Layout, Model, Variable
 from fedglm.site_agent.disclosure.placement import Placed
 from fedglm.site_agent.disclosure.vectors import Use, UsedRows
-from fedglm.site_agent.rows.naming import column_values, nameable, tally
+from fedglm.site_agent.rows.naming import code_labels, column_values, is_readable, nameable, tally
 from fedglm.site_agent.rows.profiling import profiles
 from fedglm.site_agent.rows.reading import StudyTable
 from fedglm.site_agent.tasks.clearance import Clearance
@@ -39,7 +39,9 @@ async def agree_on_levels(
     asked += [(by.column, naming, rules.max_levels)] if by and by.column else []
     own = await asyncio.to_thread(lambda: [_values(table, *each) for each in asked])
     coarse = await asyncio.to_thread(profiles, table, names, rules)
-    await gate.release(Release.LEVELS, ColumnSurvey(columns=own, profiles=coarse))
+    survey = await asyncio.to_thread(code_labels, table, model, rules, names)
+    survey.MergeFrom(ColumnSurvey(columns=own, profiles=coarse))
+    await gate.release(Release.LEVELS, survey)
     await clearance.meet()
 
     agreed, layout = (await gate.receive("levels", ColumnSurvey)).columns, Layout(model=model)
@@ -48,10 +50,6 @@ async def agree_on_levels(
     if by:
         layout.levels[label(by)].names[:] = agreed[-1].levels if by.column else session.sites
     return layout, agreed[: len(names)]
-
-
-def is_readable(table: StudyTable, name: str) -> bool:
-    return table.holds(name) and table.own_name(name) not in table.table.faults
 
 
 def _values(table: StudyTable, name: str, rules: Rules, most_codes: int) -> Values:
