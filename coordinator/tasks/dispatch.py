@@ -13,6 +13,7 @@ from fedglm.common.protocol.link import Link
 from fedglm.common.protocol.methods import method_module
 from fedglm.common.protocol.validating import model_in
 from fedglm.common.releases import Release
+from fedglm.common.tabulation.row_models import curve_model, table_model
 from fedglm.coordinator.tasks.describe import describe
 from fedglm.coordinator.tasks.plan import run_plan
 from fedglm.coordinator.tasks.score import score
@@ -66,7 +67,11 @@ def _checked(session: Session) -> tuple[Model, str]:
 
 
 def _check_item(session: Session) -> None:
-    if model_in(session.job) is not None:
+    if session.job.HasField("table1"):
+        table_model(session.job.table1, session.plan, session.hellos)
+    elif session.job.HasField("survival"):
+        curve_model(session.job.survival.model, session.plan, session.hellos)
+    elif model_in(session.job) is not None:
         (model, method), names = _checked(session), session.sites.names
         method_module(__package__, method, session.vertical)
         if not session.vertical:

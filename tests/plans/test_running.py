@@ -150,6 +150,15 @@ def test_a_slip_stops_the_plan_before_any_site_starts(study):
         study()(model=[{"formula": MAIN}, {"name": "Second", "formula": "death ~ agee"}])
 
 
+@pytest.mark.parametrize(
+    ("kind", "item"),
+    [("table1", {"columns": ["agee"]}), ("survival", {"formula": "Surv(agee, death) ~ 1"})],
+)
+def test_a_slip_in_a_table_stops_it_too(study, kind, item):
+    with pytest.raises(FedglmError, match="People: No site offers a column 'agee'"):
+        study()(model=[{"formula": MAIN}], **{kind: [{"name": "People"} | item]})
+
+
 def test_models_that_differ_by_one_person_are_held_together_and_approved_once(study):
     run = study(Rules())
     models = [
