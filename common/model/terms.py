@@ -7,13 +7,17 @@ from copy import deepcopy
 
 from fedglm.common.errors import FedglmError, unsupported
 from fedglm.common.expressions.inputs import read_as_codes
-from fedglm.common.expressions.tree import check_shape, column_nodes, columns_of
+from fedglm.common.expressions.tree import E, check_shape, column_nodes, columns_of, nodes_of
 from fedglm.common.limits import LARGEST_JOB, MOST_GRAM_COLUMNS
 from fedglm.common.model.dependence import check_model
 from fedglm.common.model.families import Family, family_of
 from fedglm.common.model.transforms import TERMS, term_of
 from fedglm.common.names import Names
+from fedglm.protos.expression_pb2 import Expression
 from fedglm.protos.model_pb2 import Model, Variable
+
+# With these, a term may have a value where a column of it has none, or lack one where all have.
+_TAKES_GAPS = (E.IF_ELSE, E.AND, E.OR, E.IS_NULL, E.AMONG)
 
 
 def label(variable: Variable) -> str:
@@ -62,6 +66,17 @@ def needed_variables(model: Model) -> list[Variable]:
 def required(model: Model) -> list[Variable]:
     """The expressions that only decide which rows are complete."""
     return [Variable(expression=tree) for tree in model.complete_expressions]
+
+
+def row_needs(model: Model) -> tuple[list[str], list[Expression]]:
+    """The columns and the expressions that have a value in just the complete rows."""
+    columns, expressions = dict[str, None](), dict[str, Expression]()
+    for term in (term_of(each) for each in needed_variables(model) if not each.missing_level):
+        if any(node.operator in _TAKES_GAPS for node in nodes_of(term.tree)):
+            expressions[term.subject] = term.tree
+        else:
+            columns |= dict.fromkeys(term.sources)
+    return list(columns), list(expressions.values())
 
 
 def used_columns(model: Model) -> list[str]:

@@ -1,12 +1,13 @@
 """Requests that are made from a fit's: crude and subgroup models, standardising and validating."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import deepcopy
 
 from fedglm.common.errors import bad_settings
-from fedglm.common.expressions.tree import E, nodes_of
+from fedglm.common.expressions.tree import E, apply
 from fedglm.common.model.coding import column_names
-from fedglm.common.model.terms import label, needed_variables, predictors
+from fedglm.common.model.terms import label, predictors, row_needs
 from fedglm.common.model.transforms import term_of
 from fedglm.common.names import fold
 from fedglm.formula.parser import parse_cohort, parse_model
@@ -15,40 +16,40 @@ from fedglm.protos.job_pb2 import Evaluate, Fit, Job, Table1
 from fedglm.protos.model_pb2 import Model, Term, Variable
 from fedglm.protos.result_pb2 import FitResult
 
-# With these, a term may have a value where a column of it has none, or lack one where all have.
-_TAKES_GAPS = (E.IF_ELSE, E.AND, E.OR, E.IS_NULL, E.AMONG)
-
 
 def require_rows(task: Model | Table1, model: Model) -> None:
-    """Makes the task leave out each row that the model would, for a missing value."""
+    """Makes the task leave out each row that the model would, for a gap or a weight of 0."""
     if any(v.transform == Variable.EVERY_COLUMN for t in model.terms for v in t.variables):
         raise bad_settings("To use a model's rows again, write out its terms in place of the dot.")
-    columns, expressions = list(task.complete), dict[str, Expression]()
-    for term in (term_of(each) for each in needed_variables(model) if not each.missing_level):
-        if any(node.operator in _TAKES_GAPS for node in nodes_of(term.tree)):
-            expressions[term.subject] = term.tree
-        else:
-            columns += term.sources
-    task.complete[:] = dict.fromkeys(columns)
-    task.complete_expressions.extend(expressions.values())
+    columns, expressions = row_needs(_without_removed(model))
+    task.complete[:] = dict.fromkeys([*task.complete, *columns])
+    task.complete_expressions.extend(expressions)
+    if model.weights and getattr(task, "weights", "") != model.weights:
+        counts = apply(E.NOT_EQUAL, Expression(column=model.weights), Expression(number=0))
+        task.where.CopyFrom(apply(E.AND, task.where, counts) if task.HasField("where") else counts)
 
 
 def crude_fits(fit: Fit) -> Iterator[tuple[str, Fit]]:
     """A fit for each term of one variable, by its label, on the rows that the whole model has."""
-    model = fit.model
-    kept = dict[str, Term]()
-    for term in (term for term in model.terms if len(term.variables) == 1):
-        if term.removed:
-            kept.pop(label(term.variables[0]), None)
-        else:
-            kept[label(term.variables[0])] = term
     bare = deepcopy(fit)
     del bare.model.terms[:]
-    require_rows(bare.model, model)
-    for name, term in kept.items():
+    require_rows(bare.model, fit.model)
+    single = (term for term in _without_removed(fit.model).terms if len(term.variables) == 1)
+    for name, term in {label(term.variables[0]): term for term in single}.items():
         crude = deepcopy(bare)
         crude.model.terms.append(term)
         yield name, crude
+
+
+def _without_removed(model: Model) -> Model:
+    alike = defaultdict[frozenset[str], list[Term]](list)
+    for term in model.terms:
+        key = frozenset(fold(label(each)) for each in term.variables)
+        alike[key] = [] if term.removed else [*alike[key], term]
+    kept = deepcopy(model)
+    del kept.terms[:]
+    kept.terms.extend(term for terms in alike.values() for term in terms)
+    return kept
 
 
 def exposure_label(fit: Fit, exposure: str) -> str:

@@ -98,6 +98,8 @@ def asked(job: Job) -> str:
     if job.fit.exposure:
         parts.append(f"and average its predictions at each level of {job.fit.exposure}")
     parts += _whom(model)
+    if model.HasField("cluster"):
+        parts.append(f"with errors clustered by {label(model.cluster)}")
     if model.weights:
         parts.append(f"weighted by {model.weights}")
     if model.HasField("offset"):

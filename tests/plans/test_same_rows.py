@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
-from inmemory import contexts, run_job
+from inmemory import contexts, fit_job, run_job
 from msgspec import structs
 
 from fedglm.analyst.plan_file import build_plan
@@ -31,6 +31,7 @@ CHOOSING = {
     "ifelse(is.na(marker), dose, marker)": "marker == marker or dose == dose",
     "ifelse(dose %in% c(1, 2), dose, 0)": "age == age",
     "cut(ifelse(age > 70, NA, age), c(60))": "age <= 70",
+    "(marker + dose)^2 - Dose - marker:dose": "marker == marker",
 }
 
 
@@ -50,6 +51,18 @@ def test_what_follows_a_model_has_its_rows_where_a_term_chooses_them(study, peop
     np.testing.assert_allclose(crude.params[expected.index], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("where", ["", "age >= 50"])
+def test_tables_leave_out_rows_that_have_no_weight_in_the_model(study, people, where):
+    table = _with_gaps(people)
+    found = study(table=table)(
+        model=[{"name": "Main", "formula": "death ~ sex", "weights": "dose", "where": where}],
+        table1=[{"name": "People", "like": "Main", "columns": ["stage"]}],
+        survival=[{"name": "Curve", "like": "Main", "formula": "Surv(time, death) ~ 1"}],
+    )
+    rows = len(table.query("dose > 0").query(where or "age == age"))
+    assert found["Main"].nobs == found["People"].n == found["Curve"].n == rows
+
+
 def test_a_steward_and_a_reader_are_told_which_terms_choose_the_rows(study, people):
     plan = {
         "model": [{"name": "Main", "formula": "death ~ sex + ifelse(treated, marker, 0)"}],
@@ -58,6 +71,7 @@ def test_a_steward_and_a_reader_are_told_which_terms_choose_the_rows(study, peop
     said = "a value in death, sex, "
     assert said + "ifelse(treated, marker, 0)" in study()(**plan)["People"].summary()
     assert "ifelse(treated, marker, 0)" in asked(build_plan(plan).plan.items[1].task)
+    assert "clustered by ward" in asked(fit_job("death ~ sex", cluster="ward"))
 
 
 @pytest.fixture
