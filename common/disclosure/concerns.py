@@ -102,8 +102,8 @@ WORDS = {
     Concern.TABLE_CHANGED: Wording(
         "A few rows have changed since earlier jobs",
         "Another model would not help: ask the stewards to look at the request.",
-        "A few rows were removed or corrected since earlier jobs. Comparing the old results with "
-        "the new would show their values.",
+        "Earlier jobs used a table with many of these rows, and with some that were since removed "
+        "or corrected, or that belong to another study. Comparing the results could show those.",
     ),
     Concern.MATRICES: Wording(
         "The fit needs more exact Hessians than its smallest group allows",

@@ -1,8 +1,9 @@
 """The test between two nested fits, and the conditions under which it means anything."""
 
+from fedglm.common.disclosure.flow import chooses_gaps
 from fedglm.common.errors import unsupported
 from fedglm.common.model.families import family_of
-from fedglm.common.model.terms import used_columns
+from fedglm.common.model.terms import row_needs
 from fedglm.common.names import fold
 from fedglm.display.text import joined
 from fedglm.formula.side_terms import written_outcome
@@ -130,13 +131,16 @@ def likelihood(layout: Layout) -> dict[str, object]:
 def _check_rows(one: FitResult, other: FitResult) -> None:
     if one.rows_digest and (one.rows_digest, one.n) == (other.rows_digest, other.n):
         return
-    mine, theirs = ({fold(c): c for c in used_columns(fit.layout.model)} for fit in (one, other))
+    models = one.layout.model, other.layout.model
+    mine, theirs = ({fold(c): c for c in row_needs(model)[0]} for model in models)
     differing = ",".join(sorted((mine | theirs)[key] for key in mine.keys() ^ theirs.keys()))
     remedy = (
         f"If missing values are the cause, fit both with --complete {differing}"
         if differing
         else "Fit both to the same study, while its tables are unchanged."
     )
+    if any(map(chooses_gaps, models)):
+        remedy = "If a term such as ifelse() chooses rows, select them in both with --where."
     if one.layout.model.where != other.layout.model.where:
         remedy = "Fit both with the same --where."
     raise unsupported(f"The fits used different rows ({one.n:,} and {other.n:,}). {remedy}")

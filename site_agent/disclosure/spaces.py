@@ -11,6 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from fedglm.common.arrays import Flags, Floats, Integers
+from fedglm.common.disclosure.flow import chooses_gaps
+from fedglm.common.model.terms import row_needs
 from fedglm.common.names import fold
 from fedglm.protos.disclosure_pb2 import Concern
 from fedglm.site_agent.disclosure.leverage import MARGIN, Metric
@@ -166,12 +168,17 @@ def _concern(
     for new in _here(guilty):
         where = new.use.layout.model.where
         others = _here(earlier)[::-1] or _here(guilty)
+        # --complete can only add whole columns, and a supplied model takes none.
+        is_chosen = any(chooses_gaps(each.use.layout.model) for each in others)
+        may_complete = not (is_chosen or new.use.supplied)
         for other in sorted(others, key=lambda each: each.use.layout.model.where != where):
             if np.any(gained := membership(new) - membership(other)):
                 here, there = ({fold(c): c for c in each.use.columns} for each in (new, other))
                 terms = [name for key, name in here.items() if key not in there]
-                helps = other.use.layout.model.where == where and np.any(gained > 0)
-                complete = [name for key, name in there.items() if key not in here and helps]
+                model = other.use.layout.model
+                helps = may_complete and model.where == where
+                needed = row_needs(model)[0] if helps and np.any(gained > 0) else []
+                complete = [there[key] for key in map(fold, needed) if key in there.keys() - here]
                 return Concern(kind=Concern.DIFFERENCE, terms=terms, complete=complete)
     known = {each for other in earlier or guilty[:1] for each in other.use.definitions.values()}
     fresh = (n for new in guilty for n, each in new.use.definitions.items() if each not in known)

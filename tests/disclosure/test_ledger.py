@@ -34,6 +34,18 @@ def test_rows_a_few_people_apart_are_held_with_the_remedy(tmp_path, sites, gaps)
     assert study.fit("sbp ~ age", complete=["lab"]).n == 600 - gaps
 
 
+@pytest.mark.parametrize(
+    ("terms", "advice"),
+    [("ifelse(hiv, lab, 0)", None), ("lab + ifelse(is.na(kg), 0, kg)", "--complete lab ")],
+)
+def test_the_remedy_names_only_columns_that_give_the_same_rows(tmp_path, terms, advice):
+    gap = TABLE["hiv"].arg_max()
+    study = Standing(tmp_path, without(TABLE, "lab", gap))
+    study.fit(f"sbp ~ age + {terms}")
+    message = study.held("sbp ~ age")
+    assert message and (advice in message if advice else "Add --complete" not in message)
+
+
 def test_five_people_apart_pass_only_where_the_pool_hides_them(tmp_path):
     table = without(TABLE, "lab", *range(6))  # two at each of three sites, or three at each of two
     for sites in 3, 2:
