@@ -75,7 +75,7 @@ class StudyTable:
         groups = (ids & allowed) | {names.find(name) for name in study.identifiers}
         self.identifiers = [name for name in offered if name in groups - {self.id_column}]
         self.columns = [name for name in offered if name in allowed and name not in groups]
-        self._names, self._admitted = Names(self.columns), set[str | None]()
+        self._names, self._admitted = Names(self.columns), set[str]()
         self.room_for_columns = 0  # bytes. A plan sets it
         self._decoded = dict[str, pl.Series]()
         self._changing = threading.Lock()  # a plan's items share this reading
@@ -89,16 +89,21 @@ class StudyTable:
 
     def admit_ids(self, model: Model) -> None:
         """Lets this job read the ids by which the model only groups rows, or tells their gaps."""
+        if not self.identifiers:
+            return
         ids = Names(self.identifiers)
-        valued = {None, *map(ids.find, columns_for_values(model))}
+        wanted = set(map(ids.find, used_columns(model)))
+        wanted -= set(map(ids.find, columns_for_values(model)))
         with self._changing:
-            self._admitted |= set(map(ids.find, used_columns(model))) - valued
-            self._names = Names([*self.columns, *filter(None, self._admitted)])
+            self._admitted.update(filter(None, wanted))
+            self._names = Names([*self.columns, *self._admitted])
 
-    def refuse_ids(self, names: Sequence[str]) -> None:
-        """For columns whose values a task uses. Another item of its plan may have admitted them."""
+    def refuse_ids(self, model: Model, summarised: Sequence[str] = ()) -> None:
+        """A task may not use an id's values, though another item of its plan has admitted it."""
+        if not self.identifiers:
+            return
         every, ids = Names([*self.columns, *self.identifiers]), set(map(fold, self.identifiers))
-        for name in names:
+        for name in *summarised, *columns_for_values(model):
             if fold(name) in ids and every.find(name) not in self.columns:
                 raise left_out(name)
 

@@ -16,7 +16,6 @@ from fedglm.common.fitting.scaling import Scaling
 from fedglm.common.model.declared import at_random
 from fedglm.common.model.selection import select
 from fedglm.common.model.terms import predictors, side_variables, used_columns
-from fedglm.common.protocol.offered import columns_for_values
 from fedglm.common.protocol.rules import Rules
 from fedglm.common.protocol.validating import as_supplied
 from fedglm.common.queries.packing import decode
@@ -52,7 +51,7 @@ class CompleteCases:
     ) -> None:
         """`among` is the number of models that share the job's memory."""
         variables = [*side_variables(model), *predictors(model).values()]
-        table.refuse_ids(columns_for_values(model))
+        table.refuse_ids(model)
         table.admit_ids(model)
         check_types(table, model, variables)
         columns = used_columns(model)

@@ -5,7 +5,6 @@ import asyncio
 from fedglm.common.causes import Cause
 from fedglm.common.errors import FedglmError
 from fedglm.common.model.transforms import is_defined
-from fedglm.common.protocol.offered import columns_for_values
 from fedglm.common.tabulation.pooled import PooledSums, allow_pooled
 from fedglm.common.tabulation.row_models import given_columns, table_model
 from fedglm.common.tabulation.table1 import entries_of, measure
@@ -24,7 +23,7 @@ async def table1(session: SiteSession) -> None:
     if session.vertical:
         await tabulate_linked(session, model, names)
         return
-    table.refuse_ids([*names, *columns_for_values(model)])
+    table.refuse_ids(model, names)
     table.admit_ids(model)
     clearance = clearance_of(session)
     await clearance.begin([model])
