@@ -26,7 +26,7 @@ from fedglm.coordinator.tasks.tabulation.linked import tabulate_linked
 from fedglm.coordinator.tasks.tabulation.summarised import column_clashes, column_kind
 from fedglm.coordinator.tasks.vertical.linking import link_records
 from fedglm.protos.attempt_pb2 import ColumnSurvey, Values
-from fedglm.protos.model_pb2 import Model, Variable
+from fedglm.protos.model_pb2 import Model
 from fedglm.protos.result_pb2 import ColumnSummary, Description, Figures
 
 
@@ -34,7 +34,6 @@ async def describe(session: Session) -> Description:
     sites, rules = session.sites, session.rules
     entries = described(session.plan.columns, session.vertical)
     where = session.job.describe.where if session.job.describe.HasField("where") else None
-    model = Model(outcome=Variable(transform=Variable.EVERY_COLUMN))
     if session.vertical:
         model = cohort_of(session.job.describe, session.plan, session.hellos)
     elif where is not None:
@@ -46,7 +45,8 @@ async def describe(session: Session) -> Description:
     await judge.hear_glances()
     surveys = await sites.gather(Release.LEVELS, ColumnSurvey)
     await judge.meet()
-    require_same_codes(model, surveys)
+    if where is not None:
+        require_same_codes(model, surveys)
     for name, survey in surveys.items():
         if len(survey.columns) != len(entries):
             raise sites.links[name].malformed("it described other columns than it offered")

@@ -178,7 +178,7 @@ def _concern(
                 model = other.use.layout.model
                 helps = may_complete and model.where == where
                 needed = row_needs(model)[0] if helps and np.any(gained > 0) else []
-                complete = [there[key] for key in map(fold, needed) if key in there.keys() - here]
+                complete = [there[k] for k in map(fold, needed) if k in there and k not in here]
                 return Concern(kind=Concern.DIFFERENCE, terms=terms, complete=complete)
     known = {each for other in earlier or guilty[:1] for each in other.use.definitions.values()}
     fresh = (n for new in guilty for n, each in new.use.definitions.items() if each not in known)

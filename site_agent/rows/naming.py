@@ -102,17 +102,17 @@ def code_labels(
     table: StudyTable, model: Model, rules: Rules, summarised: Sequence[str] = ()
 ) -> ColumnSurvey:
     """What the codes mean here in the columns that a table takes as they are, for comparison."""
-
-    def labels(name: str, coding: Coding) -> dict[str, str]:
-        counts = sum((tally(each.frame[name]) for each in table.records([name])), Counter[str]())
-        return common_labels(counts, coding, rules)
-
     found, coded = ColumnSurvey(), coded_columns([], model)
     for name in (each for each in {*used_columns(model), *summarised} if is_readable(table, each)):
-        if name in coded and coding_of(table, name).labels:
-            found.shared[name].labels.update(labels(name, coding_of(table, name)))
-        if meaning := table.table.meanings.get(table.own_name(name)):
-            found.meanings[name].labels.update(labels(name, meaning))
+        coding = coding_of(table, name) if name in coded else Coding()
+        meaning = table.table.meanings.get(table.own_name(name))
+        if not (coding.labels or meaning):
+            continue
+        counts = sum((tally(each.frame[name]) for each in table.records([name])), Counter[str]())
+        if coding.labels:
+            found.shared[name].labels.update(common_labels(counts, coding, rules))
+        if meaning:
+            found.meanings[name].labels.update(common_labels(counts, meaning, rules))
     return found
 
 
